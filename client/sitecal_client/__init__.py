@@ -1,0 +1,1 @@
+"""A hospital's side: everything that touches a patient."""

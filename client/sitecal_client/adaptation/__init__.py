@@ -1,0 +1,1 @@
+"""Test-time adaptation and its guard."""

@@ -1,0 +1,1 @@
+"""Feature files and the repacked bag store."""

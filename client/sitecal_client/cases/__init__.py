@@ -1,0 +1,1 @@
+"""Case tables, cohorts and splits."""

@@ -1,0 +1,1 @@
+"""Heads: a pooling with an output layer."""

@@ -1,0 +1,1 @@
+"""The coordinator's side: it sees only sums, and never imports torch."""

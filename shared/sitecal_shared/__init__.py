@@ -1,0 +1,1 @@
+"""What sites and the coordinator both use. NumPy only: nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Conformal thresholds, risk control and the out-of-domain gate, as pure functions."""

@@ -1,0 +1,30 @@
+"""What a calibration guarantees, for the certificate and the report. It holds no threshold."""
+
+from typing import Literal
+
+from sitecal_shared.record import Record
+
+
+class ClassGuarantee(Record):
+    label: str
+    level: str | None = None  # the group's level, under guarantee = "group"
+    patients: int  # calibration patients who passed the gate
+    # own: guaranteed by the site's patients of this class. pooled: guaranteed only together with
+    # the other rare classes. always: in every set, for want of patients. federation: protected by
+    # the federation's threshold, with no guarantee. none: no protection of its own.
+    basis: Literal["own", "pooled", "always", "federation", "none"]
+    patients_needed: int  # how many more would give it its own guarantee
+    sentence: str
+
+
+class Guarantee(Record):
+    holds: bool
+    alpha: float
+    pac_delta: float | None
+    mode: Literal["auto", "overall", "class", "group"]
+    patients: int  # in-domain calibration patients who passed the gate
+    patients_needed: int  # how many more the site needs; 0 where the guarantee holds
+    gate: Literal["tuning", "calibration", "none"]  # whose distances set the gate
+    classes: tuple[ClassGuarantee, ...]
+    sentence: str  # the guarantee, or why there is none, in plain words
+    notes: tuple[str, ...]  # further facts in plain words: the gate, risk control, assumptions

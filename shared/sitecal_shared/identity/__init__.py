@@ -1,0 +1,1 @@
+"""Keys, the roster and TLS certificates."""

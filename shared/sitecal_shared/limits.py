@@ -1,0 +1,10 @@
+"""Sizes beyond which input is refused. Each is set above real use."""
+
+MAX_SITES = 200
+MAX_CLASSES = 256
+MAX_GROUPS = 16
+MAX_GROUP_LEVELS = 64
+MAX_TABLE_ROWS = 2_000_000
+MAX_BAG_TILES = 1_000_000
+MAX_WIDTH = 8_192
+MAX_SETTINGS_BYTES = 1_000_000

@@ -1,0 +1,1 @@
+"""The steps of a study, their encoding and their masks."""

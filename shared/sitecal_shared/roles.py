@@ -1,0 +1,25 @@
+"""What a site, and each of its patients, does in a study."""
+
+from enum import StrEnum
+
+
+class Role(StrEnum):
+    TRAIN = "train"
+    CALIBRATE = "calibrate"
+    PREDICT = "predict"
+
+
+class Split(StrEnum):
+    TRAIN = "train"
+    TUNE = "tune"
+    CALIBRATE = "calibrate"
+    TEST = "test"
+    PREDICT = "predict"  # unlabelled, or at a site too small to calibrate
+
+
+class AdaptationVerdict(StrEnum):
+    APPLIED = "applied"
+    ROLLED_BACK = "rolled back"
+    SHADOW = "shadow"  # no evidence either way, so not applied
+    UNAVAILABLE = "unavailable"
+    OFF = "off"
