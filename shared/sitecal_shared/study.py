@@ -4,7 +4,14 @@ from collections import Counter
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, StringConstraints, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    StrictFloat,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
 from sitecal_shared.errors import listing
 from sitecal_shared.limits import MAX_CLASSES, MAX_GROUP_LEVELS, MAX_GROUPS
@@ -80,7 +87,7 @@ class Study(Settings):
     out_of_domain: tuple[Name, ...] = Field(default=(), max_length=MAX_CLASSES)
     label_level: Literal["patient"] = "patient"
     # Each group lists its levels, or the edges of its numeric bins.
-    groups: dict[Name, tuple[float, ...] | tuple[Name, ...]] = Field(
+    groups: dict[Name, tuple[StrictFloat, ...] | tuple[Name, ...]] = Field(
         default_factory=dict, max_length=MAX_GROUPS
     )
     model: ModelSettings = ModelSettings()
