@@ -1,0 +1,25 @@
+"""Gated attention pooling (ABMIL), with TRUECAM's layers."""
+
+import numpy as np
+from torch import Tensor
+
+from sitecal_client.models.ops import Dense, Ops
+from sitecal_client.models.pooling import WeightedPooling, hidden_width
+from sitecal_shared.study import ModelSettings
+
+
+class GatedAttention(WeightedPooling):
+    def __init__(self, settings: ModelSettings, width: int, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.settings = settings
+        self.features = hidden_width(settings, width)
+        attention = settings.attention or self.features * 3 // 4
+        self.project = Dense(width, self.features, rng)
+        self.gate = Dense(self.features, 2 * attention, rng)
+        # The softmax would cancel a bias.
+        self.score = Dense(attention, 1, rng, bias=False)
+
+    def encode(self, tiles: Tensor, ops: Ops) -> tuple[Tensor, Tensor]:
+        before, after = self.settings.input_dropout, self.settings.dropout
+        hidden = ops.hidden(tiles, self.project, before=before, after=after)
+        return hidden, ops.gated_scores(hidden, self.gate, self.score, after)

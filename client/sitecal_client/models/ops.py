@@ -1,0 +1,78 @@
+"""The per-tile arithmetic that poolings are built from. It runs in the precision of its input."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# Gives uniform random bytes of a shape. A byte for each element costs a fraction of a float.
+Noise = Callable[[tuple[int, ...]], Tensor]
+
+
+class Dense(nn.Linear):
+    """A linear layer with PyTorch's usual first weights, drawn from `rng` alone."""
+
+    def __init__(
+        self, inputs: int, outputs: int, rng: np.random.Generator, *, bias: bool = True
+    ) -> None:
+        super().__init__(inputs, outputs, bias)
+        for parameter in self.parameters():
+            drawn = rng.uniform(-1, 1, tuple(parameter.shape)) / np.sqrt(inputs)
+            parameter.detach().copy_(torch.from_numpy(drawn))
+
+    def reset_parameters(self) -> None:
+        """Left empty, because the inherited method draws from the process's generator."""
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """Drops each element whose random byte is below `cut`, so rates come in steps of 1/256."""
+
+    cut: int
+
+    @property
+    def scale(self) -> float:
+        """Restores the mean. It is folded into the weights, which saves a pass over the tiles."""
+        return 256 / (256 - self.cut)
+
+
+@dataclass(frozen=True)
+class Ops:
+    """Dropout acts only where there is `noise`."""
+
+    noise: Noise | None = None
+
+    def hidden(self, tiles: Tensor, layer: nn.Linear, *, before: float, after: float) -> Tensor:
+        """Dropout, `layer`, ReLU and dropout: [T, D] to [T, H]."""
+        first, second = self.dropout(before), self.dropout(after)
+        weight = (layer.weight * (first.scale * second.scale)).to(tiles.dtype)
+        bias = (layer.bias * second.scale).to(tiles.dtype)
+        linear = functional.linear(self._drop(tiles, first), weight, bias)
+        return self._drop(linear, second).relu_()
+
+    def gated_scores(
+        self, hidden: Tensor, gate: nn.Linear, score: nn.Linear, rate: float
+    ) -> Tensor:
+        """`score` of tanh(a) * sigmoid(b), where `gate` gives a and b: [T, H] to float32 [T]."""
+        drop = self.gate_dropout(rate)
+        linear = functional.linear(hidden, gate.weight.to(hidden.dtype), gate.bias.to(hidden.dtype))
+        content, opening = linear.chunk(2, dim=1)
+        gated = self._drop(content.tanh() * opening.sigmoid(), drop)
+        return (
+            functional.linear(gated, (score.weight * drop.scale).to(hidden.dtype)).float().view(-1)
+        )
+
+    def dropout(self, rate: float) -> Dropout:
+        return Dropout(0 if self.noise is None else min(round(rate * 256), 255))
+
+    def gate_dropout(self, rate: float) -> Dropout:
+        """Dropping out both factors of a product is the same as dropping the product more often."""
+        return self.dropout(1 - (1 - rate) ** 2)
+
+    def _drop(self, values: Tensor, drop: Dropout) -> Tensor:
+        if self.noise is None or not drop.cut:
+            return values
+        return values * self.noise(tuple(values.shape)).ge_(drop.cut).to(values.dtype)

@@ -1,0 +1,69 @@
+"""What every pooling offers, and the weighted mean that most of them are."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from sitecal_client.models.batch import Batch
+from sitecal_client.models.ops import Ops
+from sitecal_shared.study import ModelSettings
+
+# Bags are pooled by one [bags, tiles] matrix product, which is fast and, unlike a scattered sum
+# on a GPU, repeatable. Its cost grows with the square of the bags, so it takes this many at most.
+BAGS_AT_ONCE = 64
+
+
+def hidden_width(settings: ModelSettings, width: int) -> int:
+    """TRUECAM's 512 for embeddings of 768 or wider, and narrower in proportion below."""
+    return settings.hidden or min(512, max(64, 32 * round(width / 48)))
+
+
+class Pooling(nn.Module, ABC):
+    """Turns each bag into one float32 vector of `features` numbers."""
+
+    features: int
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Tensor:
+        """[size, features]. In training, shapes may depend on the batch's shapes alone."""
+
+    @abstractmethod
+    def pool_pieces(self, pieces: Iterable[Tensor]) -> Tensor:
+        """[1, features], for one bag whose tiles are too many to hold at once."""
+
+
+class WeightedPooling(Pooling):
+    """The mean of a value for each tile, weighted by the softmax of a score for each tile."""
+
+    @abstractmethod
+    def encode(self, tiles: Tensor, ops: Ops) -> tuple[Tensor, Tensor]:
+        """Values [T, features] and float32 scores [T]."""
+
+    def forward(self, batch: Batch) -> Tensor:
+        values, scores = self.encode(batch.tiles, batch.ops)
+        if batch.size <= BAGS_AT_ONCE:
+            return _weighted_means(values, scores, batch.bag, range(batch.size))
+        firsts = range(0, batch.size, BAGS_AT_ONCE)
+        groups = [range(first, min(first + BAGS_AT_ONCE, batch.size)) for first in firsts]
+        group_of_tile = batch.bag.clamp(max=batch.size - 1) // BAGS_AT_ONCE
+        lengths = group_of_tile.bincount().tolist()
+        split = (tensor.split(lengths) for tensor in (values, scores, batch.bag))
+        return torch.cat([_weighted_means(*part) for part in zip(*split, groups, strict=True)])
+
+    def pool_pieces(self, pieces: Iterable[Tensor]) -> Tensor:
+        means, masses = [], []
+        for tiles in pieces:
+            values, scores = self.encode(tiles, Ops())
+            means.append(scores.softmax(0) @ values.float())
+            masses.append(scores.logsumexp(0))
+        return torch.stack(masses).softmax(0)[None] @ torch.stack(means)
+
+
+def _weighted_means(values: Tensor, scores: Tensor, bag: Tensor, bags: range) -> Tensor:
+    if len(bags) == 0:
+        return values.float()
+    numbers = torch.arange(bags.start, bags.stop, device=bag.device)
+    weights = torch.where(bag == numbers[:, None], scores, -torch.inf).softmax(1)
+    return (weights.to(values.dtype) @ values).float()

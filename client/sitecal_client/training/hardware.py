@@ -1,0 +1,40 @@
+"""Which device and arithmetic suit a job. No choice depends on timing or on what ran before."""
+
+from dataclasses import dataclass
+
+import torch
+
+# Below this many numbers in a batch, a CPU spends longer preparing bfloat16 than it saves.
+_CPU_HALF_NUMBERS = 200_000
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    dtype: torch.dtype = torch.float32
+    # Whether the per-tile work runs in compiled GPU kernels.
+    fused: bool = False
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Emulated bfloat16 is many times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    features = torch.cpu.get_capabilities()
+    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def fast_arithmetic(device: torch.device, *, batch_numbers: float, batches: int) -> Arithmetic:
+    """For a job of `batches` batches, each of about `batch_numbers` tiles times their width."""
+    small = device.type == "cpu" and batch_numbers < _CPU_HALF_NUMBERS
+    if small or not has_native_bfloat16(device):
+        return Arithmetic()
+    return Arithmetic(torch.bfloat16)
+
+
+def tiles_at_once(device: torch.device, width: int) -> int:
+    """Enough tiles to fill a GPU, or few enough to stay in a CPU's cache."""
+    return (2**26 if device.type == "cuda" else 2**21) // max(width, 512)
