@@ -1,0 +1,57 @@
+"""What both ends agree on: the Fleet routes in use, and how bytes sit in a Flower message."""
+
+from enum import IntEnum
+
+from flwr.app import ConfigRecord, Error, Message, RecordDict
+from flwr.common.serde import message_to_proto
+from flwr.common.serde_utils import metadata_to_proto
+from flwr.proto.fleet_pb2 import PushMessagesRequest
+
+PULL = "/v1/fleet/pull-messages"
+PUSH = "/v1/fleet/push-messages"
+HEARTBEAT = "/v1/fleet/send-node-heartbeat"
+
+# These two headers let either end turn a message down without reading its body.
+METADATA_HEADER = "sitecal-metadata"
+REPLY_TO_HEADER = "sitecal-reply-to"
+
+ENVELOPE_BYTES = 1024  # the most that Flower's framing adds to a payload
+HEARTBEAT_S = 10.0  # the shortest that Flower accepts; a site is absent after twice this
+STALL_S = 60.0  # a transfer that makes no progress for this long is dropped
+
+
+class Failure(IntEnum):
+    """All that the coordinator learns of why there is no reply. Flower's own codes are lower."""
+
+    HANDLER = 100
+    REQUEST_TOO_LARGE = 101
+    REPLY_TOO_LARGE = 102
+
+
+def failure_reply(failure: Failure, request: Message) -> Message:
+    return Message(Error(int(failure), ""), reply_to=request)
+
+
+def wrap(payload: bytes) -> RecordDict:
+    return RecordDict({"sitecal": ConfigRecord({"payload": payload})})
+
+
+def unwrap(message: Message) -> bytes:
+    """Raises ValueError if the message is not one of ours."""
+    record = message.content.get("sitecal")
+    payload = record.get("payload") if isinstance(record, ConfigRecord) else None
+    if not isinstance(payload, bytes):
+        raise ValueError("the message holds no payload")
+    return payload
+
+
+def encode_push(reply: Message) -> bytes:
+    """Built in place: Flower's `message_to_proto` copies the payload at each level of nesting."""
+    push = PushMessagesRequest()
+    if reply.has_error():
+        push.messages_list.append(message_to_proto(reply))
+    else:
+        message = push.messages_list.add(metadata=metadata_to_proto(reply.metadata))
+        record = message.content.items.add(key="sitecal").config_record
+        record.items.add(key="payload").value.bytes = unwrap(reply)
+    return push.SerializeToString()
