@@ -1,0 +1,63 @@
+"""What every source of features offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from sitecal_client.bags.bag import Bag
+from sitecal_shared.errors import SitecalError, listing
+
+
+@dataclass(frozen=True)
+class Match:
+    found: list[str]
+    missing: list[str]
+
+
+class FeatureSource(ABC):
+    """Indexed once and never changed, so simulated sites can share one."""
+
+    description: str
+
+    @abstractmethod
+    def locate(self, slide: str) -> Hashable | None:
+        """Where this slide's features are, if it has any."""
+
+    @abstractmethod
+    def held(self) -> Iterable[str]:
+        """The slides that have features, as the source spells them."""
+
+    @abstractmethod
+    def open(self, slide: str) -> Bag:
+        """Raises `BadBag`."""
+
+    @abstractmethod
+    def fingerprint(self, slide: str) -> bytes:
+        """Changes when the slide's features do."""
+
+    def match(self, slides: Sequence[str]) -> Match:
+        reached: dict[Hashable, str] = {}
+        missing = []
+        for slide in slides:
+            place = self.locate(slide)
+            if place is None:
+                missing.append(slide)
+            elif place in reached:
+                raise SitecalError(
+                    f"The case table's slides {reached[place]!r} and {slide!r} both reach the "
+                    f"same features in {self.description}. List each slide once."
+                )
+            else:
+                reached[place] = slide
+        return Match(list(reached.values()), missing)
+
+    def require_some(self, slides: Sequence[str]) -> Match:
+        match = self.match(slides)
+        if not match.found:
+            raise SitecalError(
+                f"No slide in the case table has features in {self.description}.\n"
+                f"  The table has: {listing(slides, 3) or 'no slides'}\n"
+                f"  The features are for: {listing(sorted(self.held()), 3)}\n"
+                "Check that these are the right features, and the right slide column."
+            )
+        return match

@@ -1,0 +1,179 @@
+"""A cohort's bags, repacked once into one memory-mapped array."""
+
+import hashlib
+import re
+import shutil
+import time
+import zipfile
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sitecal_client.bags.bag import BadBag, Bag
+from sitecal_client.bags.copying import Halves, checksum, copy_bags
+from sitecal_client.bags.records import agree, normalised
+from sitecal_client.bags.source import FeatureSource
+from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.extraction import ExtractionRecord
+from sitecal_shared.storage.atomic import published
+from sitecal_shared.storage.documents import Document, load_document, save_document
+
+_MANIFEST, _TILES, _INDEX = "manifest.json", "tiles.f16", "index.npz"
+_STORE_NAME = re.compile(r"bags-[0-9a-f]{32}")
+_DAY = 86_400
+
+
+class _Manifest(Document):
+    record: ExtractionRecord
+    checksum: int
+
+
+@dataclass(frozen=True, eq=False)
+class BagStore:
+    slides: tuple[str, ...]
+    tiles: Halves  # every tile × width, mapped read-only
+    offsets: Ints  # slide i has the rows from offsets[i] to offsets[i + 1]
+    means: Floats  # slides × width, of the stored values
+    mean_squares: Floats
+    record: ExtractionRecord
+
+    @property
+    def width(self) -> int:
+        return self.record.space.width
+
+    def bag(self, index: int) -> Halves:
+        return self.tiles[self.offsets[index] : self.offsets[index + 1]]
+
+
+def pack(
+    source: FeatureSource,
+    slides: Sequence[str],
+    folder: Path,
+    *,
+    declared: Mapping[str, object] | None = None,
+) -> BagStore:
+    """Store these slides' bags in `folder`, unless they are there already.
+
+    The folder keeps one store: a new one replaces the last, once it is complete.
+    """
+    if missing := source.require_some(slides).missing:
+        raise SitecalError(
+            f"{source.description} has no features for {len(missing)} of the slides: "
+            f"{listing(missing)}. Extract them, or remove them from the case table."
+        )
+    declared = normalised(declared or {})
+    home = folder / f"bags-{_fingerprint(source, slides, declared)}"
+    if store := _reuse(home, slides):
+        return store
+    try:
+        shutil.rmtree(home, ignore_errors=True)
+        with published(home) as draft:
+            _write(source, slides, declared, draft)
+    except OSError as error:
+        if store := _reuse(home, slides):  # another process finished first
+            return store
+        raise SitecalError(
+            f"Cannot store the bags in {folder} ({error.strerror}). It must be writable, "
+            "with room for two bytes for each value of the features."
+        ) from error
+    store = _load(home, slides, load_document(home / _MANIFEST, _Manifest))
+    _remove_all_but(home)
+    return store
+
+
+def _fingerprint(
+    source: FeatureSource, slides: Sequence[str], declared: Mapping[str, object]
+) -> str:
+    version = _Manifest.model_fields["version"].default
+    digest = hashlib.sha256(ascii((version, list(slides), sorted(declared.items()))).encode())
+    for slide in slides:
+        digest.update(source.fingerprint(slide))
+    return digest.hexdigest()[:32]
+
+
+def _reuse(home: Path, slides: Sequence[str]) -> BagStore | None:
+    """The store is only a copy, so one that is absent or damaged is made again."""
+    with suppress(SitecalError, OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        manifest = load_document(home / _MANIFEST, _Manifest)
+        store = _load(home, slides, manifest)
+        if checksum(home / _TILES, store.offsets, store.width) == manifest.checksum:
+            return store
+    return None
+
+
+def _load(home: Path, slides: Sequence[str], manifest: _Manifest) -> BagStore:
+    with (home / _INDEX).open("rb") as file, np.load(file) as index:
+        offsets, means, mean_squares = index["offsets"], index["means"], index["mean_squares"]
+    shape = (int(offsets[-1]), manifest.record.space.width)
+    tiles = np.memmap(home / _TILES, np.float16, "r", shape=shape)
+    return BagStore(tuple(slides), tiles, offsets, means, mean_squares, manifest.record)
+
+
+def _write(
+    source: FeatureSource, slides: Sequence[str], declared: Mapping[str, object], draft: Path
+) -> None:
+    bags, faults = _survey(source, slides)
+    if not bags:
+        raise _refusal(faults, slides)
+    width = next(iter(bags.values())).width
+    record = agree({slide: bag.recorded for slide, bag in bags.items()}, declared, width)
+    offsets = np.cumsum([0, *(bag.tiles for bag in bags.values())], dtype=np.int64)
+
+    # Copied even after faults in the survey, so that one error names every bad bag.
+    draft.mkdir()
+    copied = copy_bags(list(bags.values()), offsets, draft / _TILES)
+    names = list(bags)
+    faults |= {names[index]: fault for index, fault in copied.faults.items()}
+    if len(copied.faded) == len(bags):
+        faults |= dict.fromkeys(names, "values too near zero to store, which need scaling up")
+    if faults:
+        raise _refusal(faults, slides)
+    np.savez(draft / _INDEX, offsets=offsets, means=copied.means, mean_squares=copied.mean_squares)
+    save_document(draft / _MANIFEST, _Manifest(record=record, checksum=copied.checksum))
+
+
+def _survey(source: FeatureSource, slides: Sequence[str]) -> tuple[dict[str, Bag], dict[str, str]]:
+    """The bags that open and have the commonest width, and what is wrong with the rest."""
+    bags, faults = {}, {}
+    for slide in slides:
+        try:
+            bags[slide] = source.open(slide)
+        except BadBag as fault:
+            faults[slide] = str(fault)
+    for width, _ in Counter(bag.width for bag in bags.values()).most_common(1):
+        for slide in [slide for slide, bag in bags.items() if bag.width != width]:
+            faults[slide] = f"width {bags.pop(slide).width}, where the rest have {width}"
+    return bags, faults
+
+
+def _refusal(faults: Mapping[str, str], slides: Sequence[str]) -> SitecalError:
+    slides_by_fault = defaultdict(list)
+    for slide in slides:
+        if slide in faults:
+            slides_by_fault[faults[slide]].append(slide)
+    # Where every slide has one fault, the names add nothing.
+    lines = (
+        f"  {fault}: {listing(named, 5 if len(named) == len(slides) else len(named))}\n"
+        for fault, named in slides_by_fault.items()
+    )
+    return SitecalError(
+        f"The features of {len(faults)} of {len(slides)} slides cannot be used.\n{''.join(lines)}"
+        "Extract them again, or remove those slides from the case table."
+    )
+
+
+def _remove_all_but(home: Path) -> None:
+    """Earlier stores, and drafts that a killed process left. Open maps of them stay valid."""
+    for entry in home.parent.iterdir():
+        with suppress(OSError):
+            abandoned = (
+                entry.name.endswith(".part")
+                and time.time() - (entry / _TILES).stat().st_mtime > _DAY
+            )
+            if abandoned or (entry != home and _STORE_NAME.fullmatch(entry.name)):
+                shutil.rmtree(entry)
