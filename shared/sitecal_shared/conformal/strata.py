@@ -1,0 +1,73 @@
+"""Which calibration patients set each class's own threshold."""
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.conformal.ranks import fewest_patients
+from sitecal_shared.errors import SitecalError
+from sitecal_shared.study import Study
+
+FEWEST_POOLED = 3
+
+
+@dataclass(frozen=True)
+class Strata:
+    table: Ints  # levels × classes: the stratum of each cell. One row unless by group.
+    members: list[Ints]  # for each stratum, its patients' rows in rising order of score
+    counts: list[int]  # patients in each cell, row by row
+
+
+def level_names(study: Study) -> tuple[str, ...]:
+    """Empty unless the guarantee is by group."""
+    group = study.calibration.group
+    return () if group is None else study.levels(group)
+
+
+def checked_levels(level: Ints, levels: int) -> Ints:
+    """Each patient's row in a table with that many levels."""
+    if levels == 1:
+        return np.zeros(len(level), dtype=np.int64)
+    if len(level) and not 0 <= level.min() <= level.max() < levels:
+        raise SitecalError(
+            f"a patient's level is not one of the group's {levels}; "
+            "map it to a level of the study, or to 'Not reported'"
+        )
+    return level
+
+
+def rare_classes(study: Study, patients: int, expected_counts: Ints | None) -> tuple[int, ...]:
+    """The classes that share one threshold under guarantee = "class".
+
+    Counting the calibration labels would treat a new patient's class unlike the others', so
+    the class mix comes from training and tuning.
+    """
+    if study.calibration.guarantee != "class" or expected_counts is None:
+        return ()
+    if expected_counts.shape != (len(study.classes),):
+        raise SitecalError(
+            f"expected_counts has shape {expected_counts.shape}; "
+            f"give one count for each of the study's {len(study.classes)} classes"
+        )
+    enough = 2 * fewest_patients(study.calibration) * int(expected_counts.sum())
+    rare = tuple(i for i, count in enumerate(expected_counts.tolist()) if count * patients < enough)
+    return rare if len(rare) >= FEWEST_POOLED else ()
+
+
+def stratify(
+    scores: Floats, labels: Ints, level: Ints, study: Study, pooled: tuple[int, ...]
+) -> Strata:
+    classes, levels = len(study.classes), len(level_names(study)) or 1
+    table = np.arange(levels * classes)
+    cells = labels if levels == 1 else checked_levels(level, levels) * classes + labels
+    counts = np.bincount(cells, minlength=len(table)).tolist()
+    sizes = counts
+    if pooled:
+        table[list(pooled)] = pooled[0]
+        cells = table[cells]
+        sizes = np.bincount(cells, minlength=len(table)).tolist()
+    order = np.lexsort((scores, cells))
+    members = [order[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
+    return Strata(table=table.reshape(levels, classes), members=members, counts=counts)

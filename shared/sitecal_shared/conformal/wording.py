@@ -1,0 +1,217 @@
+"""A calibration's guarantee in plain words, for pathologists. It never sees a threshold."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import product
+from typing import Literal
+
+from sitecal_shared.conformal.evidence import Evidence
+from sitecal_shared.conformal.guarantee import ClassGuarantee, Guarantee
+from sitecal_shared.conformal.ranks import fewest_patients
+from sitecal_shared.conformal.risk import fewest_for_domain, fewest_for_risk
+from sitecal_shared.study import CalibrationSettings
+
+GateSource = Literal["tuning", "calibration", "none"]
+Basis = Literal["own", "pooled", "always", "federation", "none"]
+
+_ALL_REFERRED = "Until then, every patient is referred."
+_ASSUMPTION = (
+    "The guarantee assumes that new patients come from the same population as the calibration "
+    "patients, and that their slides are prepared and scanned in the same way. It is an average "
+    "over patients, and says nothing about any one of them."
+)
+
+
+def describe(
+    evidence: Evidence,
+    settings: CalibrationSettings,
+    classes: tuple[str, ...],
+    levels: tuple[str, ...],
+    *,
+    gate: GateSource,
+) -> Guarantee:
+    words = _Words(
+        evidence,
+        settings,
+        gate,
+        patients=evidence.patients,
+        fewest=fewest_patients(settings),
+        in_pool=sum(evidence.counts[label] for label in evidence.pooled),
+    )
+    cells = zip(product(levels or (None,), enumerate(classes)), evidence.counts, strict=True)
+    return Guarantee(
+        holds=evidence.shortfall is None,
+        alpha=settings.alpha,
+        pac_delta=settings.pac_delta,
+        mode=settings.guarantee,
+        patients=words.patients,
+        patients_needed=words.needed,
+        gate=gate,
+        classes=tuple(
+            words.for_class(label, name, level, count) for (level, (label, name)), count in cells
+        ),
+        sentence=words.promise() if evidence.shortfall is None else words.refusal(),
+        notes=words.notes(),
+    )
+
+
+def _all_but(share: float) -> str:
+    """0.025 gives '97.5%', with no rounding up."""
+    return f"{((1 - Decimal(str(share))) * 100).normalize():f}%"
+
+
+def _count(number: int, kind: str) -> str:
+    return f"{number:,} {kind} patient{'' if number == 1 else 's'}"
+
+
+@dataclass(frozen=True)
+class _Words:
+    evidence: Evidence
+    settings: CalibrationSettings
+    gate: GateSource
+    patients: int
+    fewest: int
+    in_pool: int
+
+    @property
+    def coverage(self) -> str:
+        return _all_but(self.settings.alpha)
+
+    @property
+    def target(self) -> str:
+        delta = self.settings.pac_delta
+        return self.coverage + ("" if delta is None else f" with {_all_but(delta)} confidence")
+
+    @property
+    def who_pass(self) -> str:
+        return "" if self.gate == "none" else " who pass the domain check"
+
+    @property
+    def needed(self) -> int:
+        """In-domain patients, enough to meet every requirement at once."""
+        if self.evidence.shortfall is None:
+            return 0
+        evidence, settings, least = self.evidence, self.settings, [self.fewest]
+        if evidence.out_of_domain is not None:
+            least.append(fewest_for_domain(evidence.out_of_domain, settings.alpha))
+        if settings.miss_risk is not None and evidence.largest_cost is not None:
+            least.append(fewest_for_risk(settings.miss_risk, evidence.largest_cost))
+        return max(least) - self.patients
+
+    def promise(self) -> str:
+        settings = self.settings
+        claim = f"the set holds the true diagnosis for at least {self.coverage} on average"
+        if settings.guarantee == "group":
+            claim += f", for each diagnosis within each level of {settings.group}"
+        elif settings.guarantee == "class" and self.evidence.pooled:
+            rare = len(self.evidence.pooled)
+            claim += f", for the {rare} rare diagnoses taken together"
+            claim += "" if rare == len(self.evidence.counts) else " and for each other diagnosis"
+        elif settings.guarantee == "class":
+            claim += ", for each diagnosis"
+        if settings.pac_delta is not None:
+            apiece = " in each case" if settings.guarantee in ("class", "group") else ""
+            claim += f", with {_all_but(settings.pac_delta)} confidence{apiece}"
+        return (
+            f"At this site, among patients{self.who_pass}, {claim}. "
+            "This does not limit how often a reported label is wrong."
+        )
+
+    def refusal(self) -> str:
+        evidence, needed = self.evidence, self.needed
+        passed = self.who_pass if evidence.refused else ""
+        has = f"This site has {_count(self.patients, 'calibration')}{passed}"
+        if self.patients == 1:
+            has = has.replace("who pass", "who passes")
+        if evidence.shortfall == "out-of-domain" and evidence.out_of_domain:
+            has += (
+                f", besides {_count(evidence.out_of_domain, 'out-of-domain')} whom no check "
+                "caught. Those count as misses"
+            )
+        asks = self.target if self.patients + needed == self.fewest else "risk control"
+        if evidence.shortfall == "miss-risk":
+            asks = f"a mean cost of misses within {self.settings.miss_risk:g}"
+        return (
+            f"Nothing is guaranteed yet. {has}; {asks} needs {self.patients + needed:,}, "
+            f"so {needed:,} more. {_ALL_REFERRED}"
+        )
+
+    def for_class(self, label: int, name: str, level: str | None, patients: int) -> ClassGuarantee:
+        basis, needed = self._basis(label, patients), max(self.fewest - patients, 0)
+        subject = name if level is None else f"{name} ({self.settings.group}: {level})"
+        has = f"This site has {_count(patients, 'such calibration')}"
+        lack = f"{has}; {self.target} needs {self.fewest:,}, so {needed:,} more."
+        if basis == "own":
+            text = f"guaranteed at {self.target}, on average. {has}."
+        elif basis == "pooled":
+            text = (
+                f"guaranteed only together with the other rare diagnoses "
+                f"({_count(self.in_pool, 'calibration')} in all), not by itself. {has}."
+            )
+        elif basis == "always":
+            text = f"in every set, so never ruled out. {lack if needed else has + '.'}"
+        elif basis == "federation":
+            text = f"not guaranteed here; the federation's patients give some protection. {lack}"
+        elif self.settings.guarantee == "overall":
+            text = f"not guaranteed by itself; the study asks only for an overall guarantee. {has}."
+        else:
+            text = f"not guaranteed here. {lack if needed else has + '.'}"
+        return ClassGuarantee(
+            label=name,
+            level=level,
+            patients=patients,
+            basis=basis,
+            patients_needed=needed,
+            sentence=f"{subject} is {text}",
+        )
+
+    def _basis(self, label: int, patients: int) -> Basis:
+        if label in self.evidence.borrowed:
+            return "federation"
+        if self.evidence.shortfall is not None or self.settings.guarantee == "overall":
+            return "none"
+        if label in self.evidence.pooled:
+            return "pooled" if self.in_pool >= self.fewest else "always"
+        if patients >= self.fewest:
+            return "own"
+        return "none" if self.settings.guarantee == "auto" else "always"
+
+    def notes(self) -> tuple[str, ...]:
+        evidence, settings, notes = self.evidence, self.settings, [self._gate_note()]
+        if evidence.shortfall == "patients":
+            notes.append(
+                "The sets shown come from the federation's calibration patients, and may miss "
+                "the true diagnosis far more often at this site."
+            )
+        if evidence.shortfall is not None:
+            return tuple(notes)
+        if evidence.out_of_domain is None:
+            notes.append("Only patients whose diagnosis is one of the study's classes are covered.")
+        else:
+            notes.append(
+                f"Risk control counts every out-of-domain case that is not caught as a miss "
+                f"({evidence.out_of_domain:,} in calibration), and still keeps {self.coverage} "
+                "on average, provided that such cases stay as common as they were in calibration."
+            )
+        if settings.miss_risk is not None:
+            notes.append(
+                f"Among in-domain patients{self.who_pass}, the cost of missed diagnoses, weighted "
+                f"as the study sets, is at most {settings.miss_risk:g} a patient on average."
+            )
+        return (*notes, _ASSUMPTION)
+
+    def _gate_note(self) -> str:
+        if self.gate != "none":
+            total = self.patients + self.evidence.refused
+            return (
+                f"The domain check, set by this site's {self.gate} patients, refers cases that "
+                f"look unlike the training data; they never count as covered. It set aside "
+                f"{self.evidence.refused:,} of {_count(total, 'in-domain calibration')}."
+            )
+        if not self.settings.gate:
+            cause = "the study turns it off"
+        elif self.patients <= self.fewest:
+            cause = f"setting one takes at least {_count(self.fewest + 1, 'calibration')}"
+        else:
+            cause = "every calibration patient is equally far from the training data"
+        return f"There is no domain check, because {cause}. Unfamiliar cases are not screened out."
