@@ -1,0 +1,112 @@
+"""What a study found: the content of results.json, and all that the report is drawn from."""
+
+from typing import Self
+
+from pydantic import field_validator, model_validator
+
+from sitecal_shared.conformal.guarantee import Guarantee
+from sitecal_shared.metrics.evaluation import Evaluation, headline_counts
+from sitecal_shared.metrics.rates import Rate, SizeBand, coarse_rate
+from sitecal_shared.metrics.rules import RuleOutcome
+from sitecal_shared.metrics.tables import Tables
+from sitecal_shared.record import Record
+from sitecal_shared.roles import AdaptationVerdict, Role, Split
+from sitecal_shared.storage.documents import Document
+from sitecal_shared.study import Study
+
+
+class PublicFigures(Record):
+    """What a site may say under its own name. None under 11 patients."""
+
+    coverage: Rate | None
+    referred: Rate | None
+    reported_error: Rate | None
+
+    @field_validator("*")
+    @classmethod
+    def _is_coarse(cls, rate: Rate | None) -> Rate | None:
+        if rate is not None and not rate.is_coarse:
+            raise ValueError("a public rate is rounded to 0.05 and has no counts")
+        return rate
+
+
+def public_figures(tables: Tables) -> PublicFigures:
+    return PublicFigures(
+        **{name: coarse_rate(*counts) for name, counts in headline_counts(tables).items()}
+    )
+
+
+class SiteSummary(Record):
+    """All that a coordinator knows of a site."""
+
+    name: str
+    role: Role
+    size: SizeBand
+    adaptation: AdaptationVerdict
+    guaranteed: bool
+    figures: PublicFigures
+
+
+class AdaptationOutcome(Record):
+    verdict: AdaptationVerdict
+    reason: str
+    gain: float | None  # the mean fall in Brier loss on the site's tuning patients
+    standard_error: float | None
+    tuning_patients: int
+
+
+class SiteResults(Document):
+    """A site's exact figures. They stay at the site."""
+
+    name: str
+    role: Role
+    release: str
+    patients: dict[Split, int]
+    missing_slides: int
+    patients_without_features: int
+    temperature: float
+    adaptation: AdaptationOutcome
+    guarantee: Guarantee
+    # Labelled patients who neither trained, tuned nor are marked test. Those who calibrate are
+    # measured leave-one-out.
+    held_out: Evaluation
+    test: Evaluation | None
+    rules: tuple[RuleOutcome, ...]
+    test_rules: tuple[RuleOutcome, ...]
+
+
+class RoundLoss(Record):
+    round: int
+    training: float
+    tuning: float | None
+
+
+class TrainingResults(Record):
+    sites: tuple[str, ...]
+    rounds: tuple[RoundLoss, ...]
+    kept_round: int
+    temperature: float
+    steps: int
+    patients_per_step: int
+    learning_rate: float
+
+
+class Results(Document):
+    sitecal: str
+    study: Study
+    seed: int
+    synthetic: bool
+    exact: bool
+    training: TrainingResults
+    summaries: tuple[SiteSummary, ...]
+    sites: tuple[SiteResults, ...]  # empty for a real coordinator
+    held_out: Evaluation
+    test: Evaluation | None
+
+    @model_validator(mode="after")
+    def _rounded_results_hold_nothing_exact(self) -> Self:
+        if not self.exact and (
+            self.sites or self.held_out.exact or (self.test and self.test.exact)
+        ):
+            raise ValueError("results that are not exact hold no site's own or exact figures")
+        return self
