@@ -14,9 +14,13 @@ PATIENTS_PER_DIMENSION = 5
 _LEAST_RELATIVE_VARIANCE = 1e-6
 
 
+def projected_width(width: int, patients: int) -> int:
+    return max(1, min(MOST_DIMENSIONS, patients // PATIENTS_PER_DIMENSION, width))
+
+
 def projection(width: int, patients: int, seed: int) -> Floats:
     """width × k. It takes standardised embeddings to coordinates of about unit variance."""
-    dimensions = max(1, min(MOST_DIMENSIONS, patients // PATIENTS_PER_DIMENSION, width))
+    dimensions = projected_width(width, patients)
     if dimensions == width:
         # The distance is the same in any basis, and a random square one is badly conditioned.
         return np.eye(width)

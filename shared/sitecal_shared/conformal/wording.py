@@ -119,10 +119,9 @@ class _Words:
 
     def refusal(self) -> str:
         evidence, needed = self.evidence, self.needed
-        passed = self.who_pass if evidence.refused else ""
-        has = f"This site has {_count(self.patients, 'calibration')}{passed}"
-        if self.patients == 1:
-            has = has.replace("who pass", "who passes")
+        has = f"This site has {_count(self.patients, 'calibration')}"
+        if self.gate != "none":
+            has += " who passed the domain check"
         if evidence.shortfall == "out-of-domain" and evidence.out_of_domain:
             has += (
                 f", besides {_count(evidence.out_of_domain, 'out-of-domain')} whom no check "
@@ -191,7 +190,8 @@ class _Words:
             notes.append(
                 f"Risk control counts every out-of-domain case that is not caught as a miss "
                 f"({evidence.out_of_domain:,} in calibration), and still keeps {self.coverage} "
-                "on average, provided that such cases stay as common as they were in calibration."
+                "on average, provided that such cases stay as common as they were in calibration. "
+                "That average includes the chance of having seen more, and referring everyone."
             )
         if settings.miss_risk is not None:
             notes.append(
