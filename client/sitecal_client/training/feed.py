@@ -53,6 +53,11 @@ class Feed:
             yield Batch(tiles, self._send(chosen.bag), chosen.size)
 
     def _standardised(self, raw: Tensor, rows: Tensor | None, arithmetic: Arithmetic) -> Tensor:
+        if arithmetic.fused:
+            from sitecal_client.models.fused import standardised  # Triton is slow to import.
+
+            rows = torch.arange(len(raw), device=raw.device) if rows is None else rows
+            return standardised(raw, rows, self._mean, self._gain)
         chosen = raw if rows is None else raw.index_select(0, rows)
         return chosen.float().sub_(self._mean).mul_(self._gain).to(arithmetic.dtype)
 

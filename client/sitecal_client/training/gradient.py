@@ -1,8 +1,6 @@
 """The loss and gradient of one batch."""
 
 import math
-from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -10,12 +8,7 @@ from torch import Tensor
 
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import Head
-from sitecal_client.models.ops import Noise, Ops
-
-
-class Gradient(Protocol):
-    def __call__(self, batch: Batch, targets: Tensor, seed: int) -> Tensor:
-        """`gradient_and_loss` at the head's present weights, with dropout drawn from `seed`."""
+from sitecal_client.models.ops import Noise
 
 
 def gradient_and_loss(head: Head, batch: Batch, targets: Tensor) -> Tensor:
@@ -36,10 +29,3 @@ def cpu_noise(seed: int) -> Noise:
         return torch.from_numpy(words.view(np.uint8)[:count].reshape(shape))
 
     return noise
-
-
-def cpu_gradient(head: Head) -> Gradient:
-    def gradient(batch: Batch, targets: Tensor, seed: int) -> Tensor:
-        return gradient_and_loss(head, replace(batch, ops=Ops(cpu_noise(seed))), targets)
-
-    return gradient

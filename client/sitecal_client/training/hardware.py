@@ -1,11 +1,17 @@
 """Which device and arithmetic suit a job. No choice depends on timing or on what ran before."""
 
+import logging
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 
 # Below this many numbers in a batch, a CPU spends longer preparing bfloat16 than it saves.
 _CPU_HALF_NUMBERS = 200_000
+# From this many numbers in a job, the GPU kernels save more time than they take to compile.
+_COMPILE_NUMBERS = 10**11
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,21 @@ def fast_arithmetic(device: torch.device, *, batch_numbers: float, batches: int)
     small = device.type == "cpu" and batch_numbers < _CPU_HALF_NUMBERS
     if small or not has_native_bfloat16(device):
         return Arithmetic()
-    return Arithmetic(torch.bfloat16)
+    worth_compiling = device.type == "cuda" and batch_numbers * batches >= _COMPILE_NUMBERS
+    return Arithmetic(torch.bfloat16, fused=worth_compiling and can_compile())
+
+
+@cache
+def can_compile() -> bool:
+    """Triton needs Linux, a C compiler, Python's headers and a folder that it can write to."""
+    try:
+        import triton
+
+        triton.runtime.driver.active.get_current_target()
+    except Exception as error:
+        _log.warning("Training without compiled GPU kernels, which is slower: %s", error)
+        return False
+    return True
 
 
 def tiles_at_once(device: torch.device, width: int) -> int:

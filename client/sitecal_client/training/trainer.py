@@ -1,17 +1,20 @@
 """A site's share of a round: a few AdamW steps on its own patients."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, tee
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sitecal_client.models.batch import Batch
+from sitecal_client.models.ops import Ops
 from sitecal_client.models.weights import flat_weights, load_flat_weights, tie_to_vector
 from sitecal_client.training.adamw import AdamW
 from sitecal_client.training.adamw import OptimiserState as OptimiserState
-from sitecal_client.training.gradient import cpu_gradient
+from sitecal_client.training.gradient import cpu_noise, gradient_and_loss
+from sitecal_client.training.graphs import GraphedGradient, graphed_gradient
 from sitecal_client.training.hardware import Arithmetic, fast_arithmetic
 from sitecal_client.training.task import Task
 from sitecal_shared.arrays import Floats, Ints, Singles
@@ -46,6 +49,7 @@ class LocalTrainer:
         self._settings = settings
         self._tiles = settings.tiles if settings.batching == "sampled" else None
         self._numbers_per_patient = task.numbers_per_patient(patients, self._tiles)
+        self._graphed: GraphedGradient | None = None
 
     def run(
         self,
@@ -90,17 +94,23 @@ class LocalTrainer:
         arithmetic = self.arithmetic(steps=steps, batch_size=batch_size)
         groups = (self._patients[drawn] for drawn in ahead)
         batches = self._task.batches(groups, self._tiles, tile_rng, arithmetic)
-        gradient = cpu_gradient(self.model)
+        if self._task.device.type == "cuda":
+            self._graphed = graphed_gradient(self.model, self._task.device, arithmetic)
         for drawn in draws:
             targets = self._class_targets[self._labels[drawn]] / np.float32(batch_size)
             total: Tensor | None = None
             while len(targets):
                 batch = next(batches)
                 own, targets = targets[: batch.size], targets[batch.size :]
-                part = gradient(batch, torch.from_numpy(own), int(noise_rng.integers(2**63)))
+                part = self._gradient(batch, torch.from_numpy(own), int(noise_rng.integers(2**63)))
                 total = part if total is None else total + part
             assert total is not None
             yield total
+
+    def _gradient(self, batch: Batch, targets: Tensor, seed: int) -> Tensor:
+        if self._graphed is not None:
+            return self._graphed(self._weights, batch, targets, seed)
+        return gradient_and_loss(self.model, replace(batch, ops=Ops(cpu_noise(seed))), targets)
 
 
 def _passes(count: int, batch_size: int, rng: np.random.Generator) -> Iterator[Ints]:

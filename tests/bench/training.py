@@ -1,0 +1,152 @@
+"""Time sitecal's training beside the usual loops, on synthetic bags. See docs/speed.md."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from unittest.mock import patch
+
+import h5py
+import numpy as np
+import torch
+
+from sitecal_client.training.hardware import best_device
+from sitecal_shared.study import TrainingSettings
+from tests.bench.training_baselines import MODELS, SAMPLED_BAGS, SAMPLED_TILES, usual_loop
+from tests.bench.training_product import Rounds, bag_task, packed
+
+# A bag's mean number of tiles, and their width.
+SHAPES = {"standard": (12_000, 1024), "wide": (12_000, 1536), "small": (40, 192), "one": (1, 768)}
+CORES = os.cpu_count()
+
+
+def write_cohort(folder, shape, slides, dtype):
+    """Log-normal bag sizes, scaled to the shape's mean."""
+    tiles, width = SHAPES[shape]
+    rng = np.random.default_rng(0)
+    spread = np.clip(rng.lognormal(0, 0.6, slides), 0.05, 5)
+    sizes = np.ceil(spread / spread.mean() * tiles).astype(int) if tiles > 1 else [1] * slides
+    pool = rng.standard_normal((max(sizes) + slides, width), dtype=np.float32).astype(dtype)
+    folder.mkdir()
+    files = [folder / f"slide{slide:04}.h5" for slide in range(slides)]
+    for slide, (path, size) in enumerate(zip(files, sizes, strict=True)):
+        with h5py.File(path, "w") as file:
+            file["features"] = pool[slide : slide + size]
+    return files
+
+
+def race(title, baselines, ours, repeats):
+    """All take turns, so that a busy spell slows them alike. The fastest baseline is 1x."""
+    rates = {name: [] for name in baselines | ours}
+    for _ in range(1 + repeats):
+        for name, work in (baselines | ours).items():
+            began = time.perf_counter()
+            slides = work()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            rates[name].append(slides / (time.perf_counter() - began))
+    rates = {name: timed[1:] for name, timed in rates.items()}
+    fastest = max(median(rates[name]) for name in baselines)
+    print(f"\n{title}: median slides/s (range)")
+    for name, timed in rates.items():
+        label = f"{name} ({ours[name].describe()})" if name in ours else name
+        print(
+            f"  {label:44}{median(timed):10.1f} ({min(timed):.1f} to {max(timed):.1f})"
+            f"{median(timed) / fastest:8.2f}x",
+            flush=True,
+        )
+
+
+def contenders(store, device, batching, **size):
+    slides, task = len(store.slides), bag_task(store, device)
+
+    def rounds(on=task, **settings):
+        return Rounds(on, slides, TrainingSettings(batching=batching, **settings), **size)
+
+    ours = {"sitecal": rounds(rounds=1000), "sitecal, plain": rounds(precision="float32")}
+    if device.type == "cuda":
+        ours["sitecal, short job"] = rounds(rounds=1)
+        ours["sitecal, streamed"] = streamed = rounds(bag_task(store, device), rounds=1000)
+        with patch("torch.cuda.mem_get_info", return_value=(0, 1)):
+            streamed()
+    return ours
+
+
+def steady_state(shape, folder, device, slides, repeats):
+    tiles, width = SHAPES[shape]
+    large = tiles > SAMPLED_TILES
+    slides = slides or (128 if device.type == "cuda" or not large else 12)
+    singles = write_cohort(folder / "float32", shape, slides, np.float32)
+    halves = write_cohort(folder / "float16", shape, slides, np.float16)
+    store = packed(singles, folder / "store")
+    pooling = bag_task(store, torch.device("cpu")).model(0).pooling
+    layers = width, pooling.features, pooling.score.in_features
+
+    def usual(files, workers, **batch):
+        # Worker processes pay only where a GPU leaves the cores idle, and the files are large.
+        workers = workers if device.type == "cuda" and large else 0
+        return {
+            f"baseline, {name}": usual_loop(model(*layers), files, device, workers=workers, **batch)
+            for name, model in MODELS.items()
+        }
+
+    steps = slides * (8 if device.type == "cuda" else 1)
+    race(
+        f"A: whole bags of {tiles:,} x {width:,}, one a step",
+        usual(singles, 4, bags=1, tiles=None),
+        contenders(store, device, "whole", steps=steps, batch_size=1),
+        repeats,
+    )
+    # Small bags are not padded to 512 tiles, which would only slow the baseline.
+    bags, taken = (SAMPLED_BAGS, SAMPLED_TILES) if large else (8, tiles)
+    workers = max(CORES - 2, 1)
+    draws = np.resize(halves, bags * (2 * workers if device.type == "cuda" else 2 if large else 16))
+    race(
+        f"B: {bags} bags a step, at most {SAMPLED_TILES} tiles of {tiles:,} x {width:,}",
+        usual(draws, workers, bags=bags, tiles=taken),
+        contenders(store, device, "sampled", steps=8, batch_size=bags),
+        repeats,
+    )
+
+
+def whole_job(folder, device, slides, epochs):
+    """Fresh processes and an empty compiler cache. The feature files are in the page cache."""
+    write_cohort(folder / "features", "standard", slides, np.float32)
+    os.sync()
+    print(f"\nWhole job: {epochs} epochs on {slides} whole bags", flush=True)
+    seconds = {}
+    for who in ("sitecal", "plain"):
+        job = ["tests.bench.training_job", who, folder / "features", str(epochs), str(device)]
+        environment = os.environ | {"TRITON_CACHE_DIR": str(folder / "kernels")}
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-m", *job], check=True, env=environment)
+        seconds[who] = time.perf_counter() - began
+        print(f"  {who}: {seconds[who]:.1f} s", flush=True)
+    print(f"  {seconds['plain'] / seconds['sitecal']:.1f}x")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(SHAPES)} (the default), job")
+    parser.add_argument("--device", type=torch.device, default=best_device())
+    parser.add_argument("--slides", type=int)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=20, help="of the whole job")
+    options = parser.parse_args()
+    device = options.device
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+    print(f"{name}, {CORES} cores, torch {torch.__version__}")
+    for case in options.cases or SHAPES:
+        with tempfile.TemporaryDirectory() as folder:
+            if case == "job":
+                whole_job(Path(folder), device, options.slides or 500, options.epochs)
+            else:
+                steady_state(case, Path(folder), device, options.slides, options.repeats)
+
+
+if __name__ == "__main__":
+    main()
