@@ -37,6 +37,7 @@ def listening(app: ASGIApp, tls: TlsFiles, host: str, port: int) -> Iterator[str
         server_header=False,
         proxy_headers=False,
         lifespan="off",
+        http="h11",  # the other parser, httptools, buffers headers of any length
         ws="none",
         timeout_keep_alive=60,  # longer than a site keeps an idle connection
         timeout_graceful_shutdown=2,

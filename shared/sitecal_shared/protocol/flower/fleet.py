@@ -120,7 +120,7 @@ class _Fleet:
     async def _await_question(self, node: Node, request: Request) -> None:
         hub = self._hub
         loop = asyncio.get_running_loop()
-        hung_up = loop.create_task(request.receive())  # type: ignore[arg-type]
+        hung_up = asyncio.ensure_future(request.receive())  # after the body, only that can come
 
         def wake() -> None:
             loop.call_soon_threadsafe(hung_up.cancel)

@@ -58,7 +58,8 @@ class Node:
             timeout=httpx.Timeout(wire.STALL_S, connect=_CONNECT_S),
             trust_env=not _is_loopback(url.host),  # a proxy's loopback is another machine
         )
-        self._http.headers = httpx.Headers({"content-type": PROTOBUF_MEDIA_TYPE})
+        self._http.headers.clear()  # they name software, and invite compression
+        self._http.headers["content-type"] = PROTOBUF_MEDIA_TYPE
 
     def close(self) -> None:
         self._http.close()
@@ -78,7 +79,8 @@ class Node:
         with self._post(wire.PULL, b"") as response:
             size = _length(response)
             if size == 0:
-                return _read_acknowledgement(response)
+                _read_acknowledgement(response)
+                return None
             limit = request_limit()
             try:
                 if size > limit + wire.ENVELOPE_BYTES:
@@ -106,6 +108,7 @@ class Node:
             "POST", path, content=body, headers=headers, extensions={"trace": self._note_socket}
         )
         try:
+            # The signature covers a timestamp alone, so any message will do as context.
             response = self._signer.intercept(
                 ProtobufRequestContext(path, PullMessagesRequest(), request),
                 lambda signed: self._http.send(signed.request, stream=True),

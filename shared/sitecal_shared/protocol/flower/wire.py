@@ -7,6 +7,8 @@ from flwr.common.serde import message_to_proto
 from flwr.common.serde_utils import metadata_to_proto
 from flwr.proto.fleet_pb2 import PushMessagesRequest
 
+from sitecal_shared.errors import SitecalError
+
 PULL = "/v1/fleet/pull-messages"
 PUSH = "/v1/fleet/push-messages"
 HEARTBEAT = "/v1/fleet/send-node-heartbeat"
@@ -16,6 +18,7 @@ METADATA_HEADER = "sitecal-metadata"
 REPLY_TO_HEADER = "sitecal-reply-to"
 
 ENVELOPE_BYTES = 1024  # the most that Flower's framing adds to a payload
+MAX_PAYLOAD_BYTES = 2_000_000_000  # Protocol Buffers stop at 2 GiB
 HEARTBEAT_S = 10.0  # the shortest that Flower accepts; a site is absent after twice this
 STALL_S = 60.0  # a transfer that makes no progress for this long is dropped
 
@@ -33,6 +36,11 @@ def failure_reply(failure: Failure, request: Message) -> Message:
 
 
 def wrap(payload: bytes) -> RecordDict:
+    if len(payload) > MAX_PAYLOAD_BYTES:
+        raise SitecalError(
+            f"A message of {len(payload):,} bytes is over the limit of {MAX_PAYLOAD_BYTES:,}. "
+            "Use a smaller model."
+        )
     return RecordDict({"sitecal": ConfigRecord({"payload": payload})})
 
 
