@@ -46,3 +46,13 @@ class Decisions:
     @property
     def reported(self) -> Flags:
         return np.asarray(self.reasons == Reason.SINGLE)
+
+    def take(self, rows: Flags | Ints) -> Self:
+        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
+
+    def replacing(self, rows: Flags, others: Self) -> Self:
+        """A copy that has `others` in these rows."""
+        order = np.arange(len(rows))
+        order[rows] = len(rows) + np.arange(len(others.passed))
+        pairs = ((name, [column, getattr(others, name)]) for name, column in vars(self).items())
+        return type(self)(**{name: np.concatenate(both)[order] for name, both in pairs})
