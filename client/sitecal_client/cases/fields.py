@@ -1,0 +1,83 @@
+"""Picking a case table's fields out of the columns that a user's table has."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from sitecal_client.cases.columns import (
+    GROUP_PREFIX,
+    USUAL_NAMES,
+    Columns,
+    find_column,
+    usual_names,
+)
+from sitecal_client.cases.reading import Table, as_text, open_table
+from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.text import fold
+
+# Each field of the result, and the column that the user named for it.
+Wanted = Mapping[str, str | None]
+_DEFAULT_GROUPS = ("sex", "race")
+_GDC_PRIMARY = "diagnoses.diagnosis_is_primary_disease"
+
+
+def wanted_fields(columns: Columns, groups: Sequence[str] | None) -> dict[str, str | None]:
+    named = {fold(group): column for group, column in columns.groups.items()}
+    if groups is None:
+        groups = [*(group for group in _DEFAULT_GROUPS if group not in named), *columns.groups]
+    elif unknown := named.keys() - set(map(fold, groups)):
+        raise SitecalError(
+            f"A column is named for {listing(sorted(unknown))}, which the study has no group "
+            "for. Add the group to the study, or leave the column out."
+        )
+    return {field: getattr(columns, field) for field in USUAL_NAMES} | {
+        GROUP_PREFIX + group: named.get(fold(group)) for group in groups
+    }
+
+
+def open_for(source: Path | pd.DataFrame, wanted: Wanted, what: str) -> Table:
+    names = [name for field, named in wanted.items() for name in (named, *usual_names(field))]
+    return open_table(source, filter(None, names), what)
+
+
+def locate_fields(tables: Sequence[Table], wanted: Wanted) -> list[dict[str, int]]:
+    """For each table, the position of each field that it has."""
+    located: list[dict[str, int]] = [{} for _ in tables]
+    for field, named in wanted.items():
+        if named == "":
+            continue
+        names = usual_names(field) if named is None else [named]
+        places = [find_column(table.header, names, table.name) for table in tables]
+        if named and all(place is None for place in places):
+            raise no_column(tables, f"column {named!r}", "Correct the name.")
+        for table, place, positions in zip(tables, places, located, strict=True):
+            if place is None and field == "patient":  # each table may have its own name for it
+                place = find_column(table.header, usual_names(field), table.name)
+            if place is not None:
+                positions[field] = place
+    return located
+
+
+def read_fields(table: Table, positions: Mapping[str, int]) -> pd.DataFrame:
+    """Text columns, indexed by row number, without the rows that are empty in all of them."""
+    primary = find_column(table.header, [_GDC_PRIMARY], table.name)
+    if primary is not None and "patient" in positions and "slide" not in positions:
+        positions = {**positions, _GDC_PRIMARY: primary}
+    cells = pd.concat(table.chunks(list(positions.values())))
+    rows = pd.DataFrame({field: as_text(cells[place]) for place, field in enumerate(positions)})
+    if _GDC_PRIMARY in rows:
+        is_primary = rows.pop(_GDC_PRIMARY).str.lower() == "true"
+        rows = rows[is_primary | ~is_primary.groupby(rows["patient"]).transform("any")]
+    rows = rows[(rows != "").any(axis="columns")]
+    if rows.empty:
+        raise SitecalError(f"{table.name} has a header and no rows. Add the cases.")
+    return rows
+
+
+def no_column(tables: Sequence[Table], what: str, cure: str) -> SitecalError:
+    headers = "".join(
+        f"\n  {table.name} has {listing((name[:60] for name in table.header if name), 20)}"
+        for table in tables
+    )
+    return SitecalError(f"Cannot find the {what}. {cure}{headers}")

@@ -1,0 +1,51 @@
+"""The classes and groups of a simulation that has no study file."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+import pandas as pd
+
+from sitecal_client.cases.columns import GROUP_PREFIX
+from sitecal_client.cases.words import UNKNOWN_LEVEL, level_key, one_spelling, word_key
+from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.limits import MAX_CLASSES, MAX_GROUP_LEVELS
+
+
+def infer_classes(frame: pd.DataFrame) -> tuple[str, ...]:
+    classes = _distinct(frame["label"], word_key)
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise SitecalError(
+            f"A study needs 2 to {MAX_CLASSES} classes, and the label column holds "
+            f"{listing(classes) or 'none'}. Check that it is the right column."
+        )
+    return classes
+
+
+def infer_groups(frame: pd.DataFrame) -> dict[str, tuple[str, ...]]:
+    """Leaves out a group that nobody reported."""
+    groups = {}
+    for column in frame.columns:
+        if not column.startswith(GROUP_PREFIX):
+            continue
+        group = column.removeprefix(GROUP_PREFIX)
+        words = _distinct(frame[column], partial(level_key, group))
+        levels = tuple(word for word in words if word_key(word) != UNKNOWN_LEVEL)
+        if len(levels) > MAX_GROUP_LEVELS:
+            raise SitecalError(
+                f"The group {group!r} has {len(levels)} levels, and the limit is "
+                f"{MAX_GROUP_LEVELS}. Give its levels, or its numeric bins, in a study file."
+            )
+        if levels:
+            groups[group] = levels
+    return groups
+
+
+def _distinct(words: pd.Series, key: Callable[[str], str]) -> tuple[str, ...]:
+    spellings = (word for word in one_spelling(words, key).unique() if key(word))
+    return tuple(sorted(spellings, key=lambda word: _counting_order(key(word))))
+
+
+def _counting_order(word: str) -> tuple[str, str]:
+    """Grade 2 comes before grade 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), word), word
