@@ -12,7 +12,8 @@ from sitecal_shared.record import Record
 MIN_PATIENTS = 11  # the fewest that a figure shown outside a site may rest on
 ERROR_LEVEL = 0.05  # every interval is a 95% interval
 COARSE_STEPS = 20
-_FEW_PATIENTS = range(MIN_PATIENTS, 30)
+# Among few patients an interval's width gives the count away, so like totals share one interval.
+_LIKE_TOTALS = (range(MIN_PATIENTS, 30), range(30, 50), range(50, 60))
 
 
 class Estimate(Record):
@@ -82,20 +83,17 @@ def coarse_rate(count: int, total: int, steps: int = COARSE_STEPS) -> Rate | Non
     if total < MIN_PATIENTS:
         return None
     value = nearest(count / total, steps)
-    if total in _FEW_PATIENTS:
-        low, high = _widest_interval(value, steps)
-    else:
-        low, high = clopper_pearson(count, total)
+    like = next((totals for totals in _LIKE_TOTALS if total in totals), None)
+    low, high = _widest_interval(value, like, steps) if like else clopper_pearson(count, total)
     return Rate(value=value, low=round_down(low, steps), high=round_up(high, steps))
 
 
 @cache
-def _widest_interval(value: float, steps: int) -> tuple[float, float]:
-    """Among few patients the width of an interval gives the count away, so all share one."""
+def _widest_interval(value: float, totals: range, steps: int) -> tuple[float, float]:
     lows, highs = zip(
         *(
             clopper_pearson(count, total)
-            for total in _FEW_PATIENTS
+            for total in totals
             for count in range(total + 1)
             if nearest(count / total, steps) == value
         ),
