@@ -1,0 +1,59 @@
+"""Matplotlib figures as SVG that can sit inside a page."""
+
+import io
+import re
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib.style
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+INK = "#1c2733"
+FAINT = "#9aa5b1"
+# Okabe and Ito's colours, which most colour-blind readers can tell apart, each with its own dash.
+LINES: tuple[dict[str, Any], ...] = (
+    {"color": "#0072b2", "linestyle": "solid"},
+    {"color": "#d55e00", "linestyle": (0, (5, 1.5))},
+    {"color": "#009e73", "linestyle": (0, (1, 1))},
+    {"color": "#cc79a7", "linestyle": (0, (5, 1, 1, 1))},
+    {"color": "#000000", "linestyle": (0, (2.5, 2.5))},
+)
+BLUE = LINES[0]["color"]
+
+_STYLE = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.sans-serif": ["DejaVu Sans"],
+    "font.size": 9,
+    "text.color": INK,
+    "axes.edgecolor": FAINT,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.handlelength": 2.6,
+}
+_STYLE_LOCK = threading.Lock()  # Matplotlib's settings are global
+
+
+def to_svg(
+    draw: Callable[[Figure], None], *, key: str, description: str, inches: tuple[float, float]
+) -> Markup:
+    """`key` must differ between the charts of one page, which keeps their ids apart."""
+    out = io.StringIO()
+    style = matplotlib.style.context(["default", _STYLE | {"svg.hashsalt": key}])
+    with _STYLE_LOCK, style, warnings.catch_warnings():
+        # The browser draws the text, with its own fonts.
+        warnings.filterwarnings("ignore", message="Glyph .* missing from")
+        figure = Figure(figsize=inches, layout="constrained")
+        draw(figure)
+        figure.savefig(
+            out, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    attributes_on = out.getvalue().partition("<svg")[2]
+    # Groups are numbered from 1 in every figure, and nothing refers to them.
+    attributes_on = re.sub(r'<g id="[^"]*"', "<g", attributes_on)
+    opening = Markup('<svg role="img" aria-label="{}"').format(description)
+    return opening + Markup(re.sub(r"\n\s*", "\n", attributes_on))

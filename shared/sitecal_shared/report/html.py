@@ -1,0 +1,72 @@
+"""A study's results as one HTML file that needs nothing else."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from sitecal_shared.charts.confusion import MOST_CLASSES, confusion_chart
+from sitecal_shared.charts.learning import learning_chart
+from sitecal_shared.charts.reliability import reliability_chart
+from sitecal_shared.charts.roc import roc_chart
+from sitecal_shared.metrics.fairness import MIN_LEVEL, PERMUTATIONS
+from sitecal_shared.metrics.rates import ERROR_LEVEL, MIN_PATIENTS
+from sitecal_shared.report import wording
+from sitecal_shared.report.sites import list_sites
+from sitecal_shared.results import Results
+
+
+def render_report(results: Results) -> str:
+    template = _environment().get_template("report.html")
+    return template.render(
+        results=results,
+        study=results.study,
+        alpha=results.study.calibration.alpha,
+        sites=list_sites(results),
+        settings=list(_flatten(results.study.model_dump())),
+    )
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        percent=wording.percent,
+        percent_interval=wording.percent_interval,
+        target=wording.target,
+        merged_name=wording.merged_name,
+        counted=wording.counted,
+        reason=wording.REFERRALS.get,
+    )
+    environment.globals.update(
+        confusion_chart=confusion_chart,
+        learning_chart=learning_chart,
+        reliability_chart=reliability_chart,
+        roc_chart=roc_chart,
+        ERROR_LEVEL=ERROR_LEVEL,
+        MEASURES=wording.MEASURES,
+        MIN_LEVEL=MIN_LEVEL,
+        MIN_PATIENTS=MIN_PATIENTS,
+        MOST_CLASSES=MOST_CLASSES,
+        PERMUTATIONS=PERMUTATIONS,
+        RULES=wording.RULES,
+    )
+    return environment
+
+
+def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """The settings that have a value, under their keys in the study file."""
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif isinstance(value, bool):
+            yield prefix + key, str(value).lower()
+        elif value not in (None, ()):
+            yield prefix + key, ", ".join(map(str, value if isinstance(value, tuple) else [value]))

@@ -1,0 +1,32 @@
+"""The sites in the order in which every output lists them."""
+
+from dataclasses import dataclass
+
+from sitecal_shared.metrics.evaluation import Evaluation
+from sitecal_shared.metrics.rates import SizeBand
+from sitecal_shared.results import PublicFigures, Results, SiteResults, SiteSummary
+from sitecal_shared.text import fold
+
+
+@dataclass(frozen=True)
+class ListedSite:
+    summary: SiteSummary
+    own: SiteResults | None  # a real coordinator has none
+
+    @property
+    def figures(self) -> Evaluation | PublicFigures:
+        """For setting beside other sites', which a site of under 11 held-out patients never is."""
+        if self.own and self.own.held_out.size != SizeBand.UNDER_11:
+            return self.own.held_out
+        return self.summary.figures
+
+    @property
+    def patients(self) -> str:
+        return f"{sum(self.own.patients.values()):,}" if self.own else self.summary.size.value
+
+
+def list_sites(results: Results) -> list[ListedSite]:
+    """By name. Sites differ in size and case mix, so an order of merit would mislead."""
+    own = {site.name: site for site in results.sites}
+    summaries = sorted(results.summaries, key=lambda summary: fold(summary.name))
+    return [ListedSite(summary, own.get(summary.name)) for summary in summaries]

@@ -1,0 +1,57 @@
+"""A study's results as a short table."""
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from sitecal_shared.charts.labels import short_label
+from sitecal_shared.metrics.evaluation import Evaluation
+from sitecal_shared.report.sites import list_sites
+from sitecal_shared.report.wording import counted, percent, percent_interval, target
+from sitecal_shared.results import PublicFigures, Results
+
+MOST_ROWS = 20
+
+
+def summary_table(results: Results) -> RenderableType:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table.add_column("Site", max_width=20, no_wrap=True)
+    for heading in ("Patients", "Promise", "Covered", "Referred", "Wrong"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("Adaptation", no_wrap=True)
+    sites = list_sites(results)
+    shown = sites
+    if len(sites) > MOST_ROWS:
+        shown = [site for site in sites if site.summary.guaranteed][:MOST_ROWS]
+    for site in shown:
+        table.add_row(
+            Text(short_label(site.summary.name, 20)),
+            site.patients,
+            target(results.study.calibration.alpha) if site.summary.guaranteed else "none",
+            *_rates(site.figures),
+            site.summary.adaptation.value,
+        )
+    table.add_section()
+    table.add_row("All sites", "", "", *_rates(results.held_out), style="bold")
+    if results.test:
+        table.add_row("Test patients", "", "", *_rates(results.test), style="bold")
+
+    notes = []
+    if rest := len(sites) - len(shown):
+        without = sum(not site.summary.guaranteed for site in sites)
+        notes.append(f"In the report: {counted(rest, 'more site')}, {without} with no guarantee.")
+    if balanced := results.held_out.balanced_accuracy:
+        interval = percent_interval(balanced)
+        notes.append(f"Balanced accuracy {percent(balanced)} (95% interval {interval}).")
+    notes.append("Held-out patients. Wrong: of the labels reported. A dash: too few patients.")
+    if not results.exact:
+        notes.append("Rates are rounded; exact figures stay at the sites.")
+    if results.synthetic:
+        notes.append("The data are synthetic: these figures say nothing about real patients.")
+    return Group(table, Text("\n" + "\n".join(notes)))
+
+
+def _rates(figures: Evaluation | PublicFigures) -> list[str]:
+    rates = (figures.coverage, figures.referred, figures.reported_error)
+    return [percent(rate) if rate else "-" for rate in rates]

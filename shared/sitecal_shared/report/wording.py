@@ -1,0 +1,50 @@
+"""How the report and the terminal write figures and name things."""
+
+import math
+from collections.abc import Sequence
+from decimal import Decimal
+
+from sitecal_shared.conformal.patients import Reason
+from sitecal_shared.metrics.rates import Estimate, Rate
+
+REFERRALS = {
+    Reason.MULTIPLE: "Several labels",
+    Reason.EMPTY: "No label fits",
+    Reason.OUT_OF_DOMAIN: "Failed the domain check",
+    Reason.NO_GUARANTEE: "No guarantee",
+}
+RULES = {
+    "auto": "Site and class thresholds",
+    "overall": "Site threshold alone",
+    "class": "Own class thresholds alone",
+    "group": "Class thresholds in each group",
+    "shared": "One threshold for all sites",
+}
+MEASURES = {"accuracy": "Accuracy", "coverage": "Coverage", "set_size": "Set size"}
+
+
+def percent(rate: Estimate) -> str:
+    """A decimal place for an exact rate, so that 89.6% never reads as 90%."""
+    exact = isinstance(rate, Rate) and rate.total is not None and 0 < rate.value < 1
+    return f"{rate.value:.1%}" if exact else f"{rate.value:.0%}"
+
+
+def percent_interval(estimate: Estimate) -> str:
+    """Rounded outwards."""
+    low, high = (round(100 * limit, 9) for limit in (estimate.low, estimate.high))
+    return f"{math.floor(low)}–{math.ceil(high)}%"
+
+
+def target(alpha: float) -> str:
+    """The coverage that alpha promises: 0.025 gives 97.5%."""
+    return f"{(100 - 100 * Decimal(str(alpha))).normalize():f}%"
+
+
+def merged_name(labels: Sequence[str]) -> str:
+    if len(labels) <= 5:
+        return " + ".join(labels)
+    return f"{labels[0]} to {labels[-1]} ({len(labels)} together)"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
