@@ -62,7 +62,7 @@ def thresholds_without(
             own = _federation_without(floors.floors[stratum], ascending, counted[rows])
             own[own == math.inf] = -math.inf
         labels = pooled if stratum in pooled else (stratum % len(study.classes),)
-        table[np.ix_(rows, labels)] = own[:, None]
+        table[rows[:, None], np.array(labels)] = own[:, None]
     common = _common_without(sample, study)
     return np.maximum(table, common[:, None], out=table), bool(common[0] < math.inf)
 

@@ -83,10 +83,6 @@ class _Words:
         return self.coverage + ("" if delta is None else f" with {_all_but(delta)} confidence")
 
     @property
-    def who_pass(self) -> str:
-        return "" if self.gate == "none" else " who pass the domain check"
-
-    @property
     def needed(self) -> int:
         """In-domain patients, enough to meet every requirement at once."""
         if self.evidence.shortfall is None:
@@ -112,8 +108,9 @@ class _Words:
         if settings.pac_delta is not None:
             apiece = " in each case" if settings.guarantee in ("class", "group") else ""
             claim += f", with {_all_but(settings.pac_delta)} confidence{apiece}"
+        who = "who" if self.gate == "none" else "who pass the domain check and"
         return (
-            f"At this site, among patients{self.who_pass}, {claim}. "
+            f"At this site, among patients {who} have one of the study's diagnoses, {claim}. "
             "This does not limit how often a reported label is wrong."
         )
 
@@ -185,7 +182,7 @@ class _Words:
         if evidence.shortfall is not None:
             return tuple(notes)
         if evidence.out_of_domain is None:
-            notes.append("Only patients whose diagnosis is one of the study's classes are covered.")
+            notes.append("A case with any other diagnosis may be given a label, which is wrong.")
         else:
             notes.append(
                 f"Risk control counts every out-of-domain case that is not caught as a miss "
@@ -195,8 +192,8 @@ class _Words:
             )
         if settings.miss_risk is not None:
             notes.append(
-                f"Among in-domain patients{self.who_pass}, the cost of missed diagnoses, weighted "
-                f"as the study sets, is at most {settings.miss_risk:g} a patient on average."
+                "Among the patients guaranteed, the cost of missed diagnoses, weighted as the "
+                f"study sets, is at most {settings.miss_risk:g} a patient on average."
             )
         return (*notes, _ASSUMPTION)
 
