@@ -179,10 +179,16 @@ class _Words:
                 "The sets shown come from the federation's calibration patients, and may miss "
                 "the true diagnosis far more often at this site."
             )
+        if evidence.shortfall == "out-of-domain" and evidence.out_of_domain:
+            notes.append(
+                "Add patients as they come, out-of-domain cases included: leaving those out would "
+                "make the guarantee false. More patients help only if more than "
+                f"{self.coverage} of those not screened out have one of the study's diagnoses."
+            )
         if evidence.shortfall is not None:
             return tuple(notes)
         if evidence.out_of_domain is None:
-            notes.append("A case with any other diagnosis may be given a label, which is wrong.")
+            notes.append("A case with any other diagnosis may still be reported, and then wrongly.")
         else:
             notes.append(
                 f"Risk control counts every out-of-domain case that is not caught as a miss "

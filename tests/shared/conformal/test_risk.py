@@ -31,6 +31,7 @@ def test_ten_strangers_in_99_refer_everyone_and_say_why():
     assert not calibration.guarantee.holds
     assert "10 out-of-domain patients" in calibration.guarantee.sentence
     assert calibration.guarantee.patients_needed == 10
+    assert "Add patients as they come" in calibration.guarantee.notes[-1]
 
 
 def test_strangers_are_ignored_where_the_study_names_none():
