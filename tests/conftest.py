@@ -15,3 +15,20 @@ def real_data():
     if not folder:
         pytest.skip("SITECAL_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """The case table and feature folder of five small synthetic hospitals."""
+    from tests.small_study import write_cohort
+
+    return write_cohort(tmp_path_factory.mktemp("cohort"))
+
+
+@pytest.fixture(scope="session")
+def simulation(cohort, tmp_path_factory):
+    """A finished study of that cohort. Tests must not change its folder."""
+    import sitecal
+    from tests.small_study import QUICK
+
+    return sitecal.simulate(*cohort, tmp_path_factory.mktemp("study") / "out", settings=QUICK)

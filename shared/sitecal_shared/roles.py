@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+FEWEST_TO_TRAIN = 40
+
 
 class Role(StrEnum):
     TRAIN = "train"

@@ -64,6 +64,11 @@ class CalibrationSettings(Settings):
     miss_weights: dict[Name, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
     miss_risk: Share | None = None
 
+    @property
+    def alphas(self) -> tuple[float, ...]:
+        """The study's own α first, then the others that reports show."""
+        return tuple(dict.fromkeys((self.alpha, *REPORTED_ALPHAS)))
+
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
         if (self.guarantee == "group") != (self.group is not None):

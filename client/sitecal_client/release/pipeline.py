@@ -1,0 +1,83 @@
+"""The frozen pipeline: everything between a bag and a patient's scores."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from sitecal_client.adaptation.adapter import Adapter
+from sitecal_client.models.head import Head
+from sitecal_client.models.weights import load_flat_weights
+from sitecal_client.release.probabilities import patient_probabilities
+from sitecal_client.release.sealed import digest_of, seal, short, unseal, verified
+from sitecal_client.training.task import Task
+from sitecal_shared.arrays import Floats, Ints, Singles
+from sitecal_shared.conformal.gate import Gate
+from sitecal_shared.conformal.mahalanobis import distances
+from sitecal_shared.extraction import ExtractionRecord
+from sitecal_shared.storage.documents import Document
+from sitecal_shared.study import ModelSettings
+
+TENSORS = "tensors.safetensors"
+ADAPTER = "adapter."
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    extraction: ExtractionRecord
+    classes: tuple[str, ...]
+    model: ModelSettings
+    weights: Singles
+    mean: Floats
+    scale: Floats
+    temperature: float
+    ood_matrix: Floats
+    gate: Gate | None = None
+    adapter: dict[str, Singles] = field(default_factory=dict)
+
+    def head(self, task: Task) -> Head:
+        head = task.model(0)
+        load_flat_weights(head, self.weights)
+        return head
+
+    def probabilities(self, task: Task, patients: Ints) -> Floats:
+        adapter = Adapter.from_arrays(self.adapter).to(task.device) if self.adapter else None
+        slides = task.score(self.head(task), patients, adapter=adapter)
+        return patient_probabilities(slides, self.temperature)
+
+    def ood_scores(self, mean_embeddings: Floats) -> Floats:
+        return distances((mean_embeddings - self.mean) / self.scale, self.ood_matrix)
+
+
+class Manifest(Document):
+    extraction: ExtractionRecord
+    classes: tuple[str, ...]
+    model: ModelSettings
+    temperature: float
+    gate: Gate | None
+    tensors_sha256: str
+
+
+def save_pipeline(folder: Path, pipeline: Pipeline) -> str:
+    """Every field goes into the hash: an array with the tensors, the rest in the manifest."""
+    facts = dict(vars(pipeline))
+    facts |= {ADAPTER + name: array for name, array in facts.pop("adapter").items()}
+    arrays = [name for name, value in facts.items() if isinstance(value, np.ndarray)]
+    tensors = safetensors.numpy.save(
+        {name: np.ascontiguousarray(facts.pop(name)) for name in arrays}
+    )
+    return seal(folder, Manifest(**facts, tensors_sha256=digest_of(tensors)), {TENSORS: tensors})
+
+
+def load_pipeline(folder: Path, digest: str) -> Pipeline:
+    facts = dict(unseal(folder, digest, Manifest))
+    del facts["version"]
+    content = verified(folder / short(digest) / TENSORS, facts.pop("tensors_sha256"))
+    adapter = {}
+    for name, array in safetensors.numpy.load(content).items():
+        if name.startswith(ADAPTER):
+            adapter[name.removeprefix(ADAPTER)] = array
+        else:
+            facts[name] = array
+    return Pipeline(**facts, adapter=adapter)

@@ -1,0 +1,76 @@
+"""The table of predictions, one row for each patient."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import entr
+
+from sitecal_client.cases.cohort import Cohort
+from sitecal_client.cases.export import write_csv
+from sitecal_client.folder import SiteFolder
+from sitecal_client.release.release import Release
+from sitecal_shared.arrays import Flags, Ints
+from sitecal_shared.conformal.patients import Decisions, Reason, Scores
+from sitecal_shared.errors import SitecalError
+
+FIRST_COLUMNS = b"site,patient,split,label,p_"
+
+
+def without_guarantee(decisions: Decisions, uncovered: Flags) -> Decisions:
+    """Refer patients who are not exchangeable with the calibration patients."""
+    reasons = np.where(uncovered & decisions.passed, Reason.NO_GUARANTEE, decisions.reasons)
+    return replace(decisions, reasons=reasons)
+
+
+def prediction_table(
+    release: Release,
+    cohort: Cohort,
+    rows: Ints,
+    *,
+    splits: list[str],
+    scores: Scores,
+    decisions: Decisions,
+) -> pd.DataFrame:
+    classes = np.array(release.pipeline.classes)
+    return pd.DataFrame(
+        {
+            "site": release.manifest.site,
+            "patient": [cohort.patients[row] for row in rows],
+            "split": splits,
+            "label": [cohort.label_names[row] for row in rows],
+            **{f"p_{name}": p for name, p in zip(classes, scores.probabilities.T, strict=True)},
+            "set": ["|".join(classes[members]) for members in decisions.sets],
+            "decision": np.where(decisions.reported, "report", "refer"),
+            "reason": decisions.reasons,
+            "ood_score": scores.ood,
+            # A softmax layer has one set of weights, so all of its uncertainty is aleatoric.
+            "epistemic": 0.0,
+            "aleatoric": entr(scores.probabilities).sum(axis=1),
+            "release": release.name,
+        }
+    )
+
+
+def require_replaceable(path: Path, folder: SiteFolder) -> None:
+    """New predictions may replace earlier ones, but no other file, and not the study's own."""
+    if not path.exists():
+        return
+    if path.is_file() and path.resolve() != folder.predictions.resolve():
+        with path.open("rb") as file:
+            start = file.read(100)
+        if not start or FIRST_COLUMNS in start:
+            return
+    raise SitecalError(f"{path} exists, and would be lost. Give --out the name of a new CSV file.")
+
+
+def save_predictions(table: pd.DataFrame, missing: pd.DataFrame, path: Path) -> Path:
+    """Returns the file that lists the slides without features, which exists if there are any."""
+    missing_list = path.with_suffix(".missing.csv")
+    write_csv(table, path)
+    if len(missing):
+        write_csv(missing, missing_list)
+    else:
+        missing_list.unlink(missing_ok=True)
+    return missing_list

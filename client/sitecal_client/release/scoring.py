@@ -1,0 +1,61 @@
+"""The one route from patients to scores, for calibration and prediction alike."""
+
+import numpy as np
+
+from sitecal_client.cases.splits import keyed_uniform
+from sitecal_client.patients import Patients
+from sitecal_client.release.pipeline import Pipeline
+from sitecal_client.training.task import BagTask, Standardiser
+from sitecal_shared.arrays import Ints
+from sitecal_shared.conformal.patients import Scores
+from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.extraction import ExtractionRecord
+from sitecal_shared.study import Study
+
+
+def score_patients(
+    pipeline: Pipeline, study: Study, patients: Patients, rows: Ints, key: bytes
+) -> Scores:
+    _require_same_extraction(pipeline, patients)
+    task = BagTask(
+        patients.store,
+        patients.bags,
+        Standardiser(pipeline.mean, pipeline.scale),
+        model=pipeline.model,
+        classes=len(pipeline.classes),
+    )
+    probabilities = pipeline.probabilities(task, rows)
+    if len(broken := rows[~np.isfinite(probabilities).all(axis=1)]):
+        raise SitecalError(
+            f"The model overflows on {listing(patients.ids(broken))}. Check that their features "
+            "come from the same encoder as the others'."
+        )
+    group = study.calibration.group
+    return Scores(
+        probabilities=probabilities,
+        labels=patients.cohort.labels[rows],
+        ood=pipeline.ood_scores(patients.means[rows]),
+        noise=keyed_uniform(key, patients.ids(rows), "aps"),
+        level=patients.cohort.levels[group][rows] if group else np.zeros_like(rows),
+    )
+
+
+def _require_same_extraction(pipeline: Pipeline, patients: Patients) -> None:
+    """Stricter than between sites: a part that only one side recorded is a difference too."""
+    calibrated, given = _parts(pipeline.extraction), _parts(patients.store.record)
+    differences = [
+        f"{part} is {given[part] or 'not recorded'}, and was {was or 'not recorded'}"
+        for part, was in calibrated.items()
+        if given[part] != was
+    ]
+    if differences:
+        raise SitecalError(
+            f"These features were not made like the calibrated ones: {'; '.join(differences)}. "
+            "Extract them as before, or run a study on the new kind. If the files merely lack a "
+            "record, declare it under [extraction] in site.toml."
+        )
+
+
+def _parts(record: ExtractionRecord) -> dict[str, object]:
+    parts = record.model_dump()
+    return {**parts.pop("space"), **parts}

@@ -1,0 +1,110 @@
+"""Set the site's thresholds, measure them, and publish its release."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sitecal_client.cases.export import write_csv
+from sitecal_client.release.certificate import certificate_text
+from sitecal_client.release.predictions import prediction_table, without_guarantee
+from sitecal_client.release.release import Manifest, Release, publish_release
+from sitecal_client.stages.rules import CalibrationData, compare_rules
+from sitecal_client.stages.session import Session, earlier
+from sitecal_shared.conformal.federation import score_histograms
+from sitecal_shared.conformal.patients import Decisions
+from sitecal_shared.metrics.evaluation import evaluate
+from sitecal_shared.metrics.tables import Outcomes, tabulate
+from sitecal_shared.protocol import steps
+from sitecal_shared.protocol.faults import Fault, Refusal
+from sitecal_shared.protocol.membership import Holding
+from sitecal_shared.protocol.statuses import Calibrated
+from sitecal_shared.results import SiteResults, public_figures
+from sitecal_shared.roles import AdaptationVerdict, Split
+from sitecal_shared.storage.atomic import published
+from sitecal_shared.storage.documents import save_document
+
+
+def histograms(session: Session, step: steps.ScoreHistograms) -> dict[str, ArrayLike]:
+    frozen = earlier(session.frozen)
+    scores = frozen.scores.take(session.among_frozen(Holding.CALIBRATION))
+    return {"histograms": score_histograms(scores, session.study, gate=frozen.pipeline.gate)}
+
+
+def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
+    frozen, study, folder = earlier(session.frozen), session.study, session.folder
+    if session.tables or set(step.floors) != set(study.calibration.alphas):
+        raise Refusal(Fault.ORDER, "The coordinator asked for a second or a different calibration.")
+    shaped_it = session.labels[session.rows(Split.TRAIN, Split.TUNE)]
+    data = CalibrationData(
+        scores=frozen.scores,
+        calibrates=session.among_frozen(Holding.CALIBRATION),
+        floors=step.floors,
+        gate=frozen.pipeline.gate,
+        expected_counts=np.bincount(shaped_it, minlength=len(study.classes)),
+    )
+    calibration, decisions = data.decide(study)
+    if frozen.adaptation.verdict is AdaptationVerdict.APPLIED:
+        decisions = without_guarantee(decisions, np.isin(frozen.rows, session.adapts_on))
+    manifest = Manifest(
+        site=session.name, study=study, pipeline_sha256=frozen.digest, calibration=calibration
+    )
+    release = Release(manifest.name, manifest, frozen.pipeline)
+
+    session.tables = {
+        holding: tabulate(_outcomes(session, decisions, holding), study)
+        for holding in (Holding.HELD_OUT, Holding.TEST)
+    }
+    results = _results(session, release, data)
+    predictions = prediction_table(
+        release,
+        session.patients.cohort,
+        frozen.rows,
+        splits=list(session.assignment.splits[frozen.rows]),
+        scores=frozen.scores,
+        decisions=decisions,
+    )
+    has_ids = session.patients.cohort.has_patient_ids
+    publish_release(folder, manifest, certificate_text(release, results, has_patient_ids=has_ids))
+    write_csv(predictions, folder.predictions)
+    save_document(folder.results, results)
+    for holding, own_tables in session.tables.items():
+        with published(folder.tables(holding)) as draft, draft.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, **own_tables)
+    return Calibrated(
+        adaptation=frozen.adaptation.verdict,
+        guaranteed=calibration.guarantee.holds,
+        figures=public_figures(session.tables[Holding.HELD_OUT]),
+    )
+
+
+def tables(session: Session, step: steps.Evaluate) -> dict[str, ArrayLike]:
+    return dict(earlier(session.tables.get(step.needs)))
+
+
+def _outcomes(session: Session, decisions: Decisions, holding: Holding) -> Outcomes:
+    chosen, rows = session.among_frozen(holding), session.held[holding]
+    return Outcomes(
+        scores=earlier(session.frozen).scores.take(chosen),
+        decisions=decisions.take(chosen),
+        levels={group: levels[rows] for group, levels in session.patients.cohort.levels.items()},
+    )
+
+
+def _results(session: Session, release: Release, data: CalibrationData) -> SiteResults:
+    study, patients = session.study, session.patients
+    held_out, test = session.among_frozen(Holding.HELD_OUT), session.among_frozen(Holding.TEST)
+    rules, test_rules = compare_rules(data, study, [held_out, test])
+    return SiteResults(
+        name=session.name,
+        role=session.assignment.role,
+        release=release.name,
+        patients={split: len(session.rows(split)) for split in Split},
+        missing_slides=len(patients.missing_slides),
+        patients_without_features=len(patients.without_features),
+        temperature=release.pipeline.temperature,
+        adaptation=earlier(session.frozen).adaptation,
+        guarantee=release.manifest.calibration.guarantee,
+        held_out=evaluate(session.tables[Holding.HELD_OUT], study, exact=True),
+        test=evaluate(session.tables[Holding.TEST], study, exact=True) if test.any() else None,
+        rules=rules,
+        test_rules=test_rules,
+    )

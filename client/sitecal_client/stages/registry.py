@@ -1,0 +1,31 @@
+"""The steps that a site answers. A request can name one of these, and nothing else."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sitecal_client.stages import adapt, calibrate, check, statistics, train, tune
+from sitecal_client.stages.session import Session
+from sitecal_shared.protocol import steps
+from sitecal_shared.protocol.step import Step
+
+HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
+    steps.Introduce: check.introduce,
+    steps.Moments: statistics.moments,
+    steps.Standardise: statistics.standardise,
+    steps.Scatter: statistics.scatter,
+    steps.ClassSums: statistics.class_sums,
+    steps.Offsets: statistics.offsets,
+    steps.TrainRound: train.train_round,
+    steps.TuningLoss: train.tuning_loss,
+    steps.TemperatureLosses: tune.temperature_losses,
+    steps.Tune: tune.tune,
+    steps.Adapt: adapt.adapt,
+    steps.GuardEvidence: adapt.guard_evidence,
+    steps.Freeze: adapt.freeze,
+    steps.ScoreHistograms: calibrate.histograms,
+    steps.Calibrate: calibrate.calibrate,
+    steps.EvaluateHeldOut: calibrate.tables,
+    steps.EvaluateTest: calibrate.tables,
+}
+
+STEPS: dict[str, type[Step]] = {step.name: step for step in (steps.Check, *HANDLERS)}

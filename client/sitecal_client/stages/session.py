@@ -1,0 +1,150 @@
+"""What a site remembers between the steps of one study."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from sitecal_client.cases.splits import Assignment
+from sitecal_client.folder import SiteFolder
+from sitecal_client.patients import Patients
+from sitecal_client.release.pipeline import Pipeline
+from sitecal_client.training.task import BagTask, Standardiser
+from sitecal_client.training.trainer import LocalTrainer, OptimiserState
+from sitecal_shared.arrays import Flags, Floats, Ints, Singles
+from sitecal_shared.conformal.patients import UNLABELLED, Scores
+from sitecal_shared.guard import Evidence
+from sitecal_shared.protocol.faults import Fault, Refusal
+from sitecal_shared.protocol.fixed_point import Totals
+from sitecal_shared.protocol.masking import Masker
+from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding, Member, cohort
+from sitecal_shared.protocol.step import Dimensions, Stage
+from sitecal_shared.results import AdaptationOutcome
+from sitecal_shared.roles import Role, Split
+from sitecal_shared.seeds import derived_seed
+from sitecal_shared.study import Study
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    standardiser: Standardiser
+    counts: Ints  # the federation's training patients, by class
+    task: BagTask
+
+    @property
+    def class_weights(self) -> Floats:
+        """Classes count equally, and the mean over the federation's patients is 1."""
+        present = self.counts > 0
+        weights = self.counts.sum() / (present.sum() * np.maximum(self.counts, 1))
+        return np.where(present, weights, 0.0)
+
+
+@dataclass(frozen=True)
+class Carried:
+    """From one round to the next."""
+
+    trainer: LocalTrainer
+    optimiser: OptimiserState | None = None
+    gradient: Singles | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    pipeline: Pipeline
+    evidence: Evidence
+    class_mix_shift: float
+
+
+@dataclass(frozen=True)
+class Frozen:
+    pipeline: Pipeline
+    digest: str
+    adaptation: AdaptationOutcome
+    rows: Ints  # every patient that neither trained nor tuned
+    scores: Scores  # of those rows
+
+
+@dataclass
+class Session:
+    name: str
+    folder: SiteFolder
+    job: str
+    seed: int
+    dimensions: Dimensions
+    patients: Patients
+    assignment: Assignment
+    adapts_on: Ints
+    smallest_cohort: int
+    masker: Masker
+
+    counter: int = 0
+    stage: Stage = Stage.CHECK
+    members: Sequence[Member] = ()
+    prepared: Prepared | None = None
+    carried: Carried | None = None
+    tuned: Pipeline | None = None
+    candidate: Candidate | None = None
+    frozen: Frozen | None = None
+    tables: dict[Holding, Totals] = field(default_factory=dict)
+
+    @property
+    def study(self) -> Study:
+        return self.dimensions.study
+
+    @property
+    def labels(self) -> Ints:
+        return self.patients.cohort.labels
+
+    @cached_property
+    def held(self) -> dict[Holding, Ints]:
+        """The patients behind each kind of sum."""
+        training, tuning = self.rows(Split.TRAIN), self.rows(Split.TUNE)
+        nobody = training[:0]
+        return {
+            Holding.TRAINING: training,
+            Holding.TUNING: tuning if len(training) else nobody,
+            Holding.STYLE: training if len(training) >= FEWEST_IN_A_MEAN else nobody,
+            Holding.GUARD: tuning if len(self.adapts_on) else nobody,
+            Holding.CALIBRATION: self.rows(Split.CALIBRATE),
+            Holding.HELD_OUT: self._labelled(self.rows(Split.CALIBRATE, *self._also_held_out)),
+            Holding.TEST: self._labelled(self.rows(Split.TEST)),
+        }
+
+    @cached_property
+    def _digests(self) -> dict[Holding, str]:
+        return {holding: self.patients.digest(rows) for holding, rows in self.held.items()}
+
+    @property
+    def _also_held_out(self) -> tuple[Split, ...]:
+        # Elsewhere the only labelled patients in this split are out-of-domain ones, set aside to
+        # keep their rate in calibration natural.
+        return (Split.PREDICT,) if self.assignment.role is Role.PREDICT else ()
+
+    def rows(self, *splits: Split) -> Ints:
+        return self.assignment.rows(*splits)
+
+    def among_frozen(self, holding: Holding) -> Flags:
+        return np.isin(earlier(self.frozen).rows, self.held[holding])
+
+    def digest(self, holding: Holding) -> str:
+        return self._digests[holding]
+
+    def cohort(self, holding: Holding) -> tuple[str, ...]:
+        return cohort(self.members, holding)
+
+    def own_seed(self, *purpose: str | int) -> int:
+        return derived_seed(self.seed, self.name, *purpose)
+
+    def _labelled(self, rows: Ints) -> Ints:
+        return rows[self.labels[rows] != UNLABELLED]
+
+
+def earlier(result: T | None) -> T:
+    """What an earlier step should have left."""
+    if result is None:
+        raise Refusal(Fault.ORDER, "The coordinator left out a step that this one needs.")
+    return result

@@ -1,0 +1,71 @@
+"""A site's parts of the sums that come before training."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sitecal_client.stages.session import Prepared, Session, earlier
+from sitecal_client.training.task import BagTask, Standardiser
+from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.conformal.mahalanobis import projection
+from sitecal_shared.protocol import steps
+from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding
+from sitecal_shared.protocol.statuses import Done
+from sitecal_shared.seeds import derived_seed
+from sitecal_shared.style import site_offset, sketch_basis
+
+
+def moments(session: Session, step: steps.Moments) -> dict[str, ArrayLike]:
+    patients, rows = session.patients, session.held[Holding.TRAINING]
+    return {
+        "counts": np.bincount(session.labels[rows], minlength=session.dimensions.classes),
+        "sums": patients.means[rows].sum(axis=0),
+        "squares": patients.by_patient(patients.store.mean_squares)[rows].sum(axis=0),
+    }
+
+
+def standardise(session: Session, step: steps.Standardise) -> Done:
+    standardiser = Standardiser(step.mean, step.scale)
+    task = BagTask(
+        session.patients.store,
+        session.patients.bags,
+        standardiser,
+        model=session.study.model,
+        classes=session.dimensions.classes,
+    )
+    session.prepared = Prepared(standardiser, step.counts, task)
+    return Done()
+
+
+def gate_projection(session: Session) -> Floats:
+    patients = int(earlier(session.prepared).counts.sum())
+    return projection(session.dimensions.width, patients, derived_seed(session.seed, "gate"))
+
+
+def scatter(session: Session, step: steps.Scatter) -> dict[str, ArrayLike]:
+    # Standardising has centred these on the federation's mean.
+    projected = _embeddings(session, session.held[Holding.TRAINING]) @ gate_projection(session)
+    return {"scatter": projected.T @ projected}
+
+
+def class_sums(session: Session, step: steps.ClassSums) -> dict[str, ArrayLike]:
+    embeddings, labels = _of_common_classes(session)
+    if step.class_means is not None and len(session.held[Holding.STYLE]):
+        embeddings = embeddings - site_offset(embeddings, labels, step.class_means)
+    return {"sums": np.eye(session.dimensions.classes)[labels].T @ embeddings}
+
+
+def offsets(session: Session, step: steps.Offsets) -> dict[str, ArrayLike]:
+    offset = site_offset(*_of_common_classes(session), earlier(step.class_means))
+    basis = sketch_basis(len(offset), step.sites, derived_seed(session.seed, "sketch"))
+    return {"offset": offset, "sketch": np.outer(offset, offset @ basis)}
+
+
+def _of_common_classes(session: Session) -> tuple[Floats, Ints]:
+    rows = session.held[Holding.TRAINING]
+    rows = rows[earlier(session.prepared).counts[session.labels[rows]] >= FEWEST_IN_A_MEAN]
+    return _embeddings(session, rows), session.labels[rows]
+
+
+def _embeddings(session: Session, rows: Ints) -> Floats:
+    standardiser = earlier(session.prepared).standardiser
+    return (session.patients.means[rows] - standardiser.mean) / standardiser.scale

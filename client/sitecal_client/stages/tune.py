@@ -1,0 +1,56 @@
+"""Temperature and gate: what a site settles on its tuning patients."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sitecal_client.models.weights import load_flat_weights
+from sitecal_client.release.pipeline import Pipeline
+from sitecal_client.release.probabilities import log_losses
+from sitecal_client.stages.session import Session, earlier
+from sitecal_client.stages.statistics import gate_projection
+from sitecal_shared.arrays import Floats, Singles
+from sitecal_shared.conformal.gate import tuning_gate
+from sitecal_shared.protocol import steps
+from sitecal_shared.protocol.statuses import Done
+from sitecal_shared.roles import Split
+from sitecal_shared.temperature import TEMPERATURES, site_temperature
+
+
+def temperature_losses(session: Session, step: steps.TemperatureLosses) -> dict[str, ArrayLike]:
+    losses = _losses_by_temperature(session, step.weights)
+    return {"losses": losses.sum(axis=1), "patients": losses.shape[1]}
+
+
+def tune(session: Session, step: steps.Tune) -> Done:
+    session.carried = None
+    prepared, study = earlier(session.prepared), session.study
+    own_losses = _losses_by_temperature(session, step.weights).sum(axis=1)
+    pipeline = Pipeline(
+        extraction=session.patients.store.record,
+        classes=study.classes,
+        model=study.model,
+        weights=step.weights,
+        mean=prepared.standardiser.mean,
+        scale=prepared.standardiser.scale,
+        temperature=site_temperature(own_losses, step.temperature_losses),
+        ood_matrix=gate_projection(session) @ step.whitener,
+    )
+    gate = tuning_gate(
+        pipeline.ood_scores(session.patients.means[session.rows(Split.TUNE)]),
+        calibration_patients=int((session.labels[session.rows(Split.CALIBRATE)] >= 0).sum()),
+        settings=study.calibration,
+    )
+    session.tuned = replace(pipeline, gate=gate)
+    return Done()
+
+
+def _losses_by_temperature(session: Session, weights: Singles) -> Floats:
+    """Temperatures × tuning patients. A class that nobody trained on says nothing of either."""
+    prepared, rows = earlier(session.prepared), session.rows(Split.TUNE)
+    rows = rows[prepared.counts[session.labels[rows]] > 0]
+    model = prepared.task.model(0)
+    load_flat_weights(model, weights)
+    slides = prepared.task.score(model, rows)
+    return np.stack([log_losses(slides, session.labels[rows], t) for t in TEMPERATURES])

@@ -1,0 +1,3 @@
+from sitecal.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `sitecal` command. Each command imports what it needs when it runs."""

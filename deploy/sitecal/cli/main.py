@@ -1,0 +1,62 @@
+"""The command's entry point, and how it ends."""
+
+import logging
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from sitecal.cli import site, study
+from sitecal.cli.console import WarningLines, err, say
+from sitecal_shared.errors import SitecalError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(study.demo)
+app.command()(study.simulate)
+app.add_typer(site.app, name="site")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"sitecal {version('sitecal')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _sitecal(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """Train one pathology model across hospitals, with a guarantee for each.
+
+    Research software, not a medical device.
+    """
+
+
+def main() -> None:
+    logging.getLogger().addHandler(WarningLines(logging.WARNING))
+    # A scheduler's request to stop tidies up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="sitecal")
+    except SitecalError as error:
+        _fail(str(error))
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        _fail(f"{error.strerror or error}{place}. Check the path, its permissions and free space.")
+
+
+def _fail(message: str) -> None:
+    err.print(f"Error: {message}", style="red", soft_wrap=True)
+    sys.exit(2)

@@ -1,0 +1,62 @@
+"""`sitecal site`: a hospital's commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sitecal.cli import options
+from sitecal.cli.console import progress_bar, say, warn
+
+app = typer.Typer(help="A hospital's commands.", no_args_is_help=True)
+
+
+@app.command()
+def predict(
+    folder: Annotated[Path, typer.Option("--dir", help="The site's folder.")],
+    cases: options.Cases,
+    features: options.Features,
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    release: Annotated[
+        str | None, typer.Option(help="An earlier release.", show_default="the current one")
+    ] = None,
+    slides: options.Slides = None,
+    patient_column: options.PatientColumn = None,
+    slide_column: options.SlideColumn = None,
+    label_column: options.LabelColumn = None,
+    group_column: options.GroupColumns = None,
+) -> None:
+    """Predict new patients with the site's frozen, calibrated release."""
+    with progress_bar() as progress:
+        progress("Predicting", 0)
+        from sitecal_client.folder import SiteFolder
+        from sitecal_client.release import predict as prediction
+        from sitecal_client.release.predictions import require_replaceable, save_predictions
+        from sitecal_shared.errors import listing
+
+        site = SiteFolder(folder)
+        require_replaceable(out, site)
+        predicted = prediction.predict(
+            site,
+            cases,
+            features,
+            slides=slides,
+            columns=options.named_columns(
+                group_column, patient=patient_column, slide=slide_column, label=label_column
+            ),
+            release_name=release,
+        )
+        missing_list = save_predictions(predicted.table, predicted.missing, out)
+
+    notices = {
+        f"slide(s) have no features, and are listed in {missing_list}": predicted.missing["slide"],
+        "patient(s) have no slide with features, and so no row": predicted.without_features,
+        "patient(s) shaped this model, so no guarantee covers them": predicted.shaped_the_model,
+        "patient(s) are another site's, so no guarantee covers them": predicted.from_other_sites,
+    }
+    for notice, names in notices.items():
+        if len(names):
+            warn(f"{len(names):,} {notice}: {listing(names, most=3)}.")
+    reported = int((predicted.table["decision"] == "report").sum())
+    say(predicted.release.manifest.calibration.guarantee.sentence)
+    say(f"{reported:,} reported and {len(predicted.table) - reported:,} referred: {out}")

@@ -1,0 +1,31 @@
+"""Exact results. Only someone who holds every site's folder can put these together."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sitecal_client.folder import SiteFolder
+from sitecal_shared.metrics.evaluation import Evaluation, evaluate
+from sitecal_shared.protocol.membership import Holding
+from sitecal_shared.results import Results, SiteResults
+from sitecal_shared.storage.documents import load_document
+
+
+def exact_results(disclosed: Results, folders: Collection[SiteFolder]) -> Results:
+    def overall(population: Holding) -> Evaluation:
+        totals: dict[str, NDArray[Any]] = {}
+        for folder in folders:
+            with np.load(folder.tables(population)) as tables:
+                totals = {name: totals.get(name, 0) + table for name, table in tables.items()}
+        return evaluate(totals, disclosed.study, exact=True)
+
+    sites = tuple(load_document(folder.results, SiteResults) for folder in folders)
+    exact = {
+        "exact": True,
+        "sites": sites,
+        "held_out": overall(Holding.HELD_OUT),
+        "test": overall(Holding.TEST) if any(site.test for site in sites) else None,
+    }
+    return disclosed.model_copy(update=exact)

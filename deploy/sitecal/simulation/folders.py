@@ -1,0 +1,83 @@
+"""One real site folder for each simulated site."""
+
+import hashlib
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from sitecal_client.folder import Policy, SiteFolder, SiteSettings
+from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.identity.roster import Roster
+from sitecal_shared.limits import MAX_SITES
+from sitecal_shared.roles import Role
+from sitecal_shared.seeds import derived_bytes
+from sitecal_shared.settings_file import validated
+from sitecal_shared.storage.documents import save_document
+from sitecal_shared.text import fold
+
+ONLY_SITE = "site"
+CASES = Path("cases.parquet")
+LONGEST_FOLDER_NAME = 60
+
+# One person holds all the data in a simulation, so there is nothing for a cohort to hide.
+ANY_COHORT = Policy(smallest_cohort=1, allow_changed_cohort=True)
+
+
+def tables_by_site(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    blank = frame["site"] == ""
+    if blank.all():
+        return {ONLY_SITE: frame}
+    if blank.any():
+        raise SitecalError(
+            f"No site is given for {listing(frame['patient'][blank].unique())}. "
+            "Fill in their site, or remove their rows."
+        )
+    if (count := frame["site"].nunique()) > MAX_SITES:
+        raise SitecalError(
+            f"The site column names {count:,} sites, and the limit is {MAX_SITES}. "
+            "Check --site-column, or merge small sites."
+        )
+    return {str(name): rows for name, rows in frame.groupby("site", sort=True)}
+
+
+def resolve_roles(roles: Mapping[str, str], sites: Collection[str]) -> dict[str, Role]:
+    spelling = {fold(site): site for site in sites}
+    if unknown := [site for site in roles if fold(site) not in spelling]:
+        raise SitecalError(
+            f"A role is given for {listing(unknown)}, but the sites are {listing(sites, most=40)}."
+        )
+    if wrong := [role for role in roles.values() if fold(role) not in list(Role)]:
+        raise SitecalError(f"{listing(wrong)} is not a role. Choose from {listing(Role)}.")
+    return {spelling[fold(site)]: Role(fold(role)) for site, role in roles.items()}
+
+
+def create_sites(
+    parent: Path,
+    tables: Mapping[str, pd.DataFrame],
+    *,
+    features: Path,
+    roles: Mapping[str, Role],
+    seed: int,
+) -> dict[str, SiteFolder]:
+    # One key for all, so that a patient's split does not depend on how sites are drawn.
+    split_key = derived_bytes(seed, "split key")
+    folders = {name: SiteFolder(parent / folder_name(name)) for name in tables}
+    identities = {}
+    for name, folder in folders.items():
+        given = {"name": name, "cases": CASES, "features": features, "role": roles.get(name)}
+        settings = validated(
+            SiteSettings, {**given, "policy": ANY_COHORT}, source="the site column"
+        )
+        identities[name] = folder.create(settings, split_key=split_key)
+        tables[name].to_parquet(folder.root / CASES, index=False)
+    for folder in folders.values():
+        save_document(folder.roster_file, Roster(identities=identities))
+    return folders
+
+
+def folder_name(site: str) -> str:
+    """The site's name where any file system takes it; otherwise a safe, still unique, likeness."""
+    safe = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", site)[:LONGEST_FOLDER_NAME].strip(". ")
+    return site if safe == site else f"{safe}-{hashlib.sha256(site.encode()).hexdigest()[:8]}"

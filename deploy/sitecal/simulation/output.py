@@ -1,0 +1,41 @@
+"""The folder that a simulation writes: whole, or not at all."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sitecal_shared.errors import SitecalError
+
+OURS = ("sites", "coordinator", "features.parquet", "missing.csv", "results.json", "report.html")
+
+
+def require_unused(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise SitecalError(
+            f"{out} is already in use, and sitecal overwrites no results. "
+            "Choose another --out, or remove it."
+        )
+
+
+@contextmanager
+def claimed(out: Path) -> Iterator[None]:
+    existed = out.exists()
+    try:
+        # Of two runs that were given one folder, only the first gets past this.
+        (out / "sites").mkdir(parents=True)
+    except OSError as error:
+        raise SitecalError(
+            f"Cannot write to {out}: {error.strerror}. Choose another --out."
+        ) from error
+    try:
+        yield
+    except BaseException:
+        for path in (out / name for name in OURS):
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
+        if not existed and not any(out.iterdir()):
+            out.rmdir()
+        raise

@@ -1,0 +1,36 @@
+"""How much to train, from the federation's size and the embedding's width."""
+
+import math
+from dataclasses import dataclass
+
+from sitecal_shared.study import TrainingSettings
+
+FEWEST_STEPS = 8
+# Adam moves each weight by about the learning rate, so a layer's output moves in proportion to
+# its input's width. The rate is set at this width and falls for wider embeddings.
+REFERENCE_WIDTH = 192
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rounds: int
+    steps: int  # at every site, in every round
+    patients_per_step: int  # over all sites together
+    peak_learning_rate: float
+
+    def learning_rate(self, round_number: int) -> float:
+        """Cosine decay; rounds count from 1."""
+        phase = math.pi * (round_number - 1) / self.rounds
+        return self.peak_learning_rate * (1 + math.cos(phase)) / 2
+
+
+def plan(settings: TrainingSettings, *, patients: int, sites: int, width: int) -> Schedule:
+    whole = settings.batching == "whole"
+    per_step = settings.patients_per_step or (sites if whole else 64)
+    rate = 2e-3 * min(REFERENCE_WIDTH / width, 1) * math.sqrt(min(per_step / 64, 1))
+    return Schedule(
+        rounds=settings.rounds,
+        steps=settings.steps or max(FEWEST_STEPS, math.ceil(patients / per_step)),
+        patients_per_step=per_step,
+        peak_learning_rate=settings.learning_rate or rate,
+    )

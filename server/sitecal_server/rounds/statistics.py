@@ -1,0 +1,94 @@
+"""What the federation learns of its embeddings before it trains."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sitecal_server.federation import Federation
+from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.conformal.mahalanobis import whitener
+from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding
+from sitecal_shared.protocol.steps import ClassSums, Moments, Offsets, Scatter, Standardise
+from sitecal_shared.roles import FEWEST_TO_TRAIN
+from sitecal_shared.seeds import derived_seed
+from sitecal_shared.style import StyleSpace, sketch_basis, style_space
+
+ALTERNATIONS = 4
+
+
+@dataclass(frozen=True)
+class Statistics:
+    mean: Floats
+    scale: Floats
+    counts: Ints
+    whitener: Floats
+    style: StyleSpace | None
+
+    @property
+    def patients(self) -> int:
+        return int(self.counts.sum())
+
+
+def gather_statistics(federation: Federation) -> Statistics:
+    _require_training_sites(federation)
+    moments = federation.sum(Moments())
+    counts = moments["counts"]
+    _require_two_classes(federation, counts)
+    patients = int(counts.sum())
+    mean = moments["sums"] / patients
+    spread = np.sqrt(np.maximum(moments["squares"] / patients - mean**2, 0))
+    if not spread.any():
+        raise SitecalError("Every training tile has the same embedding. Extract features again.")
+    # A dimension that is all but constant in training must not blow up at a new site.
+    scale = np.maximum(spread, 0.01 * spread.mean())
+    federation.tell(Standardise(mean=mean, scale=scale, counts=counts))
+    scatter = federation.sum(Scatter(patients=patients))["scatter"]
+    return Statistics(mean, scale, counts, whitener(scatter, patients), _style(federation, counts))
+
+
+def _style(federation: Federation, counts: Ints) -> StyleSpace | None:
+    sites = len(federation.cohort(Holding.STYLE))
+    common = counts >= FEWEST_IN_A_MEAN
+    if federation.study.adaptation.method == "none" or sites < 2 or not common.any():
+        return None
+    # Class means and site offsets are estimated in turn, which separates the two.
+    class_means = None
+    for _ in range(ALTERNATIONS):
+        sums = federation.sum(ClassSums(class_means=class_means))["sums"]
+        class_means = sums / np.maximum(counts, 1)[:, None]
+    assert class_means is not None
+    totals = federation.sum(Offsets(class_means=class_means, sites=sites))
+    width = federation.dimensions.width
+    return style_space(
+        centre=class_means[common].mean(axis=0),
+        offset_sum=totals["offset"],
+        sketch=totals["sketch"],
+        basis=sketch_basis(width, sites, derived_seed(federation.seed, "sketch")),
+        sites=sites,
+    )
+
+
+def _require_training_sites(federation: Federation) -> None:
+    if federation.cohort(Holding.TRAINING):
+        return
+    training = [member for member in federation.members if Holding.TRAINING in member.holdings]
+    if not training:
+        raise SitecalError(
+            f"No site has patients to train on: by default a site trains with {FEWEST_TO_TRAIN} "
+            "labelled patients or more. Add patients, or give a site the train role "
+            '(in a simulation, --role "SITE=train").'
+        )
+    raise SitecalError(
+        f"Only {listing(member.site for member in training)} can train, and their policies need "
+        f"{max(member.smallest_cohort for member in training)} sites in a sum. Add training sites."
+    )
+
+
+def _require_two_classes(federation: Federation, counts: Ints) -> None:
+    present = [name for name, n in zip(federation.study.classes, counts, strict=True) if n]
+    if len(present) < 2:
+        raise SitecalError(
+            f"Every training patient is labelled {listing(present)}. A model needs two classes "
+            "or more: add patients of another class at a site that trains."
+        )

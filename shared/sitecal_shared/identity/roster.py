@@ -1,0 +1,45 @@
+"""Who the sites are: each one's Ed25519 identity, pinned by all the others."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from pydantic import Field, StringConstraints
+
+from sitecal_shared.limits import MAX_SITES
+from sitecal_shared.storage.atomic import write_bytes
+from sitecal_shared.storage.documents import Document
+from sitecal_shared.study import Name
+
+PublicKey = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+Signature = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{128}$")]
+
+
+class Roster(Document):
+    identities: dict[Name, PublicKey] = Field(min_length=1, max_length=MAX_SITES)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.identities, sort_keys=True).encode()).hexdigest()
+
+    def verifies(self, site: str, message: bytes, signature: str) -> bool:
+        try:
+            key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.identities[site]))
+            key.verify(bytes.fromhex(signature), message)
+        except (InvalidSignature, KeyError):
+            return False
+        return True
+
+
+def create_identity(path: Path) -> str:
+    """Write a new private identity, and return its public half."""
+    key = Ed25519PrivateKey.generate()
+    write_bytes(path, key.private_bytes_raw(), secret=True)
+    return key.public_key().public_bytes_raw().hex()
+
+
+def load_identity(path: Path) -> Ed25519PrivateKey:
+    return Ed25519PrivateKey.from_private_bytes(path.read_bytes())

@@ -1,0 +1,36 @@
+"""Why a site did not answer a step. The coordinator learns the code and nothing else."""
+
+from enum import StrEnum
+
+from sitecal_shared.errors import SitecalError
+
+
+class Fault(StrEnum):
+    INPUT = "input"
+    MALFORMED = "malformed"
+    ORDER = "order"
+    KEYS = "keys"
+    COHORT = "cohort"
+    REPEATED_SUM = "repeated-sum"
+    NOT_FINITE = "not-finite"
+    INTERNAL = "internal"
+
+
+EXPLANATIONS = {
+    Fault.INPUT: "cannot use its case table or features; its operator has the details",
+    Fault.MALFORMED: "could not read the request; run one version of sitecal everywhere",
+    Fault.ORDER: "got a step out of order, as after a restart; run the study again",
+    Fault.KEYS: "could not verify the other sites' keys; compare the rosters",
+    Fault.COHORT: "does not join a sum over so few sites; add sites, or ask about its policy",
+    Fault.REPEATED_SUM: "has sent this sum before with other sites; its operator must consent",
+    Fault.NOT_FINITE: "computed a value that is not finite; lower training.learning_rate",
+    Fault.INTERNAL: "failed unexpectedly; its operator has the details",
+}
+
+
+class Refusal(SitecalError):
+    """Raised at a site. The detail stays there."""
+
+    def __init__(self, fault: Fault, detail: str) -> None:
+        super().__init__(detail)
+        self.fault = fault

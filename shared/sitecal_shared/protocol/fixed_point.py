@@ -1,0 +1,80 @@
+"""Arrays as one vector of 64-bit words, which add up exactly, modulo 2^64."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from sitecal_shared.limits import MAX_SITES
+from sitecal_shared.protocol.faults import Fault, Refusal
+
+Words = NDArray[np.uint64]
+Totals = dict[str, NDArray[Any]]
+
+# No sum of words this large, over the largest federation, can wrap around.
+LARGEST_WORD = 2**63 // MAX_SITES
+
+
+class Number(Enum):
+    """The value is the scale of a word."""
+
+    COUNT = 1
+    REAL = 2**24
+    # Two words, whole and fraction, for moments of embeddings whose scale is not yet known.
+    WIDE = 2**52
+
+
+@dataclass(frozen=True)
+class Part:
+    shape: tuple[int, ...] = ()
+    number: Number = Number.REAL
+
+    @property
+    def words(self) -> int:
+        return math.prod(self.shape) * (2 if self.number is Number.WIDE else 1)
+
+
+Layout = Mapping[str, Part]
+
+
+def word_count(layout: Layout) -> int:
+    return sum(part.words for part in layout.values())
+
+
+def encode(layout: Layout, arrays: Mapping[str, ArrayLike]) -> Words:
+    pieces = []
+    for name, part in layout.items():
+        values = np.asarray(arrays[name], dtype=np.float64)
+        if values.shape != part.shape:
+            raise ValueError(f"{name} has shape {values.shape}, not {part.shape}")
+        if not np.isfinite(values).all():
+            raise Refusal(Fault.NOT_FINITE, f"This site's '{name}' holds NaN or infinity.")
+        if part.number is Number.WIDE:
+            whole = np.floor(values)
+            scaled = np.stack([whole, (values - whole) * part.number.value])
+        else:
+            scaled = values * part.number.value
+        if np.abs(scaled).max(initial=0) >= LARGEST_WORD:
+            raise Refusal(Fault.NOT_FINITE, f"This site's '{name}' is too large to be summed.")
+        pieces.append(np.rint(scaled).ravel())
+    return np.concatenate(pieces, dtype=np.int64, casting="unsafe").view(np.uint64)
+
+
+def decode(layout: Layout, words: Words) -> Totals:
+    totals: Totals = {}
+    start = 0
+    for name, part in layout.items():
+        piece = words[start : start + part.words].view(np.int64)
+        start += part.words
+        if part.number is Number.COUNT:
+            totals[name] = piece.reshape(part.shape)
+        elif part.number is Number.REAL:
+            totals[name] = (piece / part.number.value).reshape(part.shape)
+        else:
+            whole, fraction = piece.reshape(2, -1)
+            totals[name] = (whole + fraction / part.number.value).reshape(part.shape)
+    return totals

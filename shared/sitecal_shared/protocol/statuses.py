@@ -1,0 +1,30 @@
+"""All that a site ever says under its own name."""
+
+from pydantic import Field
+
+from sitecal_shared.extraction import FeatureSpace
+from sitecal_shared.metrics.rates import SizeBand
+from sitecal_shared.protocol.membership import SignedMember
+from sitecal_shared.record import Record
+from sitecal_shared.results import PublicFigures
+from sitecal_shared.roles import AdaptationVerdict, Role
+
+MAX_WEIGHTS = 100_000_000
+
+
+class Done(Record):
+    pass
+
+
+class Joined(Record):
+    role: Role
+    size: SizeBand
+    space: FeatureSpace
+    weights: int = Field(ge=1, le=MAX_WEIGHTS)
+    signed: SignedMember
+
+
+class Calibrated(Record):
+    adaptation: AdaptationVerdict
+    guaranteed: bool
+    figures: PublicFigures

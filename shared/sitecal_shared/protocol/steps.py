@@ -1,0 +1,232 @@
+"""The steps of a study, in order."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from sitecal_shared.conformal.federation import Floors
+from sitecal_shared.conformal.grid import BINS
+from sitecal_shared.conformal.mahalanobis import projected_width
+from sitecal_shared.guard import Evidence
+from sitecal_shared.limits import MAX_SITES
+from sitecal_shared.metrics.tables import table_shapes
+from sitecal_shared.protocol.fixed_point import Layout, Number, Part
+from sitecal_shared.protocol.membership import Holding, SignedMember
+from sitecal_shared.protocol.statuses import Calibrated, Done, Joined
+from sitecal_shared.protocol.step import Array, Dimensions, Shapes, Stage, SumStep, TellStep
+from sitecal_shared.study import Study
+from sitecal_shared.style import MOST_STYLES, sketch_width
+from sitecal_shared.temperature import TEMPERATURES
+
+COUNT = Part(number=Number.COUNT)
+
+
+class Notice(TellStep[Done]):
+    status = Done
+    discloses = "That the step was done, and nothing else."
+
+
+class Check(TellStep[Joined]):
+    name, stage, status = "check", Stage.CHECK, Joined
+    discloses = (
+        "This site's role, a band for its size, which kinds of patient it holds, how its "
+        "embeddings were made, and a public key for masking."
+    )
+    study: Study
+    seed: int
+
+
+class Introduce(Notice):
+    name, stage = "introduce", Stage.CHECK
+    members: tuple[SignedMember, ...] = Field(max_length=MAX_SITES)
+
+
+class Moments(SumStep):
+    name, stage, needs = "moments", Stage.STATISTICS, Holding.TRAINING
+    discloses = "Training patients counted by class, and their embeddings' sums and squares."
+
+    def layout(self, dimensions: Dimensions) -> Layout:
+        moment = Part((dimensions.width,), Number.WIDE)
+        counts = Part((dimensions.classes,), Number.COUNT)
+        return {"counts": counts, "sums": moment, "squares": moment}
+
+
+class Standardise(Notice):
+    name, stage = "standardise", Stage.STATISTICS
+    mean: Array
+    scale: Array
+    counts: Array
+
+    def shapes(self, dimensions: Dimensions) -> Shapes:
+        width = (dimensions.width,)
+        return {"mean": width, "scale": width, "counts": (dimensions.classes,)}
+
+
+class Scatter(SumStep):
+    name, stage, needs = "scatter", Stage.STATISTICS, Holding.TRAINING
+    discloses = "The spread of training patients' mean embeddings, in at most 64 random directions."
+    patients: int = Field(ge=1)
+
+    def layout(self, dimensions: Dimensions) -> Layout:
+        side = projected_width(dimensions.width, self.patients)
+        return {"scatter": Part((side, side))}
+
+
+class StyleStep(SumStep):
+    stage = Stage.STATISTICS
+    class_means: Array | None  # the last estimate
+
+    def shapes(self, dimensions: Dimensions) -> Shapes:
+        return {"class_means": (dimensions.classes, dimensions.width)}
+
+
+class ClassSums(StyleStep):
+    name, needs = "class-sums", Holding.TRAINING
+    discloses = "Training patients' embeddings, summed by class, for classes of 11 or more in all."
+
+    def layout(self, dimensions: Dimensions) -> Layout:
+        return {"sums": Part((dimensions.classes, dimensions.width))}
+
+
+class Offsets(StyleStep):
+    name, needs = "offsets", Holding.STYLE
+    discloses = (
+        "How this site's mean embedding differs from the federation's. With only three sites, "
+        "the sum says much about each site's mean."
+    )
+    sites: int = Field(ge=2, le=MAX_SITES)
+
+    def layout(self, dimensions: Dimensions) -> Layout:
+        width = dimensions.width
+        return {
+            "offset": Part((width,), Number.WIDE),
+            "sketch": Part((width, sketch_width(width, self.sites)), Number.WIDE),
+        }
+
+
+class TrainRound(SumStep):
+    name, stage, needs = "train", Stage.TRAIN, Holding.TRAINING
+    discloses = "Model weights after local training, their mean gradient, and summed losses."
+    round: int = Field(ge=1)
+    steps: int = Field(ge=1, le=100_000)
+    patients_per_step: int = Field(ge=1, le=1024)
+    learning_rate: float = Field(ge=0, le=1)
+    weights: Array | None  # none in the first round: sites build them from the seed
+    gradient: Array | None  # SCAFFOLD's mean over the federation, from the last round
+
+    def shapes(self, dimensions: Dimensions) -> Shapes:
+        return {"weights": (dimensions.weights,), "gradient": (dimensions.weights,)}
+
+    def layout(self, dimensions: Dimensions) -> Layout:
+        corrected = dimensions.study.training.method == "scaffold"
+        return {
+            "weights": Part((dimensions.weights,)),
+            "gradient": Part((dimensions.weights if corrected else 0,)),
+            "training_loss": Part(),
+            # Of the weights that arrived, which saves a round trip.
+            **TuningLoss.LAYOUT,
+        }
+
+
+class WeightsStep(SumStep):
+    needs = Holding.TUNING
+    weights: Array
+
+    def shapes(self, dimensions: Dimensions) -> Shapes:
+        return {"weights": (dimensions.weights,)}
+
+
+class TuningLoss(WeightsStep):
+    name, stage = "tuning-loss", Stage.TRAIN
+    discloses = "The model's summed loss on tuning patients."
+    LAYOUT: ClassVar[Layout] = {"tuning_loss": Part(), "tuning_weight": Part()}
+
+    def layout(self, dimensions: Dimensions) -> Layout:
+        return self.LAYOUT
+
+
+class TemperatureLosses(WeightsStep):
+    name, stage = "temperature", Stage.TUNE
+    discloses = "The number of tuning patients, and their summed loss at each of 49 temperatures."
+
+    def layout(self, dimensions: Dimensions) -> Layout:
+        return {"losses": Part(TEMPERATURES.shape), "patients": COUNT}
+
+
+class Tune(Notice):
+    name, stage = "tune", Stage.TUNE
+    weights: Array
+    temperature_losses: Array  # the federation's means; zeros without tuning patients
+    patients: int = Field(ge=1)
+    whitener: Array
+
+    def shapes(self, dimensions: Dimensions) -> Shapes:
+        side = projected_width(dimensions.width, self.patients)
+        return {
+            "weights": (dimensions.weights,),
+            "temperature_losses": TEMPERATURES.shape,
+            "whitener": (side, side),
+        }
+
+
+class Adapt(Notice):
+    name, stage = "adapt", Stage.ADAPT
+    centre: Array
+    directions: Array
+    variances: Array
+
+    def shapes(self, dimensions: Dimensions) -> Shapes:
+        styles = min(self.variances.size, MOST_STYLES)
+        width = dimensions.width
+        return {"centre": (width,), "directions": (width, styles), "variances": (styles,)}
+
+
+class GuardEvidence(SumStep):
+    name, stage, needs = "guard", Stage.ADAPT, Holding.GUARD
+    discloses = "The number of tuning patients, and how much adaptation helped them in all."
+
+    def layout(self, dimensions: Dimensions) -> Layout:
+        wide = Part(number=Number.WIDE)
+        return {"patients": COUNT, "total": wide, "squares": wide}
+
+
+class Freeze(Notice):
+    name, stage = "freeze", Stage.FREEZE
+    evidence: Evidence
+
+
+class ScoreHistograms(SumStep):
+    name, stage, needs = "histograms", Stage.CALIBRATE, Holding.CALIBRATION
+    discloses = "Calibration patients counted by class and by band of score."
+
+    def layout(self, dimensions: Dimensions) -> Layout:
+        return {"histograms": Part((dimensions.classes, BINS), Number.COUNT)}
+
+
+class Calibrate(TellStep[Calibrated]):
+    name, stage, status = "calibrate", Stage.CALIBRATE, Calibrated
+    discloses = (
+        "Whether this site adapted and has a guarantee, and its coverage, referrals and errors, "
+        "rounded to 0.05 and withheld under 11 patients."
+    )
+    floors: dict[float, Floors] = Field(max_length=4)  # by α
+
+
+class Evaluate(SumStep):
+    stage = Stage.EVALUATE
+
+    def layout(self, dimensions: Dimensions) -> Layout:
+        return {
+            name: Part(shape, Number.COUNT if kind is int else Number.REAL)
+            for name, (shape, kind) in table_shapes(dimensions.study).items()
+        }
+
+
+class EvaluateHeldOut(Evaluate):
+    name, needs = "evaluate", Holding.HELD_OUT
+    discloses = "Held-out patients counted by class, group, band of probability and outcome."
+
+
+class EvaluateTest(Evaluate):
+    name, needs = "evaluate-test", Holding.TEST
+    discloses = "Test patients counted by class, group, band of probability and outcome."

@@ -1,0 +1,155 @@
+import json
+import shutil
+from dataclasses import fields, replace
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+
+from sitecal_client.adaptation.adapter import Adapter
+from sitecal_client.cases.columns import Columns
+from sitecal_client.folder import SiteFolder
+from sitecal_client.release.pipeline import Pipeline, load_pipeline, save_pipeline
+from sitecal_client.release.predict import predict
+from sitecal_client.release.release import load_release
+from sitecal_shared.conformal.gate import Gate
+from sitecal_shared.errors import SitecalError
+from tests.small_study import read_table
+
+
+@pytest.fixture
+def north(simulation, tmp_path):
+    return SiteFolder(shutil.copytree(simulation.sites["North"], tmp_path / "moved"))
+
+
+@pytest.fixture
+def cases(cohort):
+    return read_table(cohort[0]).query("site == 'North'")
+
+
+def run(folder, cases, features, **options):
+    return predict(folder, cases, features, columns=Columns(), **options)
+
+
+def test_test_patients_get_what_the_study_gave_them(north, cases, cohort, simulation):
+    new = cases.query("split == 'test'")[["patient", "slide"]].sample(frac=1, random_state=0)
+    found = run(north, new, cohort[1]).table
+    expected = simulation.predictions().query("site == 'North' and split == 'test'")
+    assert len(found) == 22
+    pd.testing.assert_frame_equal(
+        found.drop(columns="label"),
+        expected.drop(columns="label").reset_index(drop=True),
+        check_dtype=False,
+        atol=1e-5,
+    )
+
+
+def test_no_label_is_reported_for_whom_the_guarantee_does_not_cover(north, cohort):
+    predicted = run(north, read_table(cohort[0]), cohort[1])
+    table = predicted.table
+    uncovered = table["split"].isin(["train", "tune"]) | ~table["patient"].str.contains("-1-")
+    assert set(table["reason"][uncovered]) <= {"no-guarantee", "out-of-domain"}
+    assert "no-guarantee" not in set(table["reason"][~uncovered])
+    assert (table["decision"][~uncovered] == "report").any()
+    assert len(predicted.shaped_the_model) + len(predicted.from_other_sites) == uncovered.sum()
+
+
+def test_t6_slides_without_features_are_listed(north, cases, cohort):
+    absent = pd.DataFrame({"patient": ["new"], "slide": ["not-scanned"]})
+    predicted = run(north, pd.concat([cases[["patient", "slide"]], absent]), cohort[1])
+    assert predicted.missing.to_numpy().tolist() == [["new", "not-scanned"]]
+    assert predicted.without_features == ("new",)
+
+
+def one_slide(folder, tiles, **attributes):
+    folder.mkdir()
+    with h5py.File(folder / "s.h5", "w") as file:
+        file.create_dataset("features", data=tiles).attrs.update(attributes)
+    return pd.DataFrame({"patient": ["p"], "slide": ["s"]}), folder
+
+
+def test_a_strange_case_is_referred_as_out_of_domain(north, tmp_path):
+    tiles = np.random.default_rng(0).normal(0, 1, (30, 64)) + 20
+    row = run(north, *one_slide(tmp_path / "new", tiles)).table.iloc[0]
+    assert (row["decision"], row["reason"]) == ("refer", "out-of-domain")
+
+
+@pytest.mark.parametrize(
+    ("width", "attributes", "cause"),
+    [(65, {}, "width is 65, and was 64"), (64, {"encoder": "uni_v1"}, "encoder is uni")],
+)
+def test_features_of_another_kind_are_refused(north, tmp_path, width, attributes, cause):
+    with pytest.raises(SitecalError, match=cause):
+        run(north, *one_slide(tmp_path / "new", np.ones((3, width)), **attributes))
+
+
+def leaves(tree, path=()):
+    if isinstance(tree, dict | list) and tree:
+        for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from leaves(branch, (*path, key))
+    else:
+        yield path
+
+
+def changed_manifests(content):
+    for *parents, key in leaves(json.loads(content)):
+        branch = tree = json.loads(content)
+        for parent in parents:
+            branch = branch[parent]
+        value = branch[key]
+        branch[key] = value + 1 if isinstance(value, int | float) else "other"
+        yield json.dumps(tree, indent=1).encode()
+
+
+def changed_tensors(content):
+    tensors = safetensors.numpy.load(content)
+    for name, array in tensors.items():
+        yield safetensors.numpy.save({**tensors, name: np.nextafter(array, np.inf)})
+
+
+def test_a_change_to_any_stored_part_refuses_prediction(north, cases, cohort):
+    files = [*north.pipelines.glob("*/*"), *north.releases.glob("*/manifest.json")]
+    assert len(files) == 3
+    for path in files:
+        original = path.read_bytes()
+        changes = changed_manifests if path.suffix == ".json" else changed_tensors
+        for content in changes(original):
+            path.write_bytes(content)
+            with pytest.raises(SitecalError, match="changed since it was frozen"):
+                run(north, cases, cohort[1])
+        path.write_bytes(original)
+    assert len(run(north, cases, cohort[1]).table) == 110
+
+
+@pytest.mark.parametrize("part", [field.name for field in fields(Pipeline)])
+def test_every_part_of_a_pipeline_is_stored_and_hashed(north, tmp_path, part):
+    pipeline = replace(load_release(north).pipeline, adapter={})
+    others = {
+        "extraction": pipeline.extraction.model_copy(update={"tissue_mask": "other"}),
+        "classes": pipeline.classes[::-1],
+        "model": pipeline.model.model_copy(update={"head": "mean"}),
+        "gate": Gate(cutoff=1.5, source="tuning"),
+        "adapter": Adapter(np.zeros(64, np.float32), np.eye(64, 2, dtype=np.float32)).arrays(),
+    }
+    other = others[part] if part in others else getattr(pipeline, part) * 2
+    digest = save_pipeline(tmp_path, replace(pipeline, **{part: other}))
+    assert digest != save_pipeline(tmp_path, pipeline)
+    np.testing.assert_equal(getattr(load_pipeline(tmp_path, digest), part), other)
+
+
+def test_an_unknown_release_is_refused_with_those_that_exist(north, cases, cohort):
+    with pytest.raises(SitecalError, match=load_release(north).name):
+        run(north, cases, cohort[1], release_name="../pipelines")
+
+
+def test_the_certificate_gives_the_guarantee_and_each_labels_error(north, simulation):
+    text = " ".join(next(north.releases.glob("*/*.txt")).read_text().split())
+    site = next(site for site in simulation.results.sites if site.name == "North")
+    assert site.guarantee.sentence in text
+    assert site.release in text
+    for row in site.held_out.reported_error_by_label:
+        assert (
+            f"A report of {row.labels[0]} was wrong: {row.rate.count} of {row.rate.total}" in text
+        )

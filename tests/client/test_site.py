@@ -1,0 +1,167 @@
+"""What a site refuses, and what it records."""
+
+import hashlib
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from sitecal_client.ledger import Ledger
+from sitecal_client.site import Site
+from sitecal_server.federation import Federation, SitesFailed
+from sitecal_server.rounds.study import run_study
+from sitecal_shared.errors import SitecalError
+from sitecal_shared.guard import Evidence
+from sitecal_shared.identity.roster import Roster
+from sitecal_shared.protocol import steps
+from sitecal_shared.protocol.faults import Fault
+from sitecal_shared.protocol.masking import Masker
+from sitecal_shared.protocol.membership import Holding
+from sitecal_shared.protocol.statuses import Joined
+from sitecal_shared.protocol.wire import Reply, Request, pack_request, unpack
+from sitecal_shared.storage.documents import save_document
+from tests.small_study import RecordingLink, direct_link, quick_study, site_folders
+
+JOB = "0" * 32
+
+
+@pytest.fixture
+def folders(cohort, tmp_path):
+    return site_folders(cohort, tmp_path)
+
+
+def ask(site, step, counter):
+    return unpack(site.handle(pack_request(step, job=JOB, counter=counter)), Reply)[0]
+
+
+def opened(folders):
+    """North with a study open, and every site's signed key."""
+    sites = {name: Site(folder) for name, folder in folders.items()}
+    check = steps.Check(study=quick_study(), seed=0)
+    signed = {name: Joined(**ask(site, check, 0).status).signed for name, site in sites.items()}
+    return sites["North"], signed
+
+
+def introduced(folders):
+    north, signed = opened(folders)
+    assert ask(north, steps.Introduce(members=tuple(signed.values())), 1).fault is None
+    return north
+
+
+def set_policy(folders, old, new):
+    for folder in folders.values():
+        folder.settings_file.write_text(folder.settings_file.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"masking_key": Masker("x").public_key},
+        {"holdings": (Holding.TEST,)},
+        {"smallest_cohort": 2},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_a_statement_that_its_site_did_not_sign_is_refused(folders, change):
+    north, signed = opened(folders)
+    forged = signed["South"].member.model_copy(update=change)
+    signed["South"] = signed["South"].model_copy(update={"member": forged})
+    assert ask(north, steps.Introduce(members=tuple(signed.values())), 1).fault is Fault.KEYS
+    assert ask(north, steps.Moments(), 2).fault is Fault.ORDER
+
+
+def test_a_federation_with_a_site_left_out_is_refused(folders):
+    north, signed = opened(folders)
+    del signed["South"]
+    assert ask(north, steps.Introduce(members=tuple(signed.values())), 1).fault is Fault.KEYS
+
+
+def test_a_resent_request_gets_the_same_bytes_and_an_old_one_none(folders):
+    north = introduced(folders)
+    first, second = (pack_request(steps.Moments(), job=JOB, counter=n) for n in (2, 3))
+    answer = north.handle(first)
+    assert north.handle(first) == answer
+    assert len(Ledger(folders["North"].ledger).entries) == 3
+    assert north.handle(second) != answer
+    assert unpack(north.handle(first), Reply)[0].fault is Fault.ORDER
+
+
+def test_a_step_without_those_before_it_is_refused(folders):
+    assert ask(introduced(folders), steps.Freeze(evidence=Evidence()), 2).fault is Fault.ORDER
+
+
+def test_nothing_upstream_runs_again_after_calibration(folders):
+    link = RecordingLink(direct_link(folders))
+    outcome = run_study(link, list(folders), quick_study(), seed=0)
+    job = unpack(link.exchanges[0][0]["North"], Request)[0].job
+    for step in (steps.TuningLoss(weights=outcome.weights), steps.Calibrate(floors=outcome.floors)):
+        answer = link.link.handlers["North"](pack_request(step, job=job, counter=999))
+        assert unpack(answer, Reply)[0].fault is Fault.ORDER
+
+
+@pytest.mark.parametrize("mean", [np.zeros(3), np.full(64, np.nan)])
+def test_arrays_of_the_wrong_shape_or_not_finite_are_refused(folders, mean):
+    step = steps.Standardise(mean=mean, scale=np.ones(64), counts=np.ones(3))
+    assert ask(introduced(folders), step, 2).fault is Fault.MALFORMED
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
+@given(st.integers(0, 10_000), st.binary(min_size=1, max_size=4))
+def test_a_damaged_request_gets_a_fixed_code(folders, position, damage):
+    step = steps.TuningLoss(weights=np.ones(4, np.float32))
+    request = pack_request(step, job=JOB, counter=1)
+    position %= len(request)
+    damaged = request[:position] + damage + request[position + len(damage) :]
+    folders["Outpost"].ledger.unlink(missing_ok=True)
+    reply, _ = unpack(Site(folders["Outpost"]).handle(damaged), Reply)
+    assert reply.fault in (Fault.MALFORMED, Fault.ORDER)
+
+
+def test_by_default_two_sites_do_not_sum(cohort, tmp_path):
+    folders = site_folders(cohort, tmp_path, only=["North", "South", "West"])
+    set_policy(folders, "smallest_cohort = 1\n", "")
+    with pytest.raises(SitecalError, match="policies need 3 sites"):
+        run_study(direct_link(folders), list(folders), quick_study(), seed=0)
+    assert ask(introduced(folders), steps.Moments(), 2).fault is Fault.COHORT
+
+
+def test_a_sum_is_not_repeated_without_one_site_unless_the_operator_consents(folders):
+    def moments(names):
+        chosen = {name: folders[name] for name in names}
+        for folder in chosen.values():
+            save_document(folder.roster_file, Roster(identities={n: identities[n] for n in names}))
+        return Federation(direct_link(chosen), names, quick_study(), seed=0).sum(steps.Moments())
+
+    identities = folders["North"].roster().identities
+    set_policy(folders, "allow_changed_cohort = true\n", "")
+    everyone = moments(["East", "North", "South"])["counts"]
+    assert (moments(["East", "North", "South"])["counts"] == everyone).all()
+    with pytest.raises(SitesFailed) as failure:
+        moments(["North", "South"])
+    assert set(failure.value.faults.values()) == {Fault.REPEATED_SUM}
+    assert "'East'" in folders["North"].last_error.read_text()
+    set_policy(folders, "[policy]", "[policy]\nallow_changed_cohort = true")
+    assert moments(["North", "South"])["counts"].sum() < everyone.sum()
+
+
+def test_the_ledger_holds_every_answer_and_notices_a_change(folders):
+    link = RecordingLink(direct_link(folders))
+    run_study(link, list(folders), quick_study(), seed=0)
+    for name, folder in folders.items():
+        sent = [replies[name] for _, replies in link.exchanges if name in replies]
+        recorded = [entry.disclosure.sha256 for entry in Ledger(folder.ledger).entries]
+        assert recorded == [hashlib.sha256(answer).hexdigest() for answer in sent]
+
+    path = folders["North"].ledger
+    lines = path.read_bytes().splitlines(keepends=True)
+    path.write_bytes(b"".join(lines[:3] + lines[4:]))
+    with pytest.raises(SitecalError, match="line 4"):
+        Ledger(path)
+
+
+def test_secrets_are_their_owners_alone(folders):
+    north = folders["North"]
+    paths = [north.root, *north.identity.parent.iterdir()]
+    assert len(paths) == 3
+    assert not any(path.stat().st_mode & 0o077 for path in paths)

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from sitecal_shared.style import site_offset, sketch_basis, style_space
+from sitecal_shared.temperature import TEMPERATURES, best_temperature, site_temperature
+
+
+def space_of(offsets):
+    sites, width = offsets.shape
+    basis = sketch_basis(width, sites, seed=0)
+    return style_space(
+        centre=np.zeros(width),
+        offset_sum=offsets.sum(axis=0),
+        sketch=offsets.T @ offsets @ basis,
+        basis=basis,
+        sites=sites,
+    )
+
+
+@pytest.mark.parametrize(("sites", "width"), [(2, 50), (3, 50), (12, 300), (32, 100), (12, 4)])
+def test_the_sketch_gives_the_full_covariances_eigenvectors(sites, width):
+    offsets = np.random.default_rng(sites).normal(1, 1, (sites, width))
+    variances, directions = np.linalg.eigh(np.cov(offsets.T))
+    space, styles = space_of(offsets), min(sites - 1, 8, width)
+    assert space.variances == pytest.approx(variances[::-1][:styles])
+    overlap = np.abs(space.directions.T @ directions[:, ::-1][:, :styles])
+    assert overlap == pytest.approx(np.eye(styles), abs=1e-6)
+
+
+def test_many_sites_still_give_their_main_styles():
+    rng = np.random.default_rng(0)
+    styles = np.linalg.qr(rng.normal(size=(200, 3))).Q
+    offsets = 5 * rng.normal(size=(150, 3)) @ styles.T + 0.1 * rng.normal(size=(150, 200))
+    found = space_of(offsets).directions[:, :3]
+    assert np.linalg.svd(found.T @ styles).S.min() > 0.99
+
+
+def test_identical_sites_have_no_style():
+    assert space_of(np.zeros((4, 10))) is None
+
+
+def test_a_class_mix_is_not_a_style():
+    class_means, labels = np.array([[5.0, 0], [-5.0, 0]]), np.array([0] * 16 + [1])
+    offset = site_offset(class_means[labels] + [0, 2], labels, class_means)
+    assert offset == pytest.approx([0, 2 * 17 / 20])
+
+
+def test_the_temperature_grid():
+    assert len(TEMPERATURES) == 49
+    assert TEMPERATURES[[0, 24, 32, 48]] == pytest.approx([1 / 8, 1, 2, 8])
+
+
+@pytest.mark.parametrize("true", [0.5, 1.3, 3.0])
+def test_the_best_temperature_undoes_a_wrong_one(true):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, 100_000)
+    signs = np.where(rng.random(len(logits)) < expit(logits), 1, -1)
+    losses = np.array([np.logaddexp(0, -signs * logits * true / t).sum() for t in TEMPERATURES])
+    assert best_temperature(losses) == pytest.approx(true, rel=0.05)
+
+
+def test_a_site_leans_on_the_federation_as_far_as_it_lacks_patients():
+    def losses(best):
+        return np.log2(TEMPERATURES / best) ** 2
+
+    assert site_temperature(np.zeros(49), np.zeros(49)) == 1
+    assert site_temperature(0 * losses(0.5), losses(2)) == 2
+    assert site_temperature(100 * losses(0.5), losses(2)) == 1
+    assert site_temperature(100_000 * losses(0.5), losses(2)) == 0.5
