@@ -126,6 +126,21 @@ def test_a_reply_to_an_abandoned_request_is_never_taken_for_the_next(sites, supe
     assert replies == {"a": b"newnew"}
 
 
+def test_a_reply_that_flower_drops_is_asked_for_again(sites, superlink):
+    stop = threading.Event()
+
+    def waiting(names):
+        if not stop.is_set():
+            sites.thread("a", lambda request: stop.set() or b"dropped", stop=stop).result(30)
+            hub = superlink._hub  # stands in for 20 seconds of silence before it is collected
+            assert hub.state.deactivate_node(hub.node_ids["a"])
+        elif not restarted:
+            restarted.append(sites.thread("a", twice))
+
+    restarted = []
+    assert exchange(superlink, {"a": b"1"}, waiting=waiting) == {"a": b"11"}
+
+
 def test_a_raising_handler_leaks_nothing_and_the_site_stays_up(sites, caplog):
     def handle(request):
         if request == b"fail":

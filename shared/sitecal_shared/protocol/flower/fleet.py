@@ -6,6 +6,7 @@ authenticates, and believes the sender that a reply names. So the routes are mou
 
 import asyncio
 from base64 import b64decode, b64encode
+from collections.abc import AsyncIterator
 from http import HTTPStatus
 
 from flwr.app import Message, RecordDict
@@ -27,7 +28,7 @@ from google.protobuf.message import DecodeError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from sitecal_shared.protocol.flower import wire
@@ -198,4 +199,9 @@ def _parse_reply(body: bytes, question: Question) -> PushMessagesRequest:
 
 
 def _respond(body: bytes, headers: dict[str, str] | None = None) -> Response:
-    return Response(body, headers=headers, media_type=PROTOBUF_MEDIA_TYPE)
+    async def pieces() -> AsyncIterator[bytes]:
+        for piece in wire.pieces(body):
+            yield piece
+
+    headers = {"content-length": str(len(body)), **(headers or {})}
+    return StreamingResponse(pieces(), headers=headers, media_type=PROTOBUF_MEDIA_TYPE)

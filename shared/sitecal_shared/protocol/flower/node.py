@@ -105,7 +105,11 @@ class Node:
         self, path: str, body: bytes, headers: dict[str, str] | None = None
     ) -> Iterator[httpx.Response]:
         request = self._http.build_request(
-            "POST", path, content=body, headers=headers, extensions={"trace": self._note_socket}
+            "POST",
+            path,
+            content=wire.pieces(body),
+            headers={"content-length": str(len(body)), **(headers or {})},
+            extensions={"trace": self._note_socket},
         )
         try:
             # The signature covers a timestamp alone, so any message will do as context.

@@ -1,5 +1,6 @@
 """What both ends agree on: the Fleet routes in use, and how bytes sit in a Flower message."""
 
+from collections.abc import Iterator
 from enum import IntEnum
 
 from flwr.app import ConfigRecord, Error, Message, RecordDict
@@ -19,6 +20,7 @@ REPLY_TO_HEADER = "sitecal-reply-to"
 
 ENVELOPE_BYTES = 1024  # the most that Flower's framing adds to a payload
 MAX_PAYLOAD_BYTES = 2_000_000_000  # Protocol Buffers stop at 2 GiB
+PIECE_BYTES = 2**18
 HEARTBEAT_S = 10.0  # the shortest that Flower accepts; a site is absent after twice this
 STALL_S = 60.0  # a transfer that makes no progress for this long is dropped
 
@@ -51,6 +53,12 @@ def unwrap(message: Message) -> bytes:
     if not isinstance(payload, bytes):
         raise ValueError("the message holds no payload")
     return payload
+
+
+def pieces(body: bytes) -> Iterator[bytes]:
+    """Written whole, a body would have to cross within one timeout, however slow the line."""
+    for start in range(0, len(body), PIECE_BYTES):
+        yield body[start : start + PIECE_BYTES]
 
 
 def encode_push(reply: Message) -> bytes:

@@ -1,10 +1,15 @@
 """A site against a stand-in coordinator that misbehaves."""
 
+import asyncio
 from base64 import b64encode
 from contextlib import closing, contextmanager
 
 import pytest
+from flwr.app.message.message import make_message
+from flwr.common.serde_utils import metadata_from_proto
 from flwr.proto.message_pb2 import Metadata
+from starlette.requests import Request
+from starlette.responses import Response
 
 from sitecal_server.link.listener import listening
 from sitecal_shared.protocol.flower import wire
@@ -71,3 +76,23 @@ def test_loopback_is_never_sent_to_a_proxy(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "")
     with node_facing(tmp_path, 200, {"content-length": "0"}, b"") as node:
         assert node.pull(lambda: 0) is None
+
+
+def test_a_slow_upload_may_outlast_the_stall_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(wire, "STALL_S", 1.0)
+    sizes = []
+
+    async def slow_reader(scope, receive, send):
+        async for chunk in Request(scope, receive).stream():
+            sizes.append(len(chunk))
+            await asyncio.sleep(len(chunk) / 20e6)
+        await Response()(scope, receive, send)
+
+    metadata = metadata_from_proto(Metadata(message_type="query"))
+    tls = Loopback(tmp_path).tls
+    with (
+        listening(slow_reader, tls, "127.0.0.1", 0) as address,
+        closing(Node(address, tls.ca_certificate, tmp_path / "a")) as node,
+    ):
+        node.push(make_message(metadata, wire.wrap(bytes(50_000_000))))
+    assert sum(sizes) > 50_000_000
