@@ -59,13 +59,14 @@ def assess_gap(measure: Measure, names: Sequence[str], table: Ints, detail: Deta
     if len(levels) < 2:
         why = "fewer than two levels have enough patients"
         return Gap(measure=measure, levels=levels, left_out=left_out, not_assessable=why)
+    fewest = merged.sum(axis=1).min()
     return Gap(
         measure=measure,
         levels=levels,
         left_out=left_out,
-        gap=detail.estimate(*gap_interval(merged), patients=merged.sum(axis=1).min()),
+        gap=detail.estimate(*gap_interval(merged), patients=fewest),
         # An exact p-value is a fingerprint of the table behind it.
-        p_value=detail.upper_bound(permutation_p_value(merged), merged.sum()),
+        p_value=detail.upper_bound(permutation_p_value(merged), patients=fewest),
     )
 
 

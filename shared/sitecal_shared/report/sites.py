@@ -1,5 +1,6 @@
 """The sites in the order in which every output lists them."""
 
+import re
 from dataclasses import dataclass
 
 from sitecal_shared.metrics.evaluation import Evaluation
@@ -28,5 +29,10 @@ class ListedSite:
 def list_sites(results: Results) -> list[ListedSite]:
     """By name. Sites differ in size and case mix, so an order of merit would mislead."""
     own = {site.name: site for site in results.sites}
-    summaries = sorted(results.summaries, key=lambda summary: fold(summary.name))
+    summaries = sorted(results.summaries, key=_name_order)
     return [ListedSite(summary, own.get(summary.name)) for summary in summaries]
+
+
+def _name_order(summary: SiteSummary) -> str:
+    """Puts "Site 2" before "Site 10"."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), fold(summary.name))

@@ -25,11 +25,14 @@ def summary_table(results: Results) -> RenderableType:
     if len(sites) > MOST_ROWS:
         shown = [site for site in sites if site.summary.guaranteed][:MOST_ROWS]
     for site in shown:
+        covered, referred, wrong = _rates(site.figures)
         table.add_row(
             Text(short_label(site.summary.name, 20)),
             site.patients,
             target(results.study.calibration.alpha) if site.summary.guaranteed else "none",
-            *_rates(site.figures),
+            covered,
+            referred if site.summary.guaranteed else "all",
+            wrong,
             site.summary.adaptation.value,
         )
     table.add_section()

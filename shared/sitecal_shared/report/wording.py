@@ -10,7 +10,7 @@ from sitecal_shared.metrics.rates import Estimate, Rate
 REFERRALS = {
     Reason.MULTIPLE: "Several labels",
     Reason.EMPTY: "No label fits",
-    Reason.OUT_OF_DOMAIN: "Failed the domain check",
+    Reason.OUT_OF_DOMAIN: "Failed domain check",
     Reason.NO_GUARANTEE: "No guarantee",
 }
 RULES = {
@@ -23,10 +23,17 @@ RULES = {
 MEASURES = {"accuracy": "Accuracy", "coverage": "Coverage", "set_size": "Set size"}
 
 
-def percent(rate: Estimate) -> str:
-    """A decimal place for an exact rate, so that 89.6% never reads as 90%."""
-    exact = isinstance(rate, Rate) and rate.total is not None and 0 < rate.value < 1
-    return f"{rate.value:.1%}" if exact else f"{rate.value:.0%}"
+def percent(estimate: Estimate) -> str:
+    """An exact figure gets a decimal place, so that 89.6% never reads as 90%."""
+    if _is_rounded(estimate):
+        return f"~{estimate.value:.0%}"
+    return f"{estimate.value:.0%}" if estimate.value in (0, 1) else f"{estimate.value:.1%}"
+
+
+def _is_rounded(estimate: Estimate) -> bool:
+    if isinstance(estimate, Rate):
+        return estimate.total is None
+    return all(round(number, 2) == number for _, number in estimate)
 
 
 def percent_interval(estimate: Estimate) -> str:

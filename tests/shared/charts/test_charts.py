@@ -1,0 +1,66 @@
+import re
+from xml.etree import ElementTree
+
+import matplotlib
+import pytest
+
+from sitecal_shared.charts.confusion import confusion_chart
+from sitecal_shared.charts.labels import short_label
+from sitecal_shared.charts.learning import learning_chart
+from sitecal_shared.charts.roc import roc_chart
+from sitecal_shared.metrics.discrimination import ConfusionCell, Roc
+from sitecal_shared.results import RoundLoss
+
+
+def texts(svg):
+    return {node.text: node for node in ElementTree.fromstring(svg).findall(".//{*}text")}
+
+
+def curve(label, auroc):
+    return Roc(label=label, auroc=auroc, false_positive_rates=(0, 1), true_positive_rates=(0, 1))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["$x^$", "<script>", "_hidden", "腎細胞癌", '<g id="a">', "a&b"])
+def test_names_stay_text(name):
+    assert f"{name}: 0.90" in texts(roc_chart([curve(name, 0.9)], key="roc"))
+
+
+def test_a_chart_ignores_the_user_s_matplotlib_settings_and_leaves_them_alone():
+    plain = roc_chart([curve("a", 0.9)], key="roc")
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
+        assert roc_chart([curve("a", 0.9)], key="roc") == plain
+        assert matplotlib.rcParams["font.size"] == 30
+
+
+def test_many_curves_name_the_lowest():
+    shown = texts(roc_chart([curve(f"c{n}", 0.99 - n / 100) for n in range(26)], key="roc"))
+    assert {text for text in shown if re.match(r"c\d+:", text)} == {
+        f"c{n}: {0.99 - n / 100:.2f}" for n in range(21, 26)
+    }
+    assert "21 more, none lower" in shown
+
+
+def test_confusion_has_true_classes_down_and_predictions_across():
+    cells = [
+        ConfusionCell(true="a", predicted="a", share=0.9, count=90),
+        ConfusionCell(true="a", predicted="b", share=0.1, count=10),
+        ConfusionCell(true="b", predicted="b", share=0.85, count=None),
+    ]
+    shown = texts(confusion_chart(("a", "b"), cells, key="confusion"))
+    x, y = ({text: float(shown[text].get(axis)) for text in ("90", "10", "85%")} for axis in "xy")
+    assert x["90"] < x["10"] == x["85%"]
+    assert y["90"] == y["10"] < y["85%"]
+
+
+def test_one_round_without_tuning_patients_is_drawn():
+    shown = texts(learning_chart([RoundLoss(round=1, training=0.5, tuning=None)], 1, key="loss"))
+    assert {"Kept: round 1", "Training patients"} <= shown.keys()
+    assert "Tuning patients" not in shown
+
+
+def test_long_names_keep_their_ends():
+    first, second = (short_label(f"Invasive carcinoma of the breast, grade {n}") for n in (1, 2))
+    assert first != second
+    assert len(first) == 24
+    assert short_label("a\x1b[2J\nb") == "a [2J b"
