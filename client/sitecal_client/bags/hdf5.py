@@ -26,7 +26,7 @@ def open_hdf5(path: Path) -> Bag:
             tiles, width = bag_shape(dataset.shape or ())
             if dataset.dtype.kind not in "fiu":
                 raise BadBag(f"values of type {dataset.dtype}, not numbers")
-            if extents := _extents(dataset):
+            if extents := _extents(dataset, file):
                 blocks = partial(_read_extents, path, extents, dataset.dtype, tiles, width)
             else:
                 blocks = partial(_read_dataset, path, name, tiles, width)
@@ -38,28 +38,29 @@ def open_hdf5(path: Path) -> Bag:
         raise BadBag(_CUT_OFF) from error
 
 
-def _extents(dataset: h5py.Dataset) -> Extents:
+def _extents(dataset: h5py.Dataset, file: h5py.File) -> Extents:
     """Empty unless the rows are stored as plain bytes.
 
     h5py reads under one lock; plain bytes can be read by many threads at once.
     """
     size = dataset.size * dataset.dtype.itemsize
-    if dataset.is_virtual or dataset.external:
+    elsewhere = dataset.is_virtual or dataset.external or dataset.file.filename != file.filename
+    if (
+        elsewhere
+        or file.userblock_size
+        or dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype)
+    ):
         return []
     if dataset.chunks is None:
         if dataset.id.get_storage_size() < size:
             raise BadBag("features that were never written")
         offset = dataset.id.get_offset()
-        return [] if offset is None or dataset.file.userblock_size else [(offset, size)]
+        return [] if offset is None else [(offset, size)]
     chunks: list[Any] = []
     dataset.id.chunk_iter(chunks.append)
     if len(chunks) < np.prod(np.ceil(np.divide(dataset.shape, dataset.chunks))):
         raise BadBag("features that were only partly written")
-    if (
-        dataset.chunks[1:] != dataset.shape[1:]
-        or dataset.id.get_create_plist().get_nfilters()
-        or dataset.file.userblock_size
-    ):
+    if dataset.chunks[1:] != dataset.shape[1:] or dataset.id.get_create_plist().get_nfilters():
         return []
     # CLAM and TRIDENT write a chunk for each row, and most follow one another.
     chunks.sort()

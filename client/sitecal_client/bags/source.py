@@ -57,7 +57,7 @@ class FeatureSource(ABC):
             raise SitecalError(
                 f"No slide in the case table has features in {self.description}.\n"
                 f"  The table has: {listing(slides, 3) or 'no slides'}\n"
-                f"  The features are for: {listing(sorted(self.held()), 3)}\n"
+                f"  The features are for: {listing(sorted(self.held()), 3) or 'no slides'}\n"
                 "Check that these are the right features, and the right slide column."
             )
         return match

@@ -67,13 +67,18 @@ def pack(
             f"{listing(missing)}. Extract them, or remove them from the case table."
         )
     declared = normalised(declared or {})
-    home = folder / f"bags-{_fingerprint(source, slides, declared)}"
+    home = _home(folder, source, slides, declared)
     if store := _reuse(home, slides):
         return store
     try:
         shutil.rmtree(home, ignore_errors=True)
         with published(home) as draft:
             _write(source, slides, declared, draft)
+            if _home(folder, source, slides, declared) != home:
+                raise SitecalError(
+                    f"Files in {source.description} changed while they were read. "
+                    "Try again when the extraction or copy has finished."
+                )
     except OSError as error:
         if store := _reuse(home, slides):  # another process finished first
             return store
@@ -86,14 +91,15 @@ def pack(
     return store
 
 
-def _fingerprint(
-    source: FeatureSource, slides: Sequence[str], declared: Mapping[str, object]
-) -> str:
+def _home(
+    folder: Path, source: FeatureSource, slides: Sequence[str], declared: Mapping[str, object]
+) -> Path:
+    """Named after everything that the store depends on."""
     version = _Manifest.model_fields["version"].default
     digest = hashlib.sha256(ascii((version, list(slides), sorted(declared.items()))).encode())
     for slide in slides:
         digest.update(source.fingerprint(slide))
-    return digest.hexdigest()[:32]
+    return folder / f"bags-{digest.hexdigest()[:32]}"
 
 
 def _reuse(home: Path, slides: Sequence[str]) -> BagStore | None:

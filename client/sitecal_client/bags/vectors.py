@@ -14,6 +14,7 @@ from sitecal_client.bags.source import FeatureSource
 from sitecal_client.cases.columns import USUAL_NAMES, find_column
 from sitecal_client.cases.fields import no_column
 from sitecal_client.cases.reading import Table, as_text, open_table
+from sitecal_client.cases.words import plain
 from sitecal_shared.arrays import Singles
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.limits import MAX_WIDTH
@@ -30,7 +31,8 @@ class VectorTable(FeatureSource):
         self.description = table.name
         self._ids: list[str] = []
         parts = []
-        for chunk in table.chunks([_id_column(table), *_feature_columns(table)]):
+        features = _feature_columns(table)
+        for chunk in table.chunks([_id_column(table, features), *features]):
             self._ids += as_text(chunk[0]).tolist()
             parts.append(_numbers(chunk.iloc[:, 1:], table.name))
         self._vectors = np.concatenate(parts)
@@ -63,9 +65,11 @@ class VectorTable(FeatureSource):
         return np.asarray(self._vectors[self._rows[slide_key(slide)][0]])
 
 
-def _id_column(table: Table) -> int:
+def _id_column(table: Table, features: list[int]) -> int:
     position = find_column(table.header, _ID_NAMES, table.name)
-    if position is None and table.header[:1] != [""]:  # pandas and R leave their index unnamed
+    # pandas and R leave their index unnamed. Beside any other column it may be row numbers.
+    only_an_index = table.header[0] == "" and len(table.header) == len(features) + 1
+    if position is None and not only_an_index:
         raise no_column([table], "slide column of the features", "Call it 'slide'.")
     return position or 0
 
@@ -95,19 +99,25 @@ def _feature_columns(table: Table) -> list[int]:
 
 
 def _numbers(columns: pd.DataFrame, name: str) -> Singles:
-    """A cell that is no number becomes NaN, so that packing names its slide."""
+    """An empty cell becomes NaN, which matters only if its slide is used."""
     with np.errstate(over="ignore"):
         if columns.shape[1] == 1:
             return _stacked(columns.iloc[:, 0], name)
         if all(map(pd.api.types.is_numeric_dtype, columns.dtypes)):
             return columns.to_numpy(np.float32, na_value=np.nan)
         cells = as_text(pd.concat([cells for _, cells in columns.items()], ignore_index=True))
-        if not cells.str.contains(".", regex=False).any():
-            cells = cells.str.replace(",", ".")
+        has_points = cells.str.contains(".", regex=False).any()
+        spelt = cells if has_points else cells.str.replace(",", ".")
         try:
-            numbers = cells.astype("float64[pyarrow]")
+            numbers = spelt.astype("float64[pyarrow]")
         except ValueError:
-            numbers = pd.to_numeric(cells.str.replace("\u2212", "-"), errors="coerce")
+            numbers = pd.to_numeric(spelt.str.replace("\u2212", "-"), errors="coerce")
+            for place, cell in cells[numbers.isna()].drop_duplicates().to_dict().items():
+                if plain(cell):
+                    raise SitecalError(
+                        f"{name}, row {columns.index[place % len(columns)]}: {cell[:40]!r} is "
+                        "not a number. Write every feature like -1234.5."
+                    ) from None
         return numbers.to_numpy(np.float32, na_value=np.nan).reshape(columns.shape[::-1]).T
 
 

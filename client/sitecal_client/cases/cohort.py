@@ -152,7 +152,7 @@ def _level_lookup(study: Study, group: str) -> Lookup:
 def _number(word: str) -> float | None:
     """Reads a decimal comma, except in `1,234`, which could mean either."""
     with suppress(ValueError):
-        if math.isfinite(number := float(re.sub(r",(?!\d{3}$)", ".", word))):
+        if math.isfinite(number := float(re.sub(r",(?!\d{3}$)", ".", fold(word)))):
             return number
     return None
 

@@ -22,6 +22,8 @@ USUAL_NAMES: dict[str, tuple[str, ...]] = {
         "submitter_id",
         "bcr_patient_barcode",
         "TCGA participant barcode",
+        "patient_barcode",
+        "patient_number",
         "participant_id",
         "subject_id",
         "case",

@@ -16,7 +16,7 @@ from sitecal_client.cases.sheets import Rows, cell_text, delimited_rows, workboo
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.limits import MAX_TABLE_ROWS
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls")
 _CHUNK_CELLS = 500_000
 
 

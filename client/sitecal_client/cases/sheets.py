@@ -65,8 +65,8 @@ def workbook_rows(path: Path, known: Collection[str]) -> Rows:
             for about in book.sheets_metadata:
                 if about.visible != SheetVisibleEnum.Visible:
                     continue
-                top = book.get_sheet_by_name(about.name).to_python(False, _HEADER_WITHIN)
-                if top:
+                sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
+                if top := sheet.to_python(skip_empty_area=False, nrows=_HEADER_WITHIN):
                     headers[about.name] = _likeliest_header(map(_texts, top), known)
             if not headers:
                 return
@@ -77,7 +77,7 @@ def workbook_rows(path: Path, known: Collection[str]) -> Rows:
                     f"{path} has a table on each of the sheets {listing(best)}. "
                     "Save the rows to use on one sheet, in a file of their own."
                 )
-            sheet = book.get_sheet_by_name(best[0])
+            sheet = book.get_sheet_by_name(best[0], load_merged_cells=True)
     except CalamineError as error:
         raise SitecalError(
             f"Cannot read {path} as a workbook ({error}). Save it again, with no password."
@@ -85,7 +85,7 @@ def workbook_rows(path: Path, known: Collection[str]) -> Rows:
     grid: list[list[Any]] = sheet.to_python(skip_empty_area=False)
     skipped = headers[best[0]][0]
     # A cell merged over several rows speaks for each of them.
-    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+    for (first, column), (last, _) in sheet.merged_cell_ranges:
         if skipped < first < len(grid) and column < len(grid[first]):
             for row in grid[first + 1 : last + 1]:
                 row[column] = grid[first][column]
@@ -113,7 +113,7 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
 def _lines(text: IO[str], path: Path) -> Iterator[str]:
     while line := text.readline(_LONGEST_LINE):
         if "\0" in line:
-            raise UnicodeError
+            raise UnicodeError  # UTF-16, or not text at all
         if len(line) == _LONGEST_LINE:
             raise SitecalError(
                 f"{path} has a line of over {_LONGEST_LINE:,} characters. Give a table."

@@ -95,7 +95,7 @@ def _refuse_contradiction(
         if len(rows := np.flatnonzero(named == split)):
             raise SitecalError(
                 f"The site's role is {role}, but the split column says {split} for "
-                f"{listing(patients[row] for row in rows)}. {cure}"
+                f"{listing(patients[row] for row in rows.tolist())}. {cure}"
             )
     if role == Role.TRAIN and in_domain.any() and not _can_train(named, in_domain):
         raise SitecalError(

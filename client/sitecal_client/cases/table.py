@@ -16,7 +16,7 @@ from sitecal_client.cases.fields import (
 from sitecal_client.cases.inference import infer_classes, infer_groups
 from sitecal_client.cases.patients import join_patients, settle_patients
 from sitecal_client.cases.reading import Table
-from sitecal_client.cases.words import plain, respell, word_key
+from sitecal_client.cases.words import plain, respell, tidy, word_key
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.roles import Split
 
@@ -98,8 +98,8 @@ def _tidy(rows: pd.DataFrame, name: str) -> pd.DataFrame:
             _check_ids(rows[field], name)
         elif field == "split":
             rows[field] = _splits(rows[field], name)
-        elif field != "site":
-            rows[field] = respell(rows[field], plain)
+        else:
+            rows[field] = respell(rows[field], tidy if field == "site" else plain)
     return rows
 
 

@@ -1,6 +1,7 @@
 """How the words in a table's cells are compared."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from sitecal_shared.text import fold
 # What R, pandas, Excel, databases, GDC and TCGA write in an empty cell. Never applied to ids.
 _NO_VALUE = frozenset(
     {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "--", "'--", "not reported"}
+    | {"#value!", "#ref!", "#div/0!", "#name?", "#null!"}
     | {"[not available]", "[not applicable]", "[not evaluated]", "[unknown]"}
 )
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
@@ -24,7 +26,11 @@ def plain(word: str) -> str:
     if fold(word) in _NO_VALUE:
         return ""
     whole = _WHOLE_NUMBER.fullmatch(word.strip())
-    return whole[1] if whole else " ".join(word.split())
+    return whole[1] if whole else tidy(word)
+
+
+def tidy(word: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", word).split())
 
 
 def word_key(word: str) -> str:
