@@ -112,7 +112,8 @@ def _numbers(columns: pd.DataFrame, name: str) -> Singles:
             numbers = spelt.astype("float64[pyarrow]")
         except ValueError:
             numbers = pd.to_numeric(spelt.str.replace("\u2212", "-"), errors="coerce")
-            for place, cell in cells[numbers.isna()].drop_duplicates().to_dict().items():
+            odd = cells[numbers.isna()].drop_duplicates()
+            for place, cell in zip(odd.index, odd, strict=True):
                 if plain(cell):
                     raise SitecalError(
                         f"{name}, row {columns.index[place % len(columns)]}: {cell[:40]!r} is "

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from sitecal_client.cases.columns import header_key
+from sitecal_client.cases.columns import USUAL_NAMES, header_key
 from sitecal_shared.errors import SitecalError, listing
 
 # A row's number, as an editor or a spreadsheet shows it, and its cells.
@@ -59,7 +59,8 @@ def workbook_rows(path: Path, known: Collection[str]) -> Rows:
     """From the sheet whose header has the most known names."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-    headers = {}
+    slide_keys = {key for key in map(header_key, USUAL_NAMES["slide"]) if key in known}
+    headers, list_slides = {}, []
     try:
         with CalamineWorkbook.from_path(path) as book:
             for about in book.sheets_metadata:
@@ -67,14 +68,17 @@ def workbook_rows(path: Path, known: Collection[str]) -> Rows:
                     continue
                 sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
                 if top := sheet.to_python(skip_empty_area=False, nrows=_HEADER_WITHIN):
-                    headers[about.name] = _likeliest_header(map(_texts, top), known)
+                    row, count = headers[about.name] = _likeliest_header(map(_texts, top), known)
+                    if count > 1 and slide_keys.intersection(map(header_key, _texts(top[row]))):
+                        list_slides.append(about.name)
             if not headers:
                 return
             most = max(count for _, count in headers.values())
             best = [name for name, (_, count) in headers.items() if count == most]
-            if most and len(best) > 1:
+            rivals = max(best, list_slides, key=len)
+            if most and len(rivals) > 1:
                 raise SitecalError(
-                    f"{path} has a table on each of the sheets {listing(best)}. "
+                    f"{path} has a table on each of the sheets {listing(rivals)}. "
                     "Save the rows to use on one sheet, in a file of their own."
                 )
             sheet = book.get_sheet_by_name(best[0], load_merged_cells=True)

@@ -64,10 +64,11 @@ def test_a_workbook_with_notes_a_title_numbers_and_merged_cells(tmp_path):
     assert rows_of(path) == [["007", "1", "0"], ["7", "2", "0"]]
 
 
-def test_a_table_on_each_of_two_sheets_is_refused(tmp_path):
+@pytest.mark.parametrize("more", [[], ["sex"]])
+def test_a_table_on_each_of_two_sheets_is_refused(tmp_path, more):
     table = [["slide", "label"], ["S1", "a"]]
     with pytest.raises(SitecalError, match="'Leeds', 'York'"):
-        read_cases(workbook(tmp_path, Leeds=table, York=table))
+        read_cases(workbook(tmp_path, Leeds=table, York=[table[0] + more, table[1]]))
 
 
 def test_typed_columns_and_an_index(tmp_path):
