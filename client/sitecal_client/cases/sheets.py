@@ -68,8 +68,8 @@ def workbook_rows(path: Path, known: Collection[str]) -> Rows:
                     continue
                 sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
                 if top := sheet.to_python(skip_empty_area=False, nrows=_HEADER_WITHIN):
-                    row, count = headers[about.name] = _likeliest_header(map(_texts, top), known)
-                    if count > 1 and slide_keys.intersection(map(header_key, _texts(top[row]))):
+                    at, count = headers[about.name] = _likeliest_header(map(_texts, top), known)
+                    if count > 1 and slide_keys.intersection(map(header_key, _texts(top[at]))):
                         list_slides.append(about.name)
             if not headers:
                 return
