@@ -55,24 +55,25 @@ def race(title, baselines, ours, repeats):
     for name, timed in rates.items():
         label = f"{name} ({ours[name].describe()})" if name in ours else name
         print(
-            f"  {label:44}{median(timed):10.1f} ({min(timed):.1f} to {max(timed):.1f})"
+            f"  {label:48}{median(timed):10.1f} ({min(timed):.1f} to {max(timed):.1f})"
             f"{median(timed) / fastest:8.2f}x",
             flush=True,
         )
 
 
-def contenders(store, device, batching, **size):
+def contenders(store, device, batching, *, steps, batch_size):
     slides, task = len(store.slides), bag_task(store, device)
 
-    def rounds(on=task, **settings):
-        return Rounds(on, slides, TrainingSettings(batching=batching, **settings), **size)
+    def rounds(on=task, steps=steps, **settings):
+        settings = TrainingSettings(batching=batching, **settings)
+        return Rounds(on, slides, settings, steps=steps, batch_size=batch_size)
 
     ours = {"sitecal": rounds(rounds=1000), "sitecal, plain": rounds(precision="float32")}
     if device.type == "cuda":
         ours["sitecal, short job"] = rounds(rounds=1)
-        ours["sitecal, streamed"] = streamed = rounds(bag_task(store, device), rounds=1000)
+        ours["sitecal, 30 rounds of 8 steps"] = rounds(rounds=30, steps=8)
         with patch("torch.cuda.mem_get_info", return_value=(0, 1)):
-            streamed()
+            ours["sitecal, streamed"] = rounds(bag_task(store, device), rounds=1000)
     return ours
 
 
@@ -108,7 +109,9 @@ def steady_state(shape, folder, device, slides, repeats):
     race(
         f"B: {bags} bags a step, at most {SAMPLED_TILES} tiles of {tiles:,} x {width:,}",
         usual(draws, workers, bags=bags, tiles=taken),
-        contenders(store, device, "sampled", steps=8, batch_size=bags),
+        contenders(
+            store, device, "sampled", steps=256 if device.type == "cuda" else 8, batch_size=bags
+        ),
         repeats,
     )
 

@@ -1,7 +1,6 @@
 """One whole job in a fresh process: python -m tests.bench.training_job WHO FOLDER EPOCHS DEVICE."""
 
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -11,18 +10,15 @@ def sitecal(files, epochs, device):
     from tests.bench.training_product import Rounds, bag_task, packed
 
     marks = [time.perf_counter()]
-    with tempfile.TemporaryDirectory(dir=files[0].parents[1]) as folder:
-        store = packed(files, Path(folder))
-        marks.append(time.perf_counter())
-        settings = TrainingSettings(batching="whole", rounds=epochs)
-        epoch = Rounds(
-            bag_task(store, device), len(files), settings, steps=len(files), batch_size=1
-        )
+    store = packed(files, files[0].parents[1] / "store")
+    marks.append(time.perf_counter())
+    settings = TrainingSettings(batching="whole", rounds=epochs)
+    epoch = Rounds(bag_task(store, device), len(files), settings, steps=len(files), batch_size=1)
+    epoch()
+    marks.append(time.perf_counter())
+    for _ in range(epochs - 1):
         epoch()
-        marks.append(time.perf_counter())
-        for _ in range(epochs - 1):
-            epoch()
-        marks.append(time.perf_counter())
+    marks.append(time.perf_counter())
     print(
         f"  repacking {marks[1] - marks[0]:.1f} s, first epoch with set-up "
         f"{marks[2] - marks[1]:.1f} s, the rest {marks[3] - marks[2]:.1f} s ({epoch.describe()})"

@@ -1,8 +1,10 @@
 """`Ops` for training in bfloat16 on a GPU, with one kernel between matrix products."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
+import triton
 from torch import Tensor, nn
 
 from sitecal_client.models import kernels
@@ -32,6 +34,25 @@ def standardised(raw: Tensor, rows: Tensor, mean: Tensor, gain: Tensor) -> Tenso
     return out
 
 
+def compile_kernels() -> None:
+    """Launch every kernel once. Threads let them compile side by side."""
+    half = torch.zeros((16, 32), dtype=torch.bfloat16, device="cuda")
+    single, noise, raw, rows = half.float(), half.byte(), half.half(), half.long()
+    launches = [
+        (kernels.standardise, raw, rows, single, single, half),
+        (kernels.drop, half, None, noise, 0, 1.0, half),
+        (kernels.drop, half, single, noise, 0, 1.0, half),
+        (kernels.hidden_backward, half, half, 1.0, half, single),
+        (kernels.gate_forward, half, single, single, noise, 0, 1.0, single),
+        (kernels.gate_backward, single, half, single, single, noise, 0, 1.0, half, single),
+    ]
+    # Triton sets itself up on first use, which each thread would otherwise repeat.
+    triton.runtime.driver.active.get_current_target()
+    with ThreadPoolExecutor(len(launches)) as pool:
+        for done in [pool.submit(kernel[1, 1], *args, 16, 16) for kernel, *args in launches]:
+            done.result()
+
+
 class _Hidden(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -57,7 +78,7 @@ class _Hidden(torch.autograd.Function):
         before, after = ctx.drops
         grid = _grid(hidden)
         slope = torch.empty_like(hidden)
-        partial = hidden.new_empty((grid[0], hidden.shape[1]), dtype=torch.float32)
+        partial = hidden.new_empty((hidden.shape[1], grid[0]), dtype=torch.float32)
         kernels.hidden_backward[grid](
             upstream.contiguous(), hidden, after.scale, slope, partial, *hidden.shape
         )
@@ -65,7 +86,7 @@ class _Hidden(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             by_tiles = _dropped(slope @ weight, None, first_noise, before)
         by_weight = torch.mm(slope.T, dropped, out_dtype=torch.float32)
-        return by_tiles, by_weight, partial.sum(0), None, None, None
+        return by_tiles, by_weight, partial.sum(1), None, None, None
 
 
 class _GatedScores(torch.autograd.Function):
@@ -94,10 +115,10 @@ class _GatedScores(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         hidden, weight, linear, bias, score, drawn = ctx.saved_tensors
         grid, width = _grid(drawn), drawn.shape[1]
-        slope, partial = torch.empty_like(linear), bias.new_empty((grid[0], 3 * width))
+        slope, partial = torch.empty_like(linear), bias.new_empty((3 * width, grid[0]))
         inputs = upstream.contiguous(), linear, bias, score, drawn, ctx.drop.cut, ctx.drop.scale
         kernels.gate_backward[grid](*inputs, slope, partial, *drawn.shape)
-        by_bias, by_score = partial.sum(0).split([2 * width, width])
+        by_bias, by_score = partial.sum(1).split([2 * width, width])
         by_weight = torch.mm(slope.T, hidden, out_dtype=torch.float32)
         return slope @ weight, by_weight, by_bias, by_score[None], None, None
 

@@ -1,14 +1,12 @@
-"""AdamW on one flat vector. Importing torch.optim would cost a site seconds at start-up."""
+"""AdamW on one flat vector, with all its state on the device, so that a graph can replay it."""
 
-import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sitecal_shared.arrays import Singles
-
-_FIRST_DECAY, _SECOND_DECAY, _EPSILON = 0.9, 0.999, 1e-8
 
 
 @dataclass(frozen=True)
@@ -19,30 +17,52 @@ class OptimiserState:
 
 
 class AdamW:
-    def __init__(
-        self,
-        weights: Tensor,
-        state: OptimiserState | None,
-        *,
-        learning_rate: float,
-        weight_decay: float,
-    ) -> None:
-        self._weights, self._rate, self._decay = weights, learning_rate, weight_decay
-        if state is None:
-            self._first, self._second = torch.zeros_like(weights), torch.zeros_like(weights)
-        else:
-            self._first = weights.new_tensor(state.first_moment)
-            self._second = weights.new_tensor(state.second_moment)
-        self._steps = 0 if state is None else state.steps
+    def __init__(self, weights: Tensor, weight_decay: float) -> None:
+        self._weights, self._decay = weights, weight_decay
+        self._first, self._second = torch.zeros_like(weights), torch.zeros_like(weights)
+        self._steps, self._rate = weights.new_zeros(()), weights.new_zeros(())
+        # The GPU's kernel would give a vector of this size to a few of its processors only.
+        self._piece = 1024 * -(-len(weights) // 2**15) if weights.is_cuda else len(weights)
+
+    def load(self, state: OptimiserState | None, learning_rate: float) -> None:
+        assign(self._first, state and state.first_moment)
+        assign(self._second, state and state.second_moment)
+        self._steps.fill_(state.steps if state else 0)
+        self._rate.fill_(learning_rate)
 
     def step(self, gradient: Tensor) -> None:
         self._steps += 1
-        self._first.lerp_(gradient, 1 - _FIRST_DECAY)
-        self._second.lerp_(gradient.square(), 1 - _SECOND_DECAY)
-        root = math.sqrt(1 - _SECOND_DECAY**self._steps)
-        size = self._rate * root / (1 - _FIRST_DECAY**self._steps)
-        spread = self._second.sqrt().add_(_EPSILON * root)
-        self._weights.mul_(1 - self._rate * self._decay).addcdiv_(self._first, spread, value=-size)
+        vectors = self._weights, gradient, self._first, self._second
+        weights, gradients, firsts, seconds = (vector.split(self._piece) for vector in vectors)
+        # The kernel behind torch.optim.AdamW, which itself takes seconds to import its compiler.
+        torch._fused_adamw_(
+            weights,
+            gradients,
+            firsts,
+            seconds,
+            max_exp_avg_sqs=[],
+            state_steps=[self._steps] * len(weights),
+            lr=self._rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=self._decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
 
     def state(self) -> OptimiserState:
-        return OptimiserState(self._first.cpu().numpy(), self._second.cpu().numpy(), self._steps)
+        return OptimiserState(fetch(self._first), fetch(self._second), int(self._steps))
+
+
+def assign(vector: Tensor, values: Singles | None) -> None:
+    """Overwrite `vector`. None stands for zeros."""
+    if values is None:
+        vector.zero_()
+    else:
+        # Torch warns of a read-only array, such as one decoded from a message.
+        vector.copy_(torch.from_numpy(np.require(values, requirements="CW")))
+
+
+def fetch(vector: Tensor) -> Singles:
+    return vector.to("cpu", copy=True).numpy()

@@ -1,10 +1,9 @@
 """Brings chosen tiles to the device, standardised: from a copy on the GPU, or streamed."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -20,8 +19,11 @@ from sitecal_shared.arrays import Floats, Ints
 # A smaller store stays in memory, where reading ahead costs more than it saves.
 _READ_AHEAD_BYTES = 2**27
 _UPLOAD_BYTES = 2**25
+_BLOCK_ROWS = 2**16
 
 Item = TypeVar("Item")
+
+_uploader = ThreadPoolExecutor(1)
 
 
 @dataclass(frozen=True)
@@ -41,36 +43,47 @@ class Feed:
         self._device = device
         self._mean = torch.tensor(standardiser.mean, dtype=torch.float32, device=device)
         self._gain = torch.tensor(1 / standardiser.scale, dtype=torch.float32, device=device)
+        self._resident = self._start_upload()
 
     def batches(self, selections: Iterable[Selection], arithmetic: Arithmetic) -> Iterator[Batch]:
         if self._resident is not None:
-            for chosen in selections:
-                rows, bag = self._send(np.concatenate([chosen.rows, chosen.bag])).chunk(2)
-                yield Batch(self._standardised(self._resident, rows, arithmetic), bag, chosen.size)
+            resident = self._resident.result()
+            for block in _blocks(selections):
+                arrays = [array for chosen in block for array in (chosen.rows, chosen.bag)]
+                sent = iter(self._send(arrays))
+                for chosen in block:
+                    tiles = self._standardised(resident, next(sent), arithmetic)
+                    yield Batch(tiles, next(sent), chosen.size)
             return
         for chosen, raw in self._read_ahead(selections, lambda chosen: chosen.rows):
             tiles = self._standardised(raw.to(self._device, non_blocking=True), None, arithmetic)
-            yield Batch(tiles, self._send(chosen.bag), chosen.size)
+            yield Batch(tiles, self._send([chosen.bag])[0], chosen.size)
 
     def _standardised(self, raw: Tensor, rows: Tensor | None, arithmetic: Arithmetic) -> Tensor:
         if arithmetic.fused:
             from sitecal_client.models.fused import standardised  # Triton is slow to import.
 
-            rows = torch.arange(len(raw), device=raw.device) if rows is None else rows
+            rows = torch.arange(raw.shape[0], device=raw.device) if rows is None else rows
             return standardised(raw, rows, self._mean, self._gain)
         chosen = raw if rows is None else raw.index_select(0, rows)
-        return chosen.float().sub_(self._mean).mul_(self._gain).to(arithmetic.dtype)
+        out = torch.empty_like(chosen, dtype=arithmetic.dtype)
+        return torch.mul(chosen - self._mean, self._gain, out=out)
 
-    @cached_property
-    def _resident(self) -> Tensor | None:
-        """A copy on the GPU, if that leaves a quarter of its memory for everyone's arithmetic."""
+    def _start_upload(self) -> Future[Tensor] | None:
+        """Copy the store to the GPU, if that leaves a quarter of its memory for the arithmetic.
+
+        The copy runs in the background, while the trainer sets itself up.
+        """
         if self._device.type != "cuda":
             return None
         free, total = torch.cuda.mem_get_info(self._device)
         if self._tiles.nbytes > free - total // 4:
             return None
-        length, width = self._tiles.shape
-        copy = torch.empty((length, width), dtype=torch.float16, device=self._device)
+        copy = torch.empty(self._tiles.shape, dtype=torch.float16, device=self._device)
+        return _uploader.submit(self._upload, copy)
+
+    def _upload(self, copy: Tensor) -> Tensor:
+        length, width = copy.shape
         step = _UPLOAD_BYTES // (2 * width)
         blocks = (np.arange(first, min(first + step, length)) for first in range(0, length, step))
         for rows, raw in self._read_ahead(blocks, lambda rows: rows):
@@ -105,8 +118,23 @@ class Feed:
         self._tiles.take(rows, axis=0, out=raw.numpy(), mode="clip")
         return raw
 
-    def _send(self, numbers: Ints) -> Tensor:
-        tensor = torch.from_numpy(numbers)
+    def _send(self, arrays: list[Ints]) -> Sequence[Tensor]:
         if self._device.type != "cuda":
-            return tensor
-        return tensor.pin_memory().to(self._device, non_blocking=True)
+            return [torch.from_numpy(array) for array in arrays]
+        lengths = [len(array) for array in arrays]
+        joined = torch.empty(sum(lengths), dtype=torch.int64, pin_memory=True)
+        np.concatenate(arrays, out=joined.numpy())
+        return joined.to(self._device, non_blocking=True).split_with_sizes(lengths)
+
+
+def _blocks(selections: Iterable[Selection]) -> Iterator[list[Selection]]:
+    """Several selections at a time, since each transfer to the GPU is slow to start."""
+    block, rows = [], 0
+    for chosen in selections:
+        block.append(chosen)
+        rows += len(chosen.rows)
+        if rows >= _BLOCK_ROWS:
+            yield block
+            block, rows = [], 0
+    if block:
+        yield block

@@ -46,9 +46,9 @@ def fast_arithmetic(device: torch.device, *, batch_numbers: float, batches: int)
 def can_compile() -> bool:
     """Triton needs Linux, a C compiler, Python's headers and a folder that it can write to."""
     try:
-        import triton
+        from sitecal_client.models.fused import compile_kernels
 
-        triton.runtime.driver.active.get_current_target()
+        compile_kernels()
     except Exception as error:
         _log.warning("Training without compiled GPU kernels, which is slower: %s", error)
         return False

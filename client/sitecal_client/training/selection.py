@@ -34,23 +34,38 @@ def positions(counts: Ints) -> Ints:
     return np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
 
 
-def select(starts: Ints, lengths: Ints, taken: Ints, rng: np.random.Generator | None) -> Selection:
-    """`taken` distinct tiles of each bag: evenly spaced or, with `rng`, at random.
+def select(
+    starts: Ints, lengths: Ints, most: int | None, rng: np.random.Generator | None
+) -> Selection:
+    """At most `most` distinct tiles of each bag: evenly spaced or, with `rng`, at random."""
+    taken = capped(lengths, most)
+    if len(taken) == 1 and taken[0] == lengths[0]:  # a GPU would outrun the general case
+        return Selection(np.arange(starts[0], starts[0] + taken[0]), np.zeros(taken, np.int64), 1)
+    rows, cut = starts.repeat(taken) + positions(taken), taken < lengths
+    if most is not None and cut.any():
+        rows[cut.repeat(taken)] = (
+            starts[cut, None] + _spread(lengths[cut, None], most, rng)
+        ).ravel()
+    return Selection(rows, np.arange(len(taken)).repeat(taken), len(taken))
 
-    A random sample has one tile from each of `taken` even stretches of the bag. The stretches
-    begin at a random tile, so that every tile is equally likely.
+
+def _spread(lengths: Ints, count: int, rng: np.random.Generator | None) -> Ints:
+    """[bags, count]: one tile from each of `count` even stretches of each bag.
+
+    At random, the stretches begin at a random tile, so that every tile is equally likely.
     """
-    bag = np.arange(len(taken)).repeat(taken)
-    place = positions(taken)
-    if (taken < lengths).any():
-        length, count = lengths.repeat(taken), taken.repeat(taken)
-        low = place * length // count
-        if rng is not None:
-            stretch = (place + 1) * length // count - low
-            low += (rng.random(len(low)) * stretch).astype(np.int64)
-            low += rng.integers(lengths).repeat(taken)
-        place = low % length
-    return Selection(starts.repeat(taken) + place, bag, len(taken))
+    edges = np.arange(count + 1) * lengths // count
+    places: Ints = edges[:, :-1]
+    if rng is not None:
+        places = places + (rng.random(places.shape) * np.diff(edges)).astype(np.int64)
+        # A negative place counts from the bag's end.
+        places -= rng.integers(lengths)
+        places += (places < 0) * lengths
+    return places
+
+
+def capped(lengths: Ints, most: int | None) -> Ints:
+    return lengths if most is None else np.minimum(lengths, most)
 
 
 def parts(lengths: Ints, most_tiles: int) -> Iterator[slice]:

@@ -19,7 +19,7 @@ from sitecal_client.training.hardware import (
     fast_arithmetic,
     tiles_at_once,
 )
-from sitecal_client.training.selection import Selection, parts, positions, select
+from sitecal_client.training.selection import Selection, capped, parts, positions, select
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.study import ModelSettings
 
@@ -158,10 +158,9 @@ class BagTask:
         return self._first_slides[patients] + rng.integers(self._slide_counts[patients])
 
     def _taken(self, slides: Ints, tiles: int | None) -> Ints:
-        lengths = self._lengths[slides]
-        return lengths if tiles is None else np.minimum(lengths, tiles)
+        return capped(self._lengths[slides], tiles)
 
     def _select(
         self, slides: Ints, tiles: int | None, rng: np.random.Generator | None
     ) -> Selection:
-        return select(self._starts[slides], self._lengths[slides], self._taken(slides, tiles), rng)
+        return select(self._starts[slides], self._lengths[slides], tiles, rng)

@@ -11,10 +11,12 @@ def test_steps_equal_torchs_across_a_pause(rate, decay, pause):
     ours = torch.randn(40, generator=generator)
     theirs = ours.clone().requires_grad_()
     oracle = torch.optim.AdamW([theirs], rate, weight_decay=decay)
-    adamw = AdamW(ours, None, learning_rate=rate, weight_decay=decay)
+    adamw = AdamW(ours, decay)
+    adamw.load(None, rate)
     for step in range(10):
         if step == pause:
-            adamw = AdamW(ours, adamw.state(), learning_rate=rate, weight_decay=decay)
+            state, adamw = adamw.state(), AdamW(ours, decay)
+            adamw.load(state, rate)
         # Down to gradients that epsilon outweighs.
         theirs.grad = torch.randn(40, generator=generator) * torch.logspace(-10, 2, 40)
         adamw.step(theirs.grad)

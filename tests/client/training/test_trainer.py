@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -173,3 +175,22 @@ def test_no_patients_is_an_error_not_a_hang():
     trainer = LocalTrainer(Cohort([3]).task(), nobody, nobody, CLASS_WEIGHTS, TrainingSettings())
     with pytest.raises(SitecalError, match="no training patients"):
         run(trainer)
+
+
+def test_sites_in_threads_get_what_they_would_get_alone(device):
+    cohorts = [Cohort([20 + 50 * site] * 5) for site in range(4)]
+    trainers = [trainer_for(cohort, cohort.task(device)) for cohort in cohorts]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(run, trainers))
+    assert [contents(update) for update in together] == [contents(run(t)) for t in trainers]
+
+
+@needs_gpu
+def test_another_site_costs_the_gpu_little_more_than_its_weights():
+    cohort, device = Cohort([40] * 8, width=1024), torch.device("cuda")
+    trainers, used = [], []
+    for _ in range(21):
+        trainers.append(trainer_for(cohort, cohort.task(device)))
+        weights = run(trainers[-1]).weights
+        used.append(torch.cuda.memory_allocated())
+    assert (used[-1] - used[0]) / 20 < 1.5 * (weights.nbytes + cohort.store.tiles.nbytes)
