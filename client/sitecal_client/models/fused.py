@@ -38,7 +38,7 @@ def compile_kernels() -> None:
     """Launch every kernel once. Threads let them compile side by side."""
     half = torch.zeros((16, 32), dtype=torch.bfloat16, device="cuda")
     single, noise, raw, rows = half.float(), half.byte(), half.half(), half.long()
-    launches = [
+    launches: list[tuple[Any, ...]] = [
         (kernels.standardise, raw, rows, single, single, half),
         (kernels.drop, half, None, noise, 0, 1.0, half),
         (kernels.drop, half, single, noise, 0, 1.0, half),

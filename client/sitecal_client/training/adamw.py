@@ -25,8 +25,8 @@ class AdamW:
         self._piece = 1024 * -(-len(weights) // 2**15) if weights.is_cuda else len(weights)
 
     def load(self, state: OptimiserState | None, learning_rate: float) -> None:
-        assign(self._first, state and state.first_moment)
-        assign(self._second, state and state.second_moment)
+        assign(self._first, state.first_moment if state else None)
+        assign(self._second, state.second_moment if state else None)
         self._steps.fill_(state.steps if state else 0)
         self._rate.fill_(learning_rate)
 
@@ -61,7 +61,7 @@ def assign(vector: Tensor, values: Singles | None) -> None:
         vector.zero_()
     else:
         # Torch warns of a read-only array, such as one decoded from a message.
-        vector.copy_(torch.from_numpy(np.require(values, requirements="CW")))
+        vector.copy_(torch.from_numpy(np.require(values, requirements=["C", "W"])))
 
 
 def fetch(vector: Tensor) -> Singles:

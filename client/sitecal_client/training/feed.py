@@ -43,7 +43,7 @@ class Feed:
         self._device = device
         self._mean = torch.tensor(standardiser.mean, dtype=torch.float32, device=device)
         self._gain = torch.tensor(1 / standardiser.scale, dtype=torch.float32, device=device)
-        self._resident = self._start_upload()
+        self._resident: Future[Tensor] | None = None
 
     def batches(self, selections: Iterable[Selection], arithmetic: Arithmetic) -> Iterator[Batch]:
         if self._resident is not None:
@@ -69,18 +69,17 @@ class Feed:
         out = torch.empty_like(chosen, dtype=arithmetic.dtype)
         return torch.mul(chosen - self._mean, self._gain, out=out)
 
-    def _start_upload(self) -> Future[Tensor] | None:
+    def start_upload(self) -> None:
         """Copy the store to the GPU, if that leaves a quarter of its memory for the arithmetic.
 
         The copy runs in the background, while the trainer sets itself up.
         """
-        if self._device.type != "cuda":
-            return None
+        if self._device.type != "cuda" or self._resident is not None:
+            return
         free, total = torch.cuda.mem_get_info(self._device)
-        if self._tiles.nbytes > free - total // 4:
-            return None
-        copy = torch.empty(self._tiles.shape, dtype=torch.float16, device=self._device)
-        return _uploader.submit(self._upload, copy)
+        if self._tiles.nbytes <= free - total // 4:
+            copy = torch.empty(self._tiles.shape, dtype=torch.float16, device=self._device)
+            self._resident = _uploader.submit(self._upload, copy)
 
     def _upload(self, copy: Tensor) -> Tensor:
         length, width = copy.shape

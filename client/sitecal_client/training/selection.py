@@ -31,7 +31,8 @@ class Selection:
 
 def positions(counts: Ints) -> Ints:
     """[2, 3] gives [0, 1, 0, 1, 2]."""
-    return np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    firsts: Ints = (counts.cumsum() - counts).repeat(counts)
+    return np.arange(len(firsts)) - firsts
 
 
 def select(

@@ -1,7 +1,6 @@
 """The arithmetic of training steps: gradients, SCAFFOLD's correction and AdamW."""
 
 import math
-import threading
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,11 +27,10 @@ class LocalUpdate:
 class Stepper:
     """Call `start`; for each step, `add` its batches and `update`; then `finish`.
 
-    `start` sets everything that a result depends on, so sites can take turns, holding `lock`.
+    `start` sets everything that a result depends on, so sites can take turns with one.
     """
 
     def __init__(self, head: Head, weight_decay: float) -> None:
-        self.lock = threading.Lock()
         self._head, self._weights = head, tie_to_vector(head)
         self._adamw = AdamW(self._weights, weight_decay)
         self._correction = torch.zeros_like(self._weights)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sitecal_client.bags.store import BagStore
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import Head, build_head
 from sitecal_client.training.feed import Feed
@@ -22,9 +23,6 @@ from sitecal_client.training.hardware import (
 from sitecal_client.training.selection import Selection, capped, parts, positions, select
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.study import ModelSettings
-
-if TYPE_CHECKING:
-    from sitecal_client.bags.store import BagStore
 
 QUICK_TILES = 1024
 
@@ -46,6 +44,9 @@ class Task(Protocol):
 
     def model(self, seed: int) -> Head:
         """On the device."""
+
+    def keep_on_device(self) -> None:
+        """Say that the data will be read many times. It changes no result."""
 
     def numbers_per_patient(self, patients: Ints, tiles: int | None) -> float:
         """How much input a patient brings to a batch, on average."""
@@ -73,7 +74,7 @@ class BagTask:
 
     def __init__(
         self,
-        store: "BagStore",
+        store: BagStore,
         patient_slides: Sequence[Sequence[int]],
         standardiser: Standardiser,
         *,
@@ -94,6 +95,9 @@ class BagTask:
         head = build_head(self._settings, width=self._width, classes=self._classes, seed=seed)
         return head.to(self.device)
 
+    def keep_on_device(self) -> None:
+        self._feed.start_upload()
+
     def numbers_per_patient(self, patients: Ints, tiles: int | None) -> float:
         taken = self._taken(self._every_slide(patients), tiles)
         return float(taken.sum() * self._width / max(len(taken), 1))
@@ -110,14 +114,16 @@ class BagTask:
         rng: np.random.Generator,
         arithmetic: Arithmetic,
     ) -> Iterator[Batch]:
+        # Graphs and the CPU's bfloat16 products are set up anew for each shape.
+        few_shapes = self.device.type == "cuda" or arithmetic.dtype != torch.float32
+
         def selections() -> Iterator[Selection]:
             for patients in groups:
                 slides = self._one_slide_each(patients, rng)
                 for part in parts(self._taken(slides, tiles), self._most_tiles):
                     chosen = self._select(slides[part], tiles, rng)
-                    yield chosen if plain_cpu else chosen.padded()
+                    yield chosen.padded() if few_shapes else chosen
 
-        plain_cpu = self.device.type == "cpu" and arithmetic == Arithmetic()
         return self._feed.batches(selections(), arithmetic)
 
     @torch.no_grad()
@@ -142,7 +148,7 @@ class BagTask:
         logits = torch.empty((len(slides), self._classes), device=self.device)
         for run in runs:
             count = -(-int(taken[run].sum()) // self._most_tiles)
-            if count > 1:
+            if count > 1:  # one bag, too long to hold
                 logits[run] = model.forward_pieces(map(adapted, islice(batches, count)))
             else:
                 batch = next(batches)
@@ -152,10 +158,12 @@ class BagTask:
 
     def _every_slide(self, patients: Ints) -> Ints:
         counts = self._slide_counts[patients]
-        return self._first_slides[patients].repeat(counts) + positions(counts)
+        slides: Ints = self._first_slides[patients].repeat(counts) + positions(counts)
+        return slides
 
     def _one_slide_each(self, patients: Ints, rng: np.random.Generator) -> Ints:
-        return self._first_slides[patients] + rng.integers(self._slide_counts[patients])
+        slides: Ints = self._first_slides[patients] + rng.integers(self._slide_counts[patients])
+        return slides
 
     def _taken(self, slides: Ints, tiles: int | None) -> Ints:
         return capped(self._lengths[slides], tiles)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice, tee
+from threading import Lock
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -20,6 +21,7 @@ from sitecal_shared.errors import SitecalError
 from sitecal_shared.study import TrainingSettings
 
 _steppers: WeakValueDictionary[object, Stepper] = WeakValueDictionary()
+_one_at_a_time = Lock()
 
 
 class LocalTrainer:
@@ -36,6 +38,7 @@ class LocalTrainer:
         class_weights: Floats,
         settings: TrainingSettings,
     ) -> None:
+        task.keep_on_device()
         self.model = task.model(seed=0)
         self._weights = tie_to_vector(self.model)
         self._task, self._patients, self._labels = task, patients, labels
@@ -60,10 +63,10 @@ class LocalTrainer:
         if len(self._patients) == 0:
             raise SitecalError("There are no training patients here. Give this site another role.")
         load_flat_weights(self.model, weights)
-        arithmetic = self.arithmetic(steps=steps, batch_size=batch_size)
         decay = self._settings.weight_decay
-        stepper = self._stepper = _shared_stepper(self._task, self.model, decay, arithmetic)
-        with stepper.lock:
+        with _one_at_a_time:
+            arithmetic = self.arithmetic(steps=steps, batch_size=batch_size)
+            stepper = self._stepper = _shared_stepper(self._task, self.model, decay, arithmetic)
             stepper.start(self._weights, correction, optimiser, learning_rate)
             self._take_steps(stepper, arithmetic, steps, batch_size, seed)
             return stepper.finish(self._weights, steps)

@@ -144,6 +144,7 @@ def test_streaming_equals_holding_the_cohort(monkeypatch, device):
     monkeypatch.setattr(feed, "_UPLOAD_BYTES", 1000)
     held = outcome()
     monkeypatch.setattr(feed, "_READ_AHEAD_BYTES", 0)
+    assert outcome()[0] == held[0]
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (0, 2**30))
     streamed = outcome()
     assert streamed[0] == held[0]
