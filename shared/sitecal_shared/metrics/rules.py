@@ -39,7 +39,7 @@ def compare_rule(
     return RuleOutcome(
         name=name,
         alpha=alpha,
-        no_guarantee=bool(np.any(decisions.reasons == Reason.NO_GUARANTEE)),
+        no_guarantee=set(decisions.reasons[passed].tolist()) == {Reason.NO_GUARANTEE},
         coverage=exact_rate(int(covered.sum()), int(passed.sum())),
         worst_class=None if worst is None else study.classes[worst],
         worst_class_coverage=None if worst is None else exact_rate(hits[worst], totals[worst]),

@@ -1,5 +1,7 @@
 """A study's results as a short table."""
 
+from collections import Counter
+
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -12,14 +14,14 @@ from sitecal_shared.report.wording import counted, percent, percent_interval, ta
 from sitecal_shared.results import PublicFigures, Results
 
 MOST_ROWS = 20
+NAME_WIDTH = 32
 
 
 def summary_table(results: Results) -> RenderableType:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    table.add_column("Site", max_width=20, no_wrap=True)
-    for heading in ("Patients", "Promise", "Covered", "Referred", "Wrong"):
+    table.add_column("Site", max_width=NAME_WIDTH, no_wrap=True)
+    for heading in ("Patients", "Guarantee", "Covered", "Referred", "Wrong"):
         table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("Adaptation", no_wrap=True)
     sites = list_sites(results)
     shown = sites
     if len(sites) > MOST_ROWS:
@@ -27,13 +29,12 @@ def summary_table(results: Results) -> RenderableType:
     for site in shown:
         covered, referred, wrong = _rates(site.figures)
         table.add_row(
-            Text(short_label(site.summary.name, 20)),
+            Text(short_label(site.summary.name, NAME_WIDTH)),
             site.patients,
             target(results.study.calibration.alpha) if site.summary.guaranteed else "none",
             covered,
             referred if site.summary.guaranteed else "all",
             wrong,
-            site.summary.adaptation.value,
         )
     table.add_section()
     table.add_row("All sites", "", "", *_rates(results.held_out), style="bold")
@@ -47,6 +48,8 @@ def summary_table(results: Results) -> RenderableType:
     if balanced := results.held_out.balanced_accuracy:
         interval = percent_interval(balanced)
         notes.append(f"Balanced accuracy {percent(balanced)} (95% interval {interval}).")
+    verdicts = Counter(site.summary.adaptation.value for site in sites)
+    notes.append(f"Adaptation: {', '.join(f'{n} {name}' for name, n in verdicts.most_common())}.")
     notes.append("Held-out patients. Wrong: of the labels reported. A dash: too few patients.")
     if not results.exact:
         notes.append("Rates are rounded; exact figures stay at the sites.")

@@ -50,7 +50,7 @@ def target(alpha: float) -> str:
 def merged_name(labels: Sequence[str]) -> str:
     if len(labels) <= 5:
         return " + ".join(labels)
-    return f"{labels[0]} to {labels[-1]} ({len(labels)} together)"
+    return f"{' + '.join(labels[:4])} + {len(labels) - 4} more"
 
 
 def counted(number: int, noun: str) -> str:
