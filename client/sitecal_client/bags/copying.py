@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sitecal_client.bags.bag import BadBag, Bag
+from sitecal_client.bags.casting import Cast, caster
 from sitecal_shared.arrays import Floats, Ints
 
 Halves = NDArray[np.float16]
@@ -33,19 +34,21 @@ class Copied:
 def copy_bags(bags: Sequence[Bag], offsets: Ints, path: Path) -> Copied:
     width = bags[0].width
     copied = Copied(np.zeros((len(bags), width)), np.zeros((len(bags), width)))
-    _reserve(path, int(offsets[-1]) * width * 2)
+    values = int(offsets[-1]) * width
+    _reserve(path, values * 2)
 
     def copy_window(members: range) -> int:
         window = _window(path, "r+", offsets, members, width)
         for index in members:
             start, stop = offsets[index : index + 2] - offsets[members.start]
             try:
-                _copy_bag(bags[index], window[start:stop], copied, index)
+                _copy_bag(bags[index], window[start:stop], cast, copied, index)
             except BadBag as fault:
                 copied.faults[index] = str(fault)
         return _page_sum(window)
 
-    copied.checksum = _sum_over_windows(copy_window, offsets, width)
+    with caster(values) as cast:
+        copied.checksum = _sum_over_windows(copy_window, offsets, width)
     return copied
 
 
@@ -56,22 +59,23 @@ def checksum(path: Path, offsets: Ints, width: int) -> int:
     )
 
 
-def _copy_bag(bag: Bag, target: Halves, copied: Copied, index: int) -> None:
+def _copy_bag(bag: Bag, target: Halves, cast: Cast, copied: Copied, index: int) -> None:
     sums, squares = copied.means[index], copied.mean_squares[index]
     start, any_signal = 0, False
     for block in bag.blocks():
         stored = target[start : start + len(block)]
+        exact = np.empty(block.shape)
         start += len(block)
         with np.errstate(over="ignore", invalid="ignore"):
-            stored[...] = block
-            exact = stored.astype(np.float64)
+            cast(stored, block)
+            cast(exact, stored)
             sums += exact.sum(axis=0)
             squares += np.einsum("ij,ij->j", exact, exact)
         if not np.isfinite(squares).all():
             if np.isfinite(block).all():
                 raise BadBag(f"values beyond ±{_HALF.max:,.0f}, which need scaling down")
             raise BadBag("missing, NaN or infinite values")
-        any_signal = any_signal or bool(block.any())
+        any_signal = any_signal or bool(squares.any() or block.any())
     sums /= bag.tiles
     squares /= bag.tiles
     if any_signal and squares.max() < float(_HALF.smallest_normal) ** 2:

@@ -2,6 +2,7 @@ import errno
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sitecal_client.bags import copying
+from sitecal_client.bags import casting, copying
 from sitecal_client.bags.features import open_features
 from sitecal_client.bags.store import pack
 from sitecal_shared.errors import SitecalError
@@ -97,10 +98,27 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_every_layout_gives_the_same_tiles(tmp_path, name):
+@pytest.mark.parametrize("large", [0, 1 << 27])
+def test_every_layout_gives_the_same_tiles(tmp_path, monkeypatch, name, large):
+    monkeypatch.setattr(casting, "_WORTH_IMPORTING_TORCH", large)
     values = np.round(tiles(700, 512) * 16) / 16  # exact in every type, and over one block
     LAYOUTS[name](tmp_path / "in" / name, values)
     np.testing.assert_array_equal(packed(tmp_path, [name]).tiles, values)
+
+
+def test_large_cohorts_round_as_small_ones_do_and_leave_torch_its_threads(tmp_path, monkeypatch):
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[:-1] + halves[1:]) / 2
+    values = np.stack([ties, -ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)], axis=1)
+    write_h5(tmp_path / "in" / "S1.h5", values)
+    write_h5(tmp_path / "in" / "S2.h5", values * 2)
+    monkeypatch.setattr(casting, "_WORTH_IMPORTING_TORCH", 0)
+    threads = torch.get_num_threads()
+    assert packed(tmp_path).tiles.tobytes() == values.astype(np.float16).tobytes()
+    with pytest.raises(SitecalError, match="beyond"):
+        packed(tmp_path, ["S2"])
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(torch.get_num_threads).result() == torch.get_num_threads() == threads
 
 
 def test_a_slide_level_vector_is_one_tile(tmp_path):
