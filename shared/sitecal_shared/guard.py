@@ -70,12 +70,12 @@ def _verdict(own: Evidence, federation: Evidence, shift: float) -> tuple[Adaptat
     if federation.direction < 0:
         return AdaptationVerdict.ROLLED_BACK, "It harmed the federation's tuning patients."
     if federation.direction == 0:
-        return AdaptationVerdict.SHADOW, "Tuning patients gave no clear evidence either way."
+        whose = "This site's and the federation's" if own.patients else "The federation's"
+        return AdaptationVerdict.SHADOW, f"{whose} tuning patients gave no clear evidence."
     if shift >= LARGEST_CLASS_MIX_SHIFT:
         return AdaptationVerdict.ROLLED_BACK, (
             f"It would move this site's predicted class mix by {shift:.0%}, too far to accept "
             "on other sites' evidence."
         )
-    return AdaptationVerdict.APPLIED, (
-        "It helped the federation's tuning patients, and showed no harm here."
-    )
+    here = "showed no harm here" if own.patients > 1 else "this site has too few to check it"
+    return AdaptationVerdict.APPLIED, f"It helped the federation's tuning patients, and {here}."

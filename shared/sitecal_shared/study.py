@@ -38,6 +38,7 @@ class ModelSettings(Settings):
     attention: int | None = Field(default=None, ge=8, le=2048)
     input_dropout: DropoutRate = 0.1
     dropout: DropoutRate = 0.25
+    local_bias: bool = True
 
 
 class TrainingSettings(Settings):
@@ -87,7 +88,7 @@ class AdaptationSettings(Settings):
 
 
 class Study(Settings):
-    name: Name = "study"
+    name: Name = "Untitled study"
     classes: tuple[Name, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     out_of_domain: tuple[Name, ...] = Field(default=(), max_length=MAX_CLASSES)
     label_level: Literal["patient"] = "patient"

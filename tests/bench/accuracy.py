@@ -79,9 +79,10 @@ def main():
         table = pd.DataFrame(
             [federated_and_pooled(cohort, s, settings, pooled=everything) for s in given.seeds],
             index=list(given.seeds),
+            dtype=float,
         )
         table.loc["mean"] = table.mean()
-        print(cohort.name, table.round(4), sep="\n", flush=True)
+        print(cohort.name, table.round(4).to_string(), sep="\n", flush=True)
         if everything:
             counts = [coverage_of_test_patients(cohort, seed, settings) for seed in given.seeds]
             covered, total = (int(count) for count in np.sum(counts, axis=0))

@@ -65,7 +65,8 @@ def test_s2_s3_each_site_is_told_what_it_has(simulation):
     }
     absent = sites["West"].guarantee.classes[1]
     assert (absent.label, absent.patients, absent.basis) == ("Subtype B", 0, "federation")
-    assert not sites["Outpost"].guarantee.holds
+    small = sites["Outpost"].guarantee
+    assert (small.holds, small.patients, small.patients_needed) == (False, 6, 3)
     assert set(simulation.predictions().query("site == 'Outpost'")["reason"]) == {"no-guarantee"}
     outpost = next(site for site in simulation.results.summaries if site.name == "Outpost")
     assert set(dict(outpost.figures).values()) == {None}

@@ -3,7 +3,14 @@ import pytest
 from scipy.special import expit
 
 from sitecal_shared.style import site_offset, sketch_basis, style_space
-from sitecal_shared.temperature import TEMPERATURES, best_temperature, site_temperature
+from sitecal_shared.tempering import (
+    MIX_PRIORS,
+    TEMPERATURES,
+    best_prior,
+    best_temperature,
+    class_mix_bias,
+    site_temperature,
+)
 
 
 def space_of(offsets):
@@ -68,3 +75,12 @@ def test_a_site_leans_on_the_federation_as_far_as_it_lacks_patients():
     assert site_temperature(0 * losses(0.5), losses(2)) == 2
     assert site_temperature(100 * losses(0.5), losses(2)) == 1
     assert site_temperature(100_000 * losses(0.5), losses(2)) == 0.5
+
+
+def test_the_bias_is_a_sites_shrunken_class_mix_against_the_federations():
+    own, federation = np.array([20, 0]), np.array([300, 100])
+    assert np.exp(class_mix_bias(own, federation, 20)) == pytest.approx([35 / 30, 5 / 10])
+    assert not class_mix_bias(own, federation, MIX_PRIORS[0]).any()
+    assert not class_mix_bias(0 * own, federation, 20).any()
+    assert class_mix_bias(federation, federation, 20) == pytest.approx(0, abs=1e-12)
+    assert best_prior(np.zeros((3, 49))) == 0

@@ -12,7 +12,7 @@ from sitecal_client.models.head import Head
 from sitecal_client.models.weights import tie_to_vector
 from sitecal_client.training.adamw import AdamW
 from sitecal_client.training.task import Task
-from sitecal_shared.arrays import Ints, Singles
+from sitecal_shared.arrays import Floats, Ints, Singles
 from sitecal_shared.study import AdaptationSettings
 from sitecal_shared.style import StyleSpace
 
@@ -28,6 +28,7 @@ def fit_adapter(
     settings: AdaptationSettings,
     *,
     temperature: float,
+    bias: Floats,
     seed: int,
 ) -> dict[str, Singles]:
     """Minimise entropy + λ·KL(p ‖ p under interventions on style) + ρ‖θ‖². No label is used."""
@@ -38,7 +39,7 @@ def fit_adapter(
 
     def log_probabilities(batch: Batch, tiles: Tensor) -> Tensor:
         logits: Tensor = head(batch.with_tiles(adapter(tiles)))
-        return (logits / temperature).log_softmax(dim=1)
+        return (logits / temperature + logits.new_tensor(bias)).log_softmax(dim=1)
 
     for step in range(settings.steps):
         chosen = rng.choice(patients, min(len(patients), PATIENTS_PER_STEP), replace=False)

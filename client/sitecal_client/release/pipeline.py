@@ -32,6 +32,7 @@ class Pipeline:
     mean: Floats
     scale: Floats
     temperature: float
+    bias: Floats  # this site's class mix against the federation's
     ood_matrix: Floats
     gate: Gate | None = None
     adapter: dict[str, Singles] = field(default_factory=dict)
@@ -44,7 +45,7 @@ class Pipeline:
     def probabilities(self, task: Task, patients: Ints) -> Floats:
         adapter = Adapter.from_arrays(self.adapter).to(task.device) if self.adapter else None
         slides = task.score(self.head(task), patients, adapter=adapter)
-        return patient_probabilities(slides, self.temperature)
+        return patient_probabilities(slides, self.temperature, self.bias)
 
     def ood_scores(self, mean_embeddings: Floats) -> Floats:
         return distances((mean_embeddings - self.mean) / self.scale, self.ood_matrix)

@@ -31,6 +31,7 @@ def adapt(session: Session, step: steps.Adapt) -> Done:
         StyleSpace(step.centre, step.directions, step.variances),
         session.study.adaptation,
         temperature=source.temperature,
+        bias=source.bias,
         seed=session.own_seed("adapt"),
     )
     adapted = replace(source, adapter=adapter)

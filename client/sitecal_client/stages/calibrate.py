@@ -9,8 +9,10 @@ from sitecal_client.release.predictions import prediction_table, without_guarant
 from sitecal_client.release.release import Manifest, Release, publish_release
 from sitecal_client.stages.rules import CalibrationData, compare_rules
 from sitecal_client.stages.session import Session, earlier
+from sitecal_shared.arrays import Flags
 from sitecal_shared.conformal.federation import score_histograms
 from sitecal_shared.conformal.patients import Decisions
+from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.metrics.evaluation import evaluate
 from sitecal_shared.metrics.tables import Outcomes, tabulate
 from sitecal_shared.protocol import steps
@@ -36,7 +38,8 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
     shaped_it = session.labels[session.rows(Split.TRAIN, Split.TUNE)]
     data = CalibrationData(
         scores=frozen.scores,
-        calibrates=session.among_frozen(Holding.CALIBRATION),
+        calibrates=_calibrates(session),
+        contributed=session.name in session.cohort(Holding.CALIBRATION),
         floors=step.floors,
         gate=frozen.pipeline.gate,
         expected_counts=np.bincount(shaped_it, minlength=len(study.classes)),
@@ -78,6 +81,13 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
 
 def tables(session: Session, step: steps.Evaluate) -> dict[str, ArrayLike]:
     return dict(earlier(session.tables.get(step.needs)))
+
+
+def _calibrates(session: Session) -> Flags:
+    """A site with too few labels is counted all the same, to be told how many more it needs."""
+    labelled = int((session.labels[session.held[Holding.HELD_OUT]] >= 0).sum())
+    too_few = labelled < fewest_patients(session.study.calibration)
+    return session.among_frozen(Holding.HELD_OUT if too_few else Holding.CALIBRATION)
 
 
 def _outcomes(session: Session, decisions: Decisions, holding: Holding) -> Outcomes:

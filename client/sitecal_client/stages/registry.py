@@ -28,4 +28,4 @@ HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
     steps.EvaluateTest: calibrate.tables,
 }
 
-STEPS: dict[str, type[Step]] = {step.name: step for step in (steps.Check, *HANDLERS)}
+STEPS: dict[str, type[Step]] = {steps.Check.name: steps.Check} | {s.name: s for s in HANDLERS}

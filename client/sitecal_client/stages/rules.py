@@ -21,6 +21,7 @@ from sitecal_shared.study import Study
 class CalibrationData:
     scores: Scores  # every patient that neither trained nor tuned
     calibrates: Flags
+    contributed: bool  # whether they are in the federation's histograms
     floors: Mapping[float, Floors]
     gate: Gate | None
     expected_counts: Ints
@@ -30,7 +31,12 @@ class CalibrationData:
         given = self.scores.take(self.calibrates), study, self.floors[study.calibration.alpha]
         calibration = conformalize(*given, gate=self.gate, expected_counts=self.expected_counts)
         decisions = calibration.predict(self.scores)
-        left_out = leave_one_out(*given, gate=self.gate, expected_counts=self.expected_counts)
+        left_out = leave_one_out(
+            *given,
+            gate=self.gate,
+            expected_counts=self.expected_counts,
+            contributed=self.contributed,
+        )
         return calibration, decisions.replacing(self.calibrates, left_out)
 
 

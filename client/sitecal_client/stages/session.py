@@ -140,7 +140,7 @@ class Session:
         return derived_seed(self.seed, self.name, *purpose)
 
     def _labelled(self, rows: Ints) -> Ints:
-        return rows[self.labels[rows] != UNLABELLED]
+        return np.extract(self.labels[rows] != UNLABELLED, rows)
 
 
 def earlier(result: T | None) -> T:

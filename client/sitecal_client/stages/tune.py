@@ -1,4 +1,4 @@
-"""Temperature and gate: what a site settles on its tuning patients."""
+"""Bias, temperature and gate: what a site settles on its tuning patients."""
 
 from dataclasses import replace
 
@@ -15,18 +15,25 @@ from sitecal_shared.conformal.gate import tuning_gate
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.statuses import Done
 from sitecal_shared.roles import Split
-from sitecal_shared.temperature import TEMPERATURES, site_temperature
+from sitecal_shared.tempering import (
+    MIX_PRIORS,
+    TEMPERATURES,
+    best_prior,
+    class_mix_bias,
+    site_temperature,
+)
 
 
 def temperature_losses(session: Session, step: steps.TemperatureLosses) -> dict[str, ArrayLike]:
-    losses = _losses_by_temperature(session, step.weights)
-    return {"losses": losses.sum(axis=1), "patients": losses.shape[1]}
+    losses = _losses_on_grid(session, step.weights)
+    return {"losses": losses.sum(axis=2), "patients": losses.shape[2]}
 
 
 def tune(session: Session, step: steps.Tune) -> Done:
     session.carried = None
     prepared, study = earlier(session.prepared), session.study
-    own_losses = _losses_by_temperature(session, step.weights).sum(axis=1)
+    prior = best_prior(step.temperature_losses)
+    own_losses = _losses_on_grid(session, step.weights)[prior].sum(axis=1)
     pipeline = Pipeline(
         extraction=session.patients.store.record,
         classes=study.classes,
@@ -34,7 +41,8 @@ def tune(session: Session, step: steps.Tune) -> Done:
         weights=step.weights,
         mean=prepared.standardiser.mean,
         scale=prepared.standardiser.scale,
-        temperature=site_temperature(own_losses, step.temperature_losses),
+        temperature=site_temperature(own_losses, step.temperature_losses[prior]),
+        bias=_biases(session)[prior],
         ood_matrix=gate_projection(session) @ step.whitener,
     )
     gate = tuning_gate(
@@ -46,11 +54,21 @@ def tune(session: Session, step: steps.Tune) -> Done:
     return Done()
 
 
-def _losses_by_temperature(session: Session, weights: Singles) -> Floats:
-    """Temperatures × tuning patients. A class that nobody trained on says nothing of either."""
+def _losses_on_grid(session: Session, weights: Singles) -> Floats:
+    """Biases × temperatures × tuning patients, less those of a class that nobody trained on."""
     prepared, rows = earlier(session.prepared), session.rows(Split.TUNE)
     rows = rows[prepared.counts[session.labels[rows]] > 0]
     model = prepared.task.model(0)
     load_flat_weights(model, weights)
     slides = prepared.task.score(model, rows)
-    return np.stack([log_losses(slides, session.labels[rows], t) for t in TEMPERATURES])
+    labels = session.labels[rows]
+    return np.array(
+        [[log_losses(slides, labels, t, bias) for t in TEMPERATURES] for bias in _biases(session)]
+    )
+
+
+def _biases(session: Session) -> list[Floats]:
+    counts = earlier(session.prepared).counts
+    own = np.bincount(session.labels[session.rows(Split.TRAIN)], minlength=len(counts))
+    own *= session.study.model.local_bias
+    return [class_mix_bias(own, counts, prior) for prior in MIX_PRIORS]

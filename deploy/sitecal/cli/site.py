@@ -1,5 +1,6 @@
 """`sitecal site`: a hospital's commands."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -48,14 +49,16 @@ def predict(
         )
         missing_list = save_predictions(predicted.table, predicted.missing, out)
 
-    notices = {
-        f"slide(s) have no features, and are listed in {missing_list}": predicted.missing["slide"],
+    notices: dict[str, Sequence[str]] = {
+        f"slide(s) have no features, and are listed in {missing_list}": list(
+            predicted.missing["slide"]
+        ),
         "patient(s) have no slide with features, and so no row": predicted.without_features,
         "patient(s) shaped this model, so no guarantee covers them": predicted.shaped_the_model,
         "patient(s) are another site's, so no guarantee covers them": predicted.from_other_sites,
     }
     for notice, names in notices.items():
-        if len(names):
+        if names:
             warn(f"{len(names):,} {notice}: {listing(names, most=3)}.")
     reported = int((predicted.table["decision"] == "report").sum())
     say(predicted.release.manifest.calibration.guarantee.sentence)

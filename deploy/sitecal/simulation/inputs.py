@@ -37,7 +37,7 @@ def study_and_cases(
     frame = read_cases(cases, slides=slides, columns=columns, groups=list(named) if study else None)
     if study is None:
         groups = {**infer_groups(frame), **named}
-        if groups.keys() != {name.removeprefix("group:") for name in frame.filter(regex="^group:")}:
+        if {f"group:{name}" for name in groups} != set(frame.filter(regex="^group:")):
             frame = read_cases(cases, slides=slides, columns=columns, groups=list(groups))
         settings["groups"] = groups
     if "classes" not in settings:

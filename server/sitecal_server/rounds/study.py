@@ -17,7 +17,7 @@ from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.results import Results, SiteSummary, TrainingResults
 from sitecal_shared.study import Study
-from sitecal_shared.temperature import best_temperature
+from sitecal_shared.tempering import best_prior, best_temperature
 
 # Told what is happening, and the share of the study that is done.
 Progress = Callable[[str, float], None]
@@ -88,7 +88,7 @@ def run_study(
             sites=training_sites,
             rounds=trained.losses,
             kept_round=trained.kept_round,
-            temperature=best_temperature(temperature_losses),
+            temperature=best_temperature(temperature_losses[best_prior(temperature_losses)]),
             steps=schedule.steps,
             patients_per_step=schedule.patients_per_step,
             learning_rate=schedule.peak_learning_rate,

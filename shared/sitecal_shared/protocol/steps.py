@@ -16,7 +16,7 @@ from sitecal_shared.protocol.statuses import Calibrated, Done, Joined
 from sitecal_shared.protocol.step import Array, Dimensions, Shapes, Stage, SumStep, TellStep
 from sitecal_shared.study import Study
 from sitecal_shared.style import MOST_STYLES, sketch_width
-from sitecal_shared.temperature import TEMPERATURES
+from sitecal_shared.tempering import GRID
 
 COUNT = Part(number=Number.COUNT)
 
@@ -147,10 +147,10 @@ class TuningLoss(WeightsStep):
 
 class TemperatureLosses(WeightsStep):
     name, stage = "temperature", Stage.TUNE
-    discloses = "The number of tuning patients, and their summed loss at each of 49 temperatures."
+    discloses = "The number of tuning patients, and their summed loss at each temperature and bias."
 
     def layout(self, dimensions: Dimensions) -> Layout:
-        return {"losses": Part(TEMPERATURES.shape), "patients": COUNT}
+        return {"losses": Part(GRID), "patients": COUNT}
 
 
 class Tune(Notice):
@@ -164,7 +164,7 @@ class Tune(Notice):
         side = projected_width(dimensions.width, self.patients)
         return {
             "weights": (dimensions.weights,),
-            "temperature_losses": TEMPERATURES.shape,
+            "temperature_losses": GRID,
             "whitener": (side, side),
         }
 

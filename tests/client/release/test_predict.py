@@ -133,7 +133,7 @@ def test_every_part_of_a_pipeline_is_stored_and_hashed(north, tmp_path, part):
         "gate": Gate(cutoff=1.5, source="tuning"),
         "adapter": Adapter(np.zeros(64, np.float32), np.eye(64, 2, dtype=np.float32)).arrays(),
     }
-    other = others[part] if part in others else getattr(pipeline, part) * 2
+    other = others[part] if part in others else getattr(pipeline, part) + 1
     digest = save_pipeline(tmp_path, replace(pipeline, **{part: other}))
     assert digest != save_pipeline(tmp_path, pipeline)
     np.testing.assert_equal(getattr(load_pipeline(tmp_path, digest), part), other)
