@@ -14,9 +14,8 @@ from sitecal_client.cases.cohort import Cohort
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.patients import UNLABELLED
 from sitecal_shared.errors import SitecalError, listing
-from sitecal_shared.roles import Role, Split
+from sitecal_shared.roles import FEWEST_TO_TRAIN, Role, Split
 
-FEWEST_TO_TRAIN = 40
 _BUCKETS, _FIRST_TO_TUNE, _FIRST_TO_CALIBRATE = 10_000, 5_000, 6_500
 _FORBIDDEN = {
     Role.TRAIN: [],

@@ -27,7 +27,7 @@ class Schedule:
 def plan(settings: TrainingSettings, *, patients: int, sites: int, width: int) -> Schedule:
     whole = settings.batching == "whole"
     per_step = settings.patients_per_step or (sites if whole else 64)
-    rate = 2e-3 * min(REFERENCE_WIDTH / width, 1) * math.sqrt(min(per_step / 64, 1))
+    rate = 1e-3 * min(REFERENCE_WIDTH / width, 1) * math.sqrt(min(per_step / 64, 1))
     return Schedule(
         rounds=settings.rounds,
         steps=settings.steps or max(FEWEST_STEPS, math.ceil(patients / per_step)),
