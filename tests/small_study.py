@@ -1,13 +1,14 @@
 """A small synthetic federation that runs in a second or two."""
 
 import pandas as pd
+import tomli_w
 
 from sitecal.demo.hospitals import CLASSES, Hospital, write_hospitals
-from sitecal.simulation.folders import create_sites, tables_by_site
+from sitecal.simulation.folders import approved_proposal, create_sites, tables_by_site
 from sitecal_client.cases.table import read_cases
 from sitecal_client.site import Site
 from sitecal_server.link.direct import DirectLink
-from sitecal_shared.settings_file import with_changes
+from sitecal_shared.settings_file import read_toml, with_changes
 from sitecal_shared.study import Study
 
 HOSPITALS = (
@@ -39,6 +40,18 @@ def site_folders(cohort, parent, only=None):
     tables = tables_by_site(read_cases(cases, groups=["sex"]))
     chosen = {name: table for name, table in tables.items() if only is None or name in only}
     return create_sites(parent, chosen, features=features, roles={}, seed=0)
+
+
+def propose(folders, *, seed=0, **changes):
+    """A quick study that every one of these sites has approved."""
+    return approved_proposal(folders, quick_study(**changes), seed=seed)
+
+
+def set_settings(folder, **changes):
+    """Change site.toml, as in policy__smallest_cohort=3."""
+    dotted = {key.replace("__", "."): value for key, value in changes.items()}
+    settings = with_changes(read_toml(folder.settings_file), dotted)
+    folder.settings_file.write_text(tomli_w.dumps(settings))
 
 
 def direct_link(folders, *, masked=True):

@@ -2,20 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import tomli_w
 from pydantic import Field
 
 from sitecal_client.cases.columns import Columns
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.identity.roster import Roster, create_identity
-from sitecal_shared.limits import MAX_SITES
+from sitecal_shared.identity.roster import Fingerprint, create_identity
+from sitecal_shared.limits import MAX_SITES, MAX_TABLE_ROWS
+from sitecal_shared.metrics.rates import MIN_PATIENTS
+from sitecal_shared.monitoring.settings import MonitoringSettings
 from sitecal_shared.record import Record
+from sitecal_shared.results import Figure
 from sitecal_shared.roles import Role
 from sitecal_shared.settings_file import read_toml, validated
 from sitecal_shared.storage.atomic import write_bytes
-from sitecal_shared.storage.documents import load_document
 from sitecal_shared.study import Name
 
 
@@ -24,6 +26,25 @@ class Policy(Record):
     smallest_cohort: int = Field(default=3, ge=1, le=MAX_SITES)
     # Two sums that differ by one site reveal that site's part.
     allow_changed_cohort: bool = False
+    # The fewest patients behind any figure that the coordinator keeps.
+    smallest_cell: int = Field(default=MIN_PATIENTS, ge=MIN_PATIENTS, le=MAX_TABLE_ROWS)
+    named_figures: tuple[Figure, ...] = get_args(Figure)
+    # Fingerprints. Any study among these very sites is approved without the operator.
+    approved_rosters: tuple[Fingerprint, ...] = ()
+
+
+class CoordinatorSettings(Record):
+    address: str  # host:port
+
+
+class WatchSettings(Record):
+    """Where new patients arrive."""
+
+    cases: Path
+    features: Path
+    slides: Path | None = None
+    every_seconds: float = Field(default=30, gt=0, le=86_400)
+    audit_share: float = Field(default=0.1, ge=0, le=1)
 
 
 class SiteSettings(Record):
@@ -39,6 +60,25 @@ class SiteSettings(Record):
     words: dict[str, str] = Field(default_factory=dict)
     extraction: dict[str, str | float] = Field(default_factory=dict)
     policy: Policy = Policy()
+    coordinator: CoordinatorSettings | None = None
+    watch: WatchSettings | None = None
+    monitoring: MonitoringSettings = MonitoringSettings()
+
+
+class StudyFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.opened = root / "opened.json"
+        self.cases = root / "cases.parquet"
+        self.splits = root / "splits.csv"
+        self.missing = root / "missing.csv"
+        self.rounds = root / "rounds"
+        self.predictions = root / "predictions.csv"
+        self.results = root / "results.json"
+
+    def tables(self, population: str) -> Path:
+        """The counts behind results.json."""
+        return self.root / "tables" / f"{population}.npz"
 
 
 @dataclass(frozen=True)
@@ -70,16 +110,23 @@ class SiteFolder:
                 "a new key would move patients between splits."
             ) from error
 
-    def roster(self) -> Roster:
-        return load_document(self.roster_file, Roster)
+    def study(self, study_id: str) -> StudyFolder:
+        return StudyFolder(self.root / "studies" / study_id)
+
+    def studies(self) -> list[StudyFolder]:
+        return [StudyFolder(path) for path in sorted(self.root.glob("studies/*/"))]
 
     @property
     def settings_file(self) -> Path:
         return self.root / "site.toml"
 
     @property
-    def roster_file(self) -> Path:
-        return self.root / "roster.json"
+    def proposals(self) -> Path:
+        return self.root / "proposals"
+
+    @property
+    def ca_certificate(self) -> Path:
+        return self.root / "coordinator-ca.crt"
 
     @property
     def identity(self) -> Path:
@@ -114,16 +161,9 @@ class SiteFolder:
         return self.root / "releases"
 
     @property
-    def results(self) -> Path:
-        return self.root / "results.json"
-
-    @property
     def predictions(self) -> Path:
+        """A copy of the latest study's, as are splits.csv and results.json beside it."""
         return self.root / "predictions.csv"
-
-    def tables(self, population: str) -> Path:
-        """The counts behind results.json."""
-        return self.root / "tables" / f"{population}.npz"
 
     def usage(self, pipeline: str) -> Path:
         """Which patients shaped a pipeline. Apart from it, so that releases name nobody."""

@@ -2,18 +2,22 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from sitecal_client.bags.features import FeatureSource
 from sitecal_client.bags.store import BagStore, pack
 from sitecal_client.cases.cohort import Cohort
-from sitecal_client.folder import SiteSettings
+from sitecal_client.cases.table import read_cases
+from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.study import Study
 
 
 @dataclass(frozen=True)
@@ -44,17 +48,34 @@ class Patients:
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
+def site_cases(folder: SiteFolder, settings: SiteSettings, study: Study) -> pd.DataFrame:
+    """The table that site.toml names."""
+    return read_cases(
+        folder.root / settings.cases,
+        slides=folder.root / settings.slides if settings.slides else None,
+        columns=settings.columns,
+        groups=list(study.groups),
+    )
+
+
 def gather_patients(
-    listed: Cohort, features: FeatureSource, settings: SiteSettings, *, store_folder: Path
+    listed: Cohort,
+    features: FeatureSource,
+    settings: SiteSettings,
+    *,
+    store_folder: Path,
+    left_out: Sequence[str] = (),
 ) -> Patients:
+    """`left_out` names slides to count as missing, though their features may have come since."""
     match = features.require_some(list(chain.from_iterable(listed.slides)))
-    cohort = listed.without_slides(match.missing)
+    missing = tuple(sorted({*match.missing, *left_out}))
+    cohort = listed.without_slides(missing)
     slides = list(chain.from_iterable(cohort.slides))
     rows = iter(range(len(slides)))
     return Patients(
         cohort=cohort,
         store=pack(features, slides, store_folder, declared=settings.extraction),
         bags=tuple(tuple(islice(rows, len(own))) for own in cohort.slides),
-        missing_slides=tuple(match.missing),
+        missing_slides=missing,
         without_features=tuple(sorted(set(listed.patients) - set(cohort.patients))),
     )

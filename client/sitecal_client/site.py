@@ -1,21 +1,32 @@
 """A site: requests in, answers out. Whatever goes wrong, only a fixed code leaves."""
 
+import errno
 import hashlib
+import logging
 import traceback
+from contextlib import suppress
+from importlib.metadata import version
 
+from sitecal_client.approvals import Approvals, Offered
 from sitecal_client.bags.features import FeatureSource
 from sitecal_client.disclosure import Asked, DisclosureGate
 from sitecal_client.folder import SiteFolder
 from sitecal_client.ledger import Ledger
-from sitecal_client.stages.check import joined, open_session
+from sitecal_client.stages.check import open_session
+from sitecal_client.stages.keys import joined
 from sitecal_client.stages.registry import HANDLERS, STEPS
+from sitecal_client.stages.saved import largest_request
 from sitecal_client.stages.session import Session
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol import wire
 from sitecal_shared.protocol.faults import Fault, Refusal
+from sitecal_shared.protocol.proposal import Approval, Proposal
+from sitecal_shared.protocol.statuses import Answer
 from sitecal_shared.protocol.step import Step, SumStep, TellStep
-from sitecal_shared.protocol.steps import Check, Introduce
+from sitecal_shared.protocol.steps import Check, Introduce, Offer
 from sitecal_shared.storage.atomic import write_bytes
+
+log = logging.getLogger(__name__)
 
 
 class Site:
@@ -24,14 +35,16 @@ class Site:
     ) -> None:
         """`features` lets simulated sites share one index of the feature folder."""
         self._folder = folder
-        self._settings = folder.settings()
         self._features = features
-        self._gate = DisclosureGate(Ledger(folder.ledger), self._settings.policy, masked=masked)
+        self._approvals = Approvals(folder)
+        self._gate = DisclosureGate(Ledger(folder.ledger), masked=masked)
         self._session: Session | None = None
         self._answered = ("", b"")
+        # After a restart, the first request may well be a round's.
+        self._idle_limit = largest_request(folder)
 
     def request_limit(self) -> int:
-        return wire.request_limit(self._session.dimensions if self._session else None)
+        return wire.request_limit(self._session.dimensions) if self._session else self._idle_limit
 
     def handle(self, message: bytes) -> bytes:
         """A request sent twice gets the same bytes, and is worked on once."""
@@ -46,28 +59,47 @@ class Site:
     def _answer(self, message: bytes, digest: str) -> bytes:
         request, step = _read(message)
         asked = Asked(digest, request.counter)
+        if isinstance(step, Offer):
+            self._session = None  # offers come between studies, so the last one's memory can go
+            approval = self._approvals.receive(step.proposal, self._folder.settings()).approval
+            answer = Answer(approval=approval, version=version("sitecal"))
+            return self._gate.status(step.proposal, step, answer, asked)
         if isinstance(step, Check):
-            if self._session and self._session.job == request.job:
-                raise Refusal(Fault.ORDER, "The coordinator opened one job twice.")
-            self._session = None  # frees the last study's bags first
-            self._session = open_session(
-                self._folder, self._settings, step, job=request.job, features=self._features
-            )
-            return self._gate.status(self._session, step, joined(self._session), asked)
+            return self._gate.status(step.proposal, step, joined(self._open(request, step)), asked)
 
         session = self._advance(request, step)
+        offered = self._require_approval(session.proposal)
         if isinstance(step, SumStep):
-            self._gate.admit(session, step)
+            consent = offered.allow_changed_cohort or session.policy.allow_changed_cohort
+            self._gate.admit(session, step, allow_changed_cohort=consent)
             return self._gate.summand(session, step, HANDLERS[type(step)](session, step), asked)
         assert isinstance(step, TellStep)
-        return self._gate.status(session, step, HANDLERS[type(step)](session, step), asked)
+        return self._gate.status(session.proposal, step, HANDLERS[type(step)](session, step), asked)
+
+    def _require_approval(self, proposal: Proposal) -> Offered:
+        offered = self._approvals.receive(proposal, self._folder.settings())
+        if offered.approval is not Approval.APPROVED:
+            raise Refusal(
+                Fault.UNAPPROVED,
+                f"Study {proposal.id} is {offered.approval} here. To read and approve it, run: "
+                f"sitecal site approve {proposal.id}",
+            )
+        return offered
+
+    def _open(self, request: wire.Request, step: Check) -> Session:
+        if self._session and self._session.job == request.job:
+            raise Refusal(Fault.ORDER, "The coordinator opened one job twice.")
+        self._session = None  # frees the last study's bags first
+        self._require_approval(step.proposal)
+        self._session = open_session(self._folder, step, job=request.job, features=self._features)
+        return self._session
 
     def _advance(self, request: wire.Request, step: Step) -> Session:
         session = self._session
+        if session is None or request.job != session.job:
+            raise Refusal(Fault.RESTARTED, f"'{step.name}' belongs to no job that is open here.")
         if (
-            session is None
-            or request.job != session.job
-            or request.counter <= session.counter
+            request.counter <= session.counter
             or step.stage < session.stage
             or bool(session.members) == isinstance(step, Introduce)
         ):
@@ -80,13 +112,23 @@ class Site:
         return session
 
     def _fail(self, error: Exception, digest: str) -> bytes:
-        if isinstance(error, SitecalError):
-            fault = error.fault if isinstance(error, Refusal) else Fault.INPUT
-            detail = str(error)
+        if _is_disk_full(error):
+            fault, detail = Fault.DISK, f"The disk of {self._folder.root} is full. Free some space."
+        elif isinstance(error, SitecalError):
+            fault, detail = error.fault if isinstance(error, Refusal) else Fault.INPUT, str(error)
         else:
             fault, detail = Fault.INTERNAL, "".join(traceback.format_exception(error))
-        write_bytes(self._folder.last_error, detail.encode(errors="replace"))
+        # The detail may name patients, and logs are often shipped elsewhere.
+        log.info("Answered with the fault '%s'. Details: %s", fault, self._folder.last_error)
+        with suppress(OSError):
+            write_bytes(self._folder.last_error, detail.encode(errors="replace"))
         return self._gate.fault(fault, digest)
+
+
+def _is_disk_full(error: BaseException | None) -> bool:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return True
+    return error is not None and _is_disk_full(error.__cause__ or error.__context__)
 
 
 def _read(message: bytes) -> tuple[wire.Request, Step]:

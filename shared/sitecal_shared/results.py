@@ -1,6 +1,7 @@
 """What a study found: the content of results.json, and all that the report is drawn from."""
 
-from typing import Self
+from collections.abc import Collection
+from typing import Literal, Self, get_args
 
 from pydantic import field_validator, model_validator
 
@@ -14,9 +15,11 @@ from sitecal_shared.roles import AdaptationVerdict, Role, Split
 from sitecal_shared.storage.documents import Document
 from sitecal_shared.study import Study
 
+Figure = Literal["coverage", "referred", "reported_error"]
+
 
 class PublicFigures(Record):
-    """What a site may say under its own name. None under 11 patients."""
+    """What a site may say under its own name. None where its policy or its size forbids."""
 
     coverage: Rate | None
     referred: Rate | None
@@ -30,9 +33,14 @@ class PublicFigures(Record):
         return rate
 
 
-def public_figures(tables: Tables) -> PublicFigures:
+def public_figures(
+    tables: Tables, *, named: Collection[Figure] = get_args(Figure), smallest_cell: int = 0
+) -> PublicFigures:
     return PublicFigures(
-        **{name: coarse_rate(*counts) for name, counts in headline_counts(tables).items()}
+        **{
+            name: coarse_rate(count, total) if name in named and total >= smallest_cell else None
+            for name, (count, total) in headline_counts(tables).items()
+        }
     )
 
 

@@ -5,4 +5,4 @@ import unicodedata
 
 def fold(word: str) -> str:
     """The form in which labels, levels and site names are compared. Never used on ids."""
-    return " ".join(unicodedata.normalize("NFKC", word).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", word).casefold().replace("’", "'").split())

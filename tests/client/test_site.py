@@ -7,21 +7,21 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from sitecal_client.folder import Policy
 from sitecal_client.ledger import Ledger
 from sitecal_client.site import Site
-from sitecal_server.federation import Federation, SitesFailed
+from sitecal_server.asking import SitesFailed
+from sitecal_server.federation import Federation
 from sitecal_server.rounds.study import run_study
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.guard import Evidence
-from sitecal_shared.identity.roster import Roster
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.faults import Fault
 from sitecal_shared.protocol.masking import Masker
 from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.protocol.statuses import Joined
 from sitecal_shared.protocol.wire import Reply, Request, pack_request, unpack
-from sitecal_shared.storage.documents import save_document
-from tests.small_study import RecordingLink, direct_link, quick_study, site_folders
+from tests.small_study import RecordingLink, direct_link, propose, set_settings, site_folders
 
 JOB = "0" * 32
 
@@ -38,7 +38,7 @@ def ask(site, step, counter):
 def opened(folders):
     """North with a study open, and every site's signed key."""
     sites = {name: Site(folder) for name, folder in folders.items()}
-    check = steps.Check(study=quick_study(), seed=0)
+    check = steps.Check(proposal=propose(folders))
     signed = {name: Joined(**ask(site, check, 0).status).signed for name, site in sites.items()}
     return sites["North"], signed
 
@@ -49,9 +49,9 @@ def introduced(folders):
     return north
 
 
-def set_policy(folders, old, new):
+def set_policy(folders, **policy):
     for folder in folders.values():
-        folder.settings_file.write_text(folder.settings_file.read_text().replace(old, new))
+        set_settings(folder, **{f"policy.{key}": value for key, value in policy.items()})
 
 
 @pytest.mark.parametrize(
@@ -93,9 +93,12 @@ def test_a_step_without_those_before_it_is_refused(folders):
 
 def test_nothing_upstream_runs_again_after_calibration(folders):
     link = RecordingLink(direct_link(folders))
-    outcome = run_study(link, list(folders), quick_study(), seed=0)
+    known = run_study(link, propose(folders)).checkpoint
     job = unpack(link.exchanges[0][0]["North"], Request)[0].job
-    for step in (steps.TuningLoss(weights=outcome.weights), steps.Calibrate(floors=outcome.floors)):
+    for step in (
+        steps.TuningLoss(weights=known.training.weights),
+        steps.Calibrate(floors=known.floors),
+    ):
         answer = link.link.handlers["North"](pack_request(step, job=job, counter=999))
         assert unpack(answer, Reply)[0].fault is Fault.ORDER
 
@@ -113,41 +116,39 @@ def test_a_damaged_request_gets_a_fixed_code(folders, position, damage):
     request = pack_request(step, job=JOB, counter=1)
     position %= len(request)
     damaged = request[:position] + damage + request[position + len(damage) :]
-    folders["Outpost"].ledger.unlink(missing_ok=True)
+    for path in folders["Outpost"].root.glob("ledger.*"):
+        path.unlink()
     reply, _ = unpack(Site(folders["Outpost"]).handle(damaged), Reply)
-    assert reply.fault in (Fault.MALFORMED, Fault.ORDER)
+    assert reply.fault in (Fault.MALFORMED, Fault.RESTARTED)
 
 
 def test_by_default_two_sites_do_not_sum(cohort, tmp_path):
     folders = site_folders(cohort, tmp_path, only=["North", "South", "West"])
-    set_policy(folders, "smallest_cohort = 1\n", "")
+    set_policy(folders, smallest_cohort=Policy().smallest_cohort)
     with pytest.raises(SitecalError, match="policies need 3 sites"):
-        run_study(direct_link(folders), list(folders), quick_study(), seed=0)
+        run_study(direct_link(folders), propose(folders))
     assert ask(introduced(folders), steps.Moments(), 2).fault is Fault.COHORT
 
 
 def test_a_sum_is_not_repeated_without_one_site_unless_the_operator_consents(folders):
     def moments(names):
         chosen = {name: folders[name] for name in names}
-        for folder in chosen.values():
-            save_document(folder.roster_file, Roster(identities={n: identities[n] for n in names}))
-        return Federation(direct_link(chosen), names, quick_study(), seed=0).sum(steps.Moments())
+        return Federation(direct_link(chosen), propose(chosen)).sum(steps.Moments())
 
-    identities = folders["North"].roster().identities
-    set_policy(folders, "allow_changed_cohort = true\n", "")
+    set_policy(folders, allow_changed_cohort=Policy().allow_changed_cohort)
     everyone = moments(["East", "North", "South"])["counts"]
     assert (moments(["East", "North", "South"])["counts"] == everyone).all()
     with pytest.raises(SitesFailed) as failure:
         moments(["North", "South"])
     assert set(failure.value.faults.values()) == {Fault.REPEATED_SUM}
     assert "'East'" in folders["North"].last_error.read_text()
-    set_policy(folders, "[policy]", "[policy]\nallow_changed_cohort = true")
+    set_policy(folders, allow_changed_cohort=True)
     assert moments(["North", "South"])["counts"].sum() < everyone.sum()
 
 
 def test_the_ledger_holds_every_answer_and_notices_a_change(folders):
     link = RecordingLink(direct_link(folders))
-    run_study(link, list(folders), quick_study(), seed=0)
+    run_study(link, propose(folders))
     for name, folder in folders.items():
         sent = [replies[name] for _, replies in link.exchanges if name in replies]
         recorded = [entry.disclosure.sha256 for entry in Ledger(folder.ledger).entries]

@@ -11,10 +11,9 @@ import safetensors.numpy
 
 import sitecal
 from sitecal.simulation.processes import run_over_flower
-from sitecal_client.disclosure import MASKED
 from sitecal_client.folder import SiteFolder
-from sitecal_client.ledger import Ledger
-from sitecal_server.federation import SitesFailed
+from sitecal_client.ledger import MASKED, Ledger
+from sitecal_server.asking import SitesFailed
 from sitecal_server.rounds.study import run_study
 from sitecal_shared.protocol.faults import Fault
 from sitecal_shared.protocol.wire import Reply, unpack
@@ -23,7 +22,7 @@ from tests.small_study import (
     QUICK,
     RecordingLink,
     direct_link,
-    quick_study,
+    propose,
     read_table,
     site_folders,
 )
@@ -109,7 +108,7 @@ def test_every_update_is_masked_and_in_a_ledger(recorded, cohort, tmp_path):
     # The same check fails on every summand of sites that do not mask.
     folders = site_folders(cohort, tmp_path)
     link = RecordingLink(direct_link(folders, masked=False))
-    run_study(link, list(folders), quick_study(), seed=0)
+    run_study(link, propose(folders))
     plain = summands(reply for _, replies in link.exchanges for reply in replies.values())
     assert not any(looks_masked(words) for words in plain if len(words) > 10)
 
@@ -125,17 +124,17 @@ def test_errors_inside_sites_stay_there(cohort, tmp_path):
     features = shutil.copytree(cohort[1], tmp_path / "features")
     (features / "synthetic-1-0003-s1.h5").write_bytes(b"cut off")
     folders = site_folders((cohort[0], features), tmp_path / "sites", only=["North", "South"])
-    folders["South"].identity.rename(tmp_path / "identity")
+    proposal = propose(folders)
+    (folders["South"].root / "studies").write_text("not a folder")
 
     with recording() as seen, pytest.raises(SitesFailed) as failure:
         run_over_flower(
             folders,
-            lambda link: run_study(link, list(folders), quick_study(), seed=0),
+            lambda link: run_study(link, proposal),
             tls_folder=tmp_path / "tls",
         )
     assert failure.value.faults == {"North": Fault.INPUT, "South": Fault.INTERNAL}
     assert "synthetic-1-0003-s1" in folders["North"].last_error.read_text()
     assert str(tmp_path) in folders["South"].last_error.read_text()
-    (tmp_path / "identity").rename(folders["South"].identity)
-    secrets = secrets_of(cohort, folders.values()) | {b"Traceback", b"FileNotFoundError"}
+    secrets = secrets_of(cohort, folders.values()) | {b"Traceback", b"NotADirectoryError"}
     assert not leaks(secrets, seen.raw + str(failure.value).encode())

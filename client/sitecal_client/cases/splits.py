@@ -17,6 +17,7 @@ from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.roles import FEWEST_TO_TRAIN, Role, Split
 
 _BUCKETS, _FIRST_TO_TUNE, _FIRST_TO_CALIBRATE = 10_000, 5_000, 6_500
+_LATE_BUCKETS = 0, 3_000  # the first to tune, and the first to calibrate
 _FORBIDDEN = {
     Role.TRAIN: [],
     Role.CALIBRATE: [Split.TRAIN],
@@ -34,12 +35,20 @@ class Assignment:
 
 
 def assign_splits(
-    cohort: Cohort, *, key: bytes, fewest_to_calibrate: int, role: Role | None = None
+    cohort: Cohort,
+    *,
+    key: bytes,
+    fewest_to_calibrate: int,
+    role: Role | None = None,
+    late: bool = False,
 ) -> Assignment:
+    """A `late` site joins a finished study, so it cannot train."""
     in_domain = cohort.labels >= 0
     named = np.array([split or "" for split in cohort.named_splits], dtype="U9")
     named[(cohort.labels == UNLABELLED) & (named != Split.TEST)] = Split.PREDICT
     named[~in_domain & np.isin(named, [Split.TRAIN, Split.TUNE])] = Split.PREDICT
+    if late:
+        named[named == Split.TRAIN] = ""
     if role is None:
         role = _default_role(named, in_domain, fewest_to_calibrate)
     else:
@@ -47,8 +56,10 @@ def assign_splits(
 
     if role == Role.TRAIN:
         bucket = buckets(key, cohort.patients)
+        to_tune, to_calibrate = _LATE_BUCKETS if late else (_FIRST_TO_TUNE, _FIRST_TO_CALIBRATE)
+        role = Role.CALIBRATE if late else role
         hashed = np.select(
-            [bucket >= _FIRST_TO_CALIBRATE, ~in_domain, bucket >= _FIRST_TO_TUNE],
+            [bucket >= to_calibrate, ~in_domain, bucket >= to_tune],
             [Split.CALIBRATE, Split.PREDICT, Split.TUNE],
             Split.TRAIN,
         )

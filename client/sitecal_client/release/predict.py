@@ -62,7 +62,7 @@ def predict(
 
     ids = patients.ids(rows)
     usage = load_usage(folder.usage(release.manifest.pipeline_sha256), ids)
-    others = {fold(site) for site in folder.roster().identities} - {fold(settings.name)}
+    others = {fold(site) for site in release.manifest.sites} - {fold(settings.name)}
     elsewhere = usage.index.isin(frame["patient"][frame["site"].map(fold).isin(others)])
     shaped = usage["shaped"].to_numpy()
     decisions = without_guarantee(release.manifest.calibration.predict(scores), shaped | elsewhere)

@@ -17,7 +17,9 @@ CURRENT = "current"
 
 class Manifest(Document):
     site: str
+    study_id: str
     study: Study
+    sites: tuple[str, ...]  # on the study's roster
     pipeline_sha256: str
     calibration: Calibration
 

@@ -1,6 +1,7 @@
 """Set the site's thresholds, measure them, and publish its release."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from sitecal_client.cases.export import write_csv
@@ -21,7 +22,7 @@ from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.protocol.statuses import Calibrated
 from sitecal_shared.results import SiteResults, public_figures
 from sitecal_shared.roles import AdaptationVerdict, Split
-from sitecal_shared.storage.atomic import published
+from sitecal_shared.storage.atomic import published, write_bytes
 from sitecal_shared.storage.documents import save_document
 
 
@@ -48,7 +49,12 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
     if frozen.adaptation.verdict is AdaptationVerdict.APPLIED:
         decisions = without_guarantee(decisions, np.isin(frozen.rows, session.adapts_on))
     manifest = Manifest(
-        site=session.name, study=study, pipeline_sha256=frozen.digest, calibration=calibration
+        site=session.name,
+        study_id=session.proposal.id,
+        study=study,
+        sites=tuple(session.proposal.sites),
+        pipeline_sha256=frozen.digest,
+        calibration=calibration,
     )
     release = Release(manifest.name, manifest, frozen.pipeline)
 
@@ -67,20 +73,31 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
     )
     has_ids = session.patients.cohort.has_patient_ids
     publish_release(folder, manifest, certificate_text(release, results, has_patient_ids=has_ids))
-    write_csv(predictions, folder.predictions)
-    save_document(folder.results, results)
-    for holding, own_tables in session.tables.items():
-        with published(folder.tables(holding)) as draft, draft.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, **own_tables)
+    _save(session, predictions, results)
     return Calibrated(
         adaptation=frozen.adaptation.verdict,
         guaranteed=calibration.guarantee.holds,
-        figures=public_figures(session.tables[Holding.HELD_OUT]),
+        figures=public_figures(
+            session.tables[Holding.HELD_OUT],
+            named=session.policy.named_figures,
+            smallest_cell=session.policy.smallest_cell,
+        ),
     )
 
 
 def tables(session: Session, step: steps.Evaluate) -> dict[str, ArrayLike]:
     return dict(earlier(session.tables.get(step.needs)))
+
+
+def _save(session: Session, predictions: pd.DataFrame, results: SiteResults) -> None:
+    own = session.own_folder
+    write_csv(predictions, own.predictions)
+    save_document(own.results, results)
+    for holding, own_tables in session.tables.items():
+        with published(own.tables(holding)) as draft, draft.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, **own_tables)
+    for path in (own.predictions, own.splits, own.results):
+        write_bytes(session.folder.root / path.name, path.read_bytes())
 
 
 def _calibrates(session: Session) -> Flags:

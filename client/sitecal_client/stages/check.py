@@ -1,6 +1,7 @@
-"""Opening a study: read the cases, choose a role, and exchange signed keys."""
+"""Opening a study: read the cases and choose a role, or take up both where they were left."""
 
 import hashlib
+import shutil
 
 import pandas as pd
 
@@ -8,117 +9,122 @@ from sitecal_client.adaptation.patients import adaptation_patients
 from sitecal_client.bags.features import FeatureSource, open_features
 from sitecal_client.cases.cohort import build_cohort
 from sitecal_client.cases.export import write_csv
-from sitecal_client.cases.splits import assign_splits
+from sitecal_client.cases.splits import Assignment, assign_splits
 from sitecal_client.cases.table import read_cases
-from sitecal_client.folder import SiteFolder, SiteSettings
+from sitecal_client.folder import SiteFolder, StudyFolder
 from sitecal_client.models.head import build_head
 from sitecal_client.models.weights import flat_weights
-from sitecal_client.patients import gather_patients
+from sitecal_client.patients import Patients, gather_patients, site_cases
+from sitecal_client.stages.saved import Opened, load_opened
 from sitecal_client.stages.session import Session
 from sitecal_shared.conformal.ranks import fewest_patients
-from sitecal_shared.errors import listing
-from sitecal_shared.identity.roster import Roster, load_identity
-from sitecal_shared.metrics.rates import size_band
+from sitecal_shared.protocol import wire
 from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.protocol.masking import Masker
-from sitecal_shared.protocol.membership import Member, SignedMember
-from sitecal_shared.protocol.statuses import Done, Joined
 from sitecal_shared.protocol.step import Dimensions
-from sitecal_shared.protocol.steps import Check, Introduce
+from sitecal_shared.protocol.steps import Check
+from sitecal_shared.storage.atomic import write_bytes
+from sitecal_shared.storage.documents import save_document
 
 
 def open_session(
-    folder: SiteFolder,
-    settings: SiteSettings,
-    step: Check,
-    *,
-    job: str,
-    features: FeatureSource | None,
+    folder: SiteFolder, step: Check, *, job: str, features: FeatureSource | None
 ) -> Session:
-    study, key = step.study, folder.split_key()
-    frame = read_cases(
-        folder.root / settings.cases,
-        slides=folder.root / settings.slides if settings.slides else None,
-        columns=settings.columns,
-        groups=list(study.groups),
-    )
+    proposal, settings, key = step.proposal, folder.settings(), folder.split_key()
+    study, own = proposal.study, folder.study(proposal.id)
+    earlier = _to_resume(own, step)
+    if earlier:
+        frame = read_cases(own.cases, groups=list(study.groups))
+    else:
+        frame = site_cases(folder, settings, study)
+    listed = build_cohort(frame, study, words=settings.words)
     patients = gather_patients(
-        build_cohort(frame, study, words=settings.words),
+        listed,
         features or open_features(folder.root / settings.features),
         settings,
         store_folder=folder.bags,
+        left_out=earlier.missing_slides if earlier else (),
     )
+    late = earlier.late if earlier else proposal.joining
     assignment = assign_splits(
         patients.cohort,
         key=key,
         fewest_to_calibrate=fewest_patients(study.calibration),
         role=settings.role,
+        late=late,
     )
-    splits = pd.DataFrame({"patient": patients.cohort.patients, "split": assignment.splits})
-    write_csv(splits, folder.root / "splits.csv")
-    if patients.missing_slides:
-        write_csv(pd.DataFrame({"slide": patients.missing_slides}), folder.root / "missing.csv")
     width = patients.store.width
     head = build_head(study.model, width=width, classes=len(study.classes), seed=0)
+    dimensions = Dimensions(study, width, len(flat_weights(head)))
+    opened = Opened(
+        work=proposal.work,
+        late=late,
+        missing_slides=patients.missing_slides,
+        extraction=patients.store.record,
+        data_sha256=_data_digest(patients, assignment),
+        request_limit=wire.request_limit(dimensions),
+    )
+    if earlier:
+        _require_unchanged(earlier, opened)
+    else:
+        _begin(own, opened, frame, patients, assignment)
     return Session(
         name=settings.name,
         folder=folder,
+        proposal=proposal,
+        policy=settings.policy,
         job=job,
-        seed=step.seed,
-        dimensions=Dimensions(study, width, len(flat_weights(head))),
+        dimensions=dimensions,
         patients=patients,
         assignment=assignment,
         adapts_on=adaptation_patients(patients.cohort, assignment, key),
-        smallest_cohort=settings.policy.smallest_cohort,
         masker=Masker(settings.name),
     )
 
 
-def joined(session: Session) -> Joined:
-    member = _own_member(session)
-    statement = _statement(session, session.folder.roster(), member)
-    signature = load_identity(session.folder.identity).sign(statement)
-    return Joined(
-        role=session.assignment.role,
-        size=size_band(len(session.labels)),
-        space=session.patients.store.record.space,
-        weights=session.dimensions.weights,
-        signed=SignedMember(member=member, signature=signature.hex()),
-    )
+def _to_resume(own: StudyFolder, step: Check) -> Opened | None:
+    opened = load_opened(own)
+    if opened and opened.work != step.proposal.work:
+        raise Refusal(Fault.CHANGED, f"Study {step.proposal.id} began here with other settings.")
+    if step.resuming and opened is None:
+        raise Refusal(Fault.LOST, f"This site has no record of study {step.proposal.id}.")
+    # A site that may have trained the model keeps its splits, whatever it is told.
+    took_part = step.proposal.joining and opened is not None and not opened.late
+    return opened if step.resuming or took_part else None
 
 
-def introduce(session: Session, step: Introduce) -> Done:
-    roster = session.folder.roster()
-    members = [signed.member for signed in step.members]
-    names = sorted(member.site for member in members)
-    if names != sorted(roster.identities) or _own_member(session) not in members:
+def _data_digest(patients: Patients, assignment: Assignment) -> str:
+    everyone = assignment.rows(*set(assignment.splits))
+    digest = hashlib.sha256(patients.digest(everyone).encode())
+    digest.update(",".join(assignment.splits).encode())
+    digest.update(patients.store.means.tobytes())
+    return digest.hexdigest()
+
+
+def _require_unchanged(earlier: Opened, now: Opened) -> None:
+    if earlier != now:
+        what = "; ".join(now.extraction.space.differences(earlier.extraction.space))
         raise Refusal(
-            Fault.KEYS,
-            f"The coordinator introduced {listing(names)}, but the pinned roster has "
-            f"{listing(sorted(roster.identities))}. Compare rosters with the other sites.",
+            Fault.CHANGED,
+            f"This site's features, patients or role have changed since the study began"
+            f"{f' ({what})' if what else ''}. Put them back to resume, or ask the coordinator "
+            "to submit the study again.",
         )
-    for signed in step.members:
-        site = signed.member.site
-        if not roster.verifies(site, _statement(session, roster, signed.member), signed.signature):
-            raise Refusal(
-                Fault.KEYS,
-                f"The masking key of {site!r} is not signed by its identity in the pinned roster, "
-                "for this study. Contact that site directly before going on.",
-            )
-    session.masker.meet(step.members)
-    session.members = members
-    return Done()
 
 
-def _own_member(session: Session) -> Member:
-    return Member(
-        site=session.name,
-        masking_key=session.masker.public_key,
-        holdings=tuple(holding for holding, rows in session.held.items() if len(rows)),
-        smallest_cohort=session.smallest_cohort,
-    )
-
-
-def _statement(session: Session, roster: Roster, member: Member) -> bytes:
-    study = hashlib.sha256(session.study.model_dump_json().encode()).hexdigest()
-    return member.statement(job=session.job, roster=roster.digest, study=study)
+def _begin(
+    own: StudyFolder,
+    opened: Opened,
+    frame: pd.DataFrame,
+    patients: Patients,
+    assignment: Assignment,
+) -> None:
+    own.opened.unlink(missing_ok=True)
+    shutil.rmtree(own.rounds, ignore_errors=True)
+    write_bytes(own.cases, frame.to_parquet(index=False))
+    splits = pd.DataFrame({"patient": patients.cohort.patients, "split": assignment.splits})
+    write_csv(splits, own.splits)
+    own.missing.unlink(missing_ok=True)
+    if patients.missing_slides:
+        write_csv(pd.DataFrame({"slide": patients.missing_slides}), own.missing)
+    save_document(own.opened, opened)

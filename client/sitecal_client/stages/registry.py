@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from sitecal_client.stages import adapt, calibrate, check, statistics, train, tune
+from sitecal_client.stages import adapt, calibrate, keys, statistics, train, tune
 from sitecal_client.stages.session import Session
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.step import Step
 
 HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
-    steps.Introduce: check.introduce,
+    steps.Introduce: keys.introduce,
     steps.Moments: statistics.moments,
     steps.Standardise: statistics.standardise,
     steps.Scatter: statistics.scatter,
@@ -28,4 +28,5 @@ HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
     steps.EvaluateTest: calibrate.tables,
 }
 
-STEPS: dict[str, type[Step]] = {steps.Check.name: steps.Check} | {s.name: s for s in HANDLERS}
+_OPENING: tuple[type[Step], ...] = (steps.Offer, steps.Check)
+STEPS = {step.name: step for step in (*_OPENING, *HANDLERS)}

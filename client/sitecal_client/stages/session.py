@@ -8,18 +8,19 @@ from typing import TypeVar
 import numpy as np
 
 from sitecal_client.cases.splits import Assignment
-from sitecal_client.folder import SiteFolder
+from sitecal_client.folder import Policy, SiteFolder, StudyFolder
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.training.task import BagTask, Standardiser
-from sitecal_client.training.trainer import LocalTrainer, OptimiserState
-from sitecal_shared.arrays import Flags, Floats, Ints, Singles
+from sitecal_client.training.trainer import LocalTrainer
+from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.patients import UNLABELLED, Scores
 from sitecal_shared.guard import Evidence
 from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.protocol.fixed_point import Totals
 from sitecal_shared.protocol.masking import Masker
 from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding, Member, cohort
+from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.step import Dimensions, Stage
 from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.roles import Role, Split
@@ -44,15 +45,6 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class Carried:
-    """From one round to the next."""
-
-    trainer: LocalTrainer
-    optimiser: OptimiserState | None = None
-    gradient: Singles | None = None
-
-
-@dataclass(frozen=True)
 class Candidate:
     pipeline: Pipeline
     evidence: Evidence
@@ -72,20 +64,20 @@ class Frozen:
 class Session:
     name: str
     folder: SiteFolder
+    proposal: Proposal
+    policy: Policy
     job: str
-    seed: int
     dimensions: Dimensions
     patients: Patients
     assignment: Assignment
     adapts_on: Ints
-    smallest_cohort: int
     masker: Masker
 
     counter: int = 0
     stage: Stage = Stage.CHECK
     members: Sequence[Member] = ()
     prepared: Prepared | None = None
-    carried: Carried | None = None
+    trainer: LocalTrainer | None = None
     tuned: Pipeline | None = None
     candidate: Candidate | None = None
     frozen: Frozen | None = None
@@ -94,6 +86,14 @@ class Session:
     @property
     def study(self) -> Study:
         return self.dimensions.study
+
+    @property
+    def seed(self) -> int:
+        return self.proposal.seed
+
+    @property
+    def own_folder(self) -> StudyFolder:
+        return self.folder.study(self.proposal.id)
 
     @property
     def labels(self) -> Ints:

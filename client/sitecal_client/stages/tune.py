@@ -1,5 +1,6 @@
 """Bias, temperature and gate: what a site settles on its tuning patients."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -30,7 +31,8 @@ def temperature_losses(session: Session, step: steps.TemperatureLosses) -> dict[
 
 
 def tune(session: Session, step: steps.Tune) -> Done:
-    session.carried = None
+    session.trainer = None
+    shutil.rmtree(session.own_folder.rounds, ignore_errors=True)
     prepared, study = earlier(session.prepared), session.study
     prior = best_prior(step.temperature_losses)
     own_losses = _losses_on_grid(session, step.weights)[prior].sum(axis=1)

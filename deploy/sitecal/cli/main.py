@@ -8,8 +8,12 @@ from typing import Annotated
 
 import typer
 
-from sitecal.cli import site, study
+from sitecal.cli import study
 from sitecal.cli.console import WarningLines, err, say
+from sitecal.cli.coordinator import enrolment as coordinator_enrolment
+from sitecal.cli.coordinator import studies
+from sitecal.cli.site import check, daemon, daily
+from sitecal.cli.site import enrolment as site_enrolment
 from sitecal_shared.errors import SitecalError
 
 app = typer.Typer(
@@ -20,7 +24,19 @@ app = typer.Typer(
 )
 app.command()(study.demo)
 app.command()(study.simulate)
-app.add_typer(site.app, name="site")
+
+
+def _add_group(name: str, about: str, *parts: typer.Typer) -> None:
+    group = typer.Typer(help=about, no_args_is_help=True)
+    for part in parts:
+        group.add_typer(part)
+    app.add_typer(group, name=name)
+
+
+_add_group("site", "A hospital's commands.", site_enrolment.app, check.app, daemon.app, daily.app)
+_add_group(
+    "coordinator", "Enrol hospitals and run studies.", coordinator_enrolment.app, studies.app
+)
 
 
 def _print_version(asked: bool) -> None:

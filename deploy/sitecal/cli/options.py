@@ -16,6 +16,10 @@ def _column(text: str, metavar: str = "COLUMN") -> Any:
     return typer.Option(help=text, metavar=metavar, rich_help_panel=COLUMNS, show_default=False)
 
 
+SiteDir = Annotated[Path, typer.Option("--dir", envvar="SITECAL_DIR", help="The site's folder.")]
+CoordinatorDir = Annotated[
+    Path, typer.Option("--dir", envvar="SITECAL_DIR", help="The coordinator's folder.")
+]
 Cases = Annotated[Path, typer.Option(help="The case table: CSV, TSV, Excel or Parquet.")]
 Features = Annotated[
     Path,

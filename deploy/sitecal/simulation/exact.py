@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sitecal_client.folder import SiteFolder
+from sitecal_client.folder import StudyFolder
 from sitecal_shared.metrics.evaluation import Evaluation, evaluate
 from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.results import Results, SiteResults
 from sitecal_shared.storage.documents import load_document
 
 
-def exact_results(disclosed: Results, folders: Collection[SiteFolder]) -> Results:
+def exact_results(disclosed: Results, folders: Collection[StudyFolder]) -> Results:
     def overall(population: Holding) -> Evaluation:
         totals: dict[str, NDArray[Any]] = {}
         for folder in folders:

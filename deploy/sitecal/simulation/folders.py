@@ -7,14 +7,16 @@ from pathlib import Path
 
 import pandas as pd
 
+from sitecal_client.approvals import Approvals
 from sitecal_client.folder import Policy, SiteFolder, SiteSettings
 from sitecal_shared.errors import SitecalError, listing
-from sitecal_shared.identity.roster import Roster
+from sitecal_shared.identity.roster import Roster, public_identity
 from sitecal_shared.limits import MAX_SITES
+from sitecal_shared.protocol.proposal import Approval, Proposal
 from sitecal_shared.roles import Role
 from sitecal_shared.seeds import derived_bytes
 from sitecal_shared.settings_file import validated
-from sitecal_shared.storage.documents import save_document
+from sitecal_shared.study import Study
 from sitecal_shared.text import fold
 
 ONLY_SITE = "site"
@@ -64,17 +66,25 @@ def create_sites(
     # One key for all, so that a patient's split does not depend on how sites are drawn.
     split_key = derived_bytes(seed, "split key")
     folders = {name: SiteFolder(parent / folder_name(name)) for name in tables}
-    identities = {}
     for name, folder in folders.items():
         given = {"name": name, "cases": CASES, "features": features, "role": roles.get(name)}
         settings = validated(
             SiteSettings, {**given, "policy": ANY_COHORT}, source="the site column"
         )
-        identities[name] = folder.create(settings, split_key=split_key)
+        folder.create(settings, split_key=split_key)
         tables[name].to_parquet(folder.root / CASES, index=False)
-    for folder in folders.values():
-        save_document(folder.roster_file, Roster(identities=identities))
     return folders
+
+
+def approved_proposal(folders: Mapping[str, SiteFolder], study: Study, *, seed: int) -> Proposal:
+    identities = {name: public_identity(folder.identity) for name, folder in folders.items()}
+    study_id = derived_bytes(seed, "study", study.model_dump_json()).hex()[:12]
+    proposal = Proposal(id=study_id, study=study, seed=seed, roster=Roster(identities=identities))
+    for folder in folders.values():
+        approvals = Approvals(folder)
+        offered = approvals.receive(proposal, folder.settings())
+        approvals.decide(offered, Approval.APPROVED, by="the simulation")
+    return proposal
 
 
 def folder_name(site: str) -> str:

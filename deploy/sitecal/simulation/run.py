@@ -10,18 +10,23 @@ from pathlib import Path
 import pandas as pd
 
 from sitecal.simulation.exact import exact_results
-from sitecal.simulation.folders import create_sites, resolve_roles, tables_by_site
+from sitecal.simulation.folders import (
+    approved_proposal,
+    create_sites,
+    resolve_roles,
+    tables_by_site,
+)
 from sitecal.simulation.inputs import Table, study_and_cases
 from sitecal.simulation.output import claimed, require_unused
 from sitecal_client.bags.features import FeatureSource, open_features
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.export import write_csv
 from sitecal_client.folder import SiteFolder
-from sitecal_server.federation import SitesFailed
+from sitecal_server.asking import SitesFailed
+from sitecal_server.export import save_outcome, save_results
 from sitecal_server.link.direct import DirectLink
 from sitecal_server.link.link import Link
 from sitecal_server.rounds.study import Outcome, Progress, run_study
-from sitecal_server.store import save_outcome, save_results
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.protocol.faults import Fault
 from sitecal_shared.results import Results
@@ -94,17 +99,11 @@ def simulate(
         folders = create_sites(
             out / "sites", tables, features=features.absolute(), roles=site_roles, seed=seed
         )
-        main = partial(
-            run_study,
-            sites=list(folders),
-            study=chosen,
-            seed=seed,
-            synthetic=synthetic,
-            progress=progress,
-        )
+        proposal = approved_proposal(folders, chosen, seed=seed)
+        main = partial(run_study, proposal=proposal, synthetic=synthetic, progress=progress)
         outcome = _run(main, folders, source, out, processes=processes)
         progress("Writing the report", 0.97)
-        results = exact_results(outcome.results, folders.values())
+        results = exact_results(outcome.results, [f.study(proposal.id) for f in folders.values()])
         save_outcome(out / "coordinator", outcome)
         save_results(out, results)
     return Simulation(results, out / "report.html", {n: f.root for n, f in folders.items()})

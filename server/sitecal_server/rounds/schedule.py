@@ -1,8 +1,8 @@
 """How much to train, from the federation's size and the embedding's width."""
 
 import math
-from dataclasses import dataclass
 
+from sitecal_shared.record import Record
 from sitecal_shared.study import TrainingSettings
 
 FEWEST_STEPS = 8
@@ -11,8 +11,7 @@ FEWEST_STEPS = 8
 REFERENCE_WIDTH = 192
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(Record):
     rounds: int
     steps: int  # at every site, in every round
     patients_per_step: int  # over all sites together

@@ -1,37 +1,22 @@
 """What the federation learns of its embeddings before it trains."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from sitecal_server.checkpoint import Statistics, Style
 from sitecal_server.federation import Federation
-from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.arrays import Ints
 from sitecal_shared.conformal.mahalanobis import whitener
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding
 from sitecal_shared.protocol.steps import ClassSums, Moments, Offsets, Scatter, Standardise
-from sitecal_shared.roles import FEWEST_TO_TRAIN
 from sitecal_shared.seeds import derived_seed
-from sitecal_shared.style import StyleSpace, sketch_basis, style_space
+from sitecal_shared.style import sketch_basis, style_space
 
 ALTERNATIONS = 4
 
 
-@dataclass(frozen=True)
-class Statistics:
-    mean: Floats
-    scale: Floats
-    counts: Ints
-    whitener: Floats
-    style: StyleSpace | None
-
-    @property
-    def patients(self) -> int:
-        return int(self.counts.sum())
-
-
 def gather_statistics(federation: Federation) -> Statistics:
-    _require_training_sites(federation)
+    federation.require_training_sites()
     moments = federation.sum(Moments())
     counts = moments["counts"]
     _require_two_classes(federation, counts)
@@ -44,10 +29,17 @@ def gather_statistics(federation: Federation) -> Statistics:
     scale = np.maximum(spread, 0.01 * spread.mean())
     federation.tell(Standardise(mean=mean, scale=scale, counts=counts))
     scatter = federation.sum(Scatter(patients=patients))["scatter"]
-    return Statistics(mean, scale, counts, whitener(scatter, patients), _style(federation, counts))
+    return Statistics(
+        sites=federation.cohort(Holding.TRAINING),
+        mean=mean,
+        scale=scale,
+        counts=counts,
+        whitener=whitener(scatter, patients),
+        style=_style(federation, counts),
+    )
 
 
-def _style(federation: Federation, counts: Ints) -> StyleSpace | None:
+def _style(federation: Federation, counts: Ints) -> Style | None:
     sites = len(federation.cohort(Holding.STYLE))
     common = counts >= FEWEST_IN_A_MEAN
     if federation.study.adaptation.method == "none" or sites < 2 or not common.any():
@@ -60,29 +52,14 @@ def _style(federation: Federation, counts: Ints) -> StyleSpace | None:
     assert class_means is not None
     totals = federation.sum(Offsets(class_means=class_means, sites=sites))
     width = federation.dimensions.width
-    return style_space(
+    space = style_space(
         centre=class_means[common].mean(axis=0),
         offset_sum=totals["offset"],
         sketch=totals["sketch"],
         basis=sketch_basis(width, sites, derived_seed(federation.seed, "sketch")),
         sites=sites,
     )
-
-
-def _require_training_sites(federation: Federation) -> None:
-    if federation.cohort(Holding.TRAINING):
-        return
-    training = [member for member in federation.members if Holding.TRAINING in member.holdings]
-    if not training:
-        raise SitecalError(
-            f"No site has patients to train on: by default a site trains with {FEWEST_TO_TRAIN} "
-            "labelled patients or more. Add patients, or give a site the train role "
-            '(in a simulation, --role "SITE=train").'
-        )
-    raise SitecalError(
-        f"Only {listing(member.site for member in training)} can train, and their policies need "
-        f"{max(member.smallest_cohort for member in training)} sites in a sum. Add training sites."
-    )
+    return Style(**vars(space)) if space else None
 
 
 def _require_two_classes(federation: Federation, counts: Ints) -> None:

@@ -1,130 +1,203 @@
-"""One study, from its first check to its results."""
+"""One study, from its first check to its results. It resumes from any checkpoint."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 
+from sitecal_server.asking import SitesFailed
+from sitecal_server.checkpoint import Checkpoint, Checkpoints, InMemory, Statistics, Training
 from sitecal_server.federation import Federation
 from sitecal_server.link.link import Link
 from sitecal_server.rounds.schedule import plan
-from sitecal_server.rounds.statistics import Statistics, gather_statistics
-from sitecal_server.rounds.training import train
-from sitecal_shared.arrays import Floats, Singles
+from sitecal_server.rounds.statistics import gather_statistics
+from sitecal_server.rounds.training import advance
 from sitecal_shared.conformal.federation import Floors, federation_floors
+from sitecal_shared.errors import SitecalError
 from sitecal_shared.guard import Evidence
-from sitecal_shared.metrics.evaluation import evaluate
+from sitecal_shared.metrics.evaluation import Evaluation, evaluate
 from sitecal_shared.protocol import steps
+from sitecal_shared.protocol.faults import Fault
 from sitecal_shared.protocol.membership import Holding
+from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.results import Results, SiteSummary, TrainingResults
-from sitecal_shared.study import Study
 from sitecal_shared.tempering import best_prior, best_temperature
 
-# Told what is happening, and the share of the study that is done.
+# Told what is happening, and the share of the study that is done. It may raise to stop the study.
 Progress = Callable[[str, float], None]
+
+# A site that restarts this often without a round being finished is being killed by the work.
+MOST_RESTARTS = 5
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """All that a coordinator keeps. Summed histograms and tables are not part of it."""
+    """All that a coordinator keeps."""
 
     results: Results
-    weights: Singles
-    statistics: Statistics
-    temperature_losses: Floats
-    floors: dict[float, Floors]
+    checkpoint: Checkpoint
 
 
 def run_study(
     link: Link,
-    sites: Sequence[str],
-    study: Study,
+    proposal: Proposal,
     *,
-    seed: int,
+    checkpoints: Checkpoints | None = None,
     synthetic: bool = False,
     progress: Progress = lambda doing, done: None,
 ) -> Outcome:
-    progress("Checking each site's cases", 0)
-    federation = Federation(link, sites, study, seed=seed)
-    progress("Summing statistics", 0.05)
-    statistics = gather_statistics(federation)
+    """If a site restarts, every site makes new masking keys and the study goes on."""
+    run = _Run(link, proposal, checkpoints or InMemory(), progress)
+    restarts, reached = 0, 0
+    while True:
+        try:
+            return run.outcome(synthetic=synthetic)
+        except SitesFailed as failure:
+            faults = set(failure.faults.values())
+            restarts = 0 if run.rounds_done > reached else restarts + 1
+            reached = max(reached, run.rounds_done)
+            if restarts == MOST_RESTARTS or not faults <= {Fault.RESTARTED, Fault.LOST}:
+                raise
+            if Fault.LOST in faults:
+                # One side came back from a backup. Each step is a function of the last, so
+                # starting over ends in the same place.
+                run.forget()
 
-    training_sites = federation.cohort(Holding.TRAINING)
-    schedule = plan(
-        study.training,
-        patients=statistics.patients,
-        sites=len(training_sites),
-        width=federation.dimensions.width,
-    )
-    trained = train(
-        federation,
-        schedule,
-        patients=statistics.patients,
-        on_round=lambda number: progress(
-            f"Training, round {number} of {schedule.rounds}",
-            0.1 + 0.65 * (number - 1) / schedule.rounds,
-        ),
-    )
 
-    progress("Scaling temperatures", 0.75)
-    temperature_losses = _tune(federation, trained.weights, statistics)
-    progress("Adapting at each site", 0.8)
-    _adapt_and_freeze(federation, statistics)
-    progress("Calibrating at each site", 0.9)
-    floors = _floors(federation)
-    calibrated = federation.tell(steps.Calibrate(floors=floors))
+def admit_site(link: Link, proposal: Proposal, finished: Checkpoint) -> SiteSummary:
+    """Let one site adapt and calibrate a finished study's model. It joins no sum."""
+    if not proposal.joining or finished.floors is None:
+        raise SitecalError("A site can join only a study that has finished.")
+    checkpoints = InMemory()
+    checkpoints.save(finished)
+    _, (summary,) = _Run(link, proposal, checkpoints, lambda doing, done: None).calibrated()
+    return summary
 
-    progress("Evaluating", 0.95)
-    held_out = evaluate(federation.sum(steps.EvaluateHeldOut()), study, exact=False)
-    test = None
-    if federation.cohort(Holding.TEST):
-        test = evaluate(federation.sum(steps.EvaluateTest()), study, exact=False)
-    results = Results(
-        sitecal=version("sitecal"),
-        study=study,
-        seed=seed,
-        synthetic=synthetic,
-        exact=False,
-        training=TrainingResults(
-            sites=training_sites,
-            rounds=trained.losses,
-            kept_round=trained.kept_round,
-            temperature=best_temperature(temperature_losses[best_prior(temperature_losses)]),
-            steps=schedule.steps,
-            patients_per_step=schedule.patients_per_step,
-            learning_rate=schedule.peak_learning_rate,
-        ),
-        summaries=tuple(
+
+class _Run:
+    """A sum that the checkpoint holds is never asked for again. Sites are told the rest anew."""
+
+    def __init__(
+        self, link: Link, proposal: Proposal, checkpoints: Checkpoints, progress: Progress
+    ) -> None:
+        self._link, self._proposal = link, proposal
+        self._checkpoints, self._progress = checkpoints, progress
+        self._known = checkpoints.load() or Checkpoint(work=proposal.work)
+        if self._known.work != proposal.work:
+            raise SitecalError(
+                "This checkpoint was made with other settings or another seed, and is kept as it "
+                "is. Resume with the study that made it, or submit a new one."
+            )
+
+    @property
+    def rounds_done(self) -> int:
+        return self._known.training.rounds_done if self._known.training else 0
+
+    def forget(self) -> None:
+        self._known = Checkpoint(work=self._proposal.work)
+
+    def outcome(self, *, synthetic: bool) -> Outcome:
+        federation, summaries = self.calibrated()
+        self._progress("Evaluating", 0.95)
+        results = Results(
+            sitecal=version("sitecal"),
+            study=self._proposal.study,
+            seed=self._proposal.seed,
+            synthetic=synthetic,
+            exact=False,
+            training=_training_results(self._known),
+            summaries=summaries,
+            sites=(),
+            held_out=_evaluation(federation, steps.EvaluateHeldOut()),
+            test=_evaluation(federation, steps.EvaluateTest())
+            if federation.cohort(Holding.TEST)
+            else None,
+        )
+        return Outcome(results, self._known)
+
+    def calibrated(self) -> tuple[Federation, tuple[SiteSummary, ...]]:
+        self._progress("Checking each site's cases", 0)
+        federation = self._open()
+        self._progress("Summing statistics", 0.05)
+        statistics = self._statistics(federation)
+        training = self._train(federation, statistics)
+        self._progress("Scaling temperatures", 0.75)
+        self._tune(federation, statistics, training)
+        self._progress("Adapting at each site", 0.8)
+        self._adapt_and_freeze(federation, statistics)
+        self._progress("Calibrating at each site", 0.9)
+        floors = self._known.floors or _floors(federation)
+        self._keep(floors=floors)
+        calibrated = federation.tell(steps.Calibrate(floors=floors))
+        return federation, tuple(
             SiteSummary(name=site, role=joined.role, size=joined.size, **dict(calibrated[site]))
             for site, joined in federation.joined.items()
-        ),
-        sites=(),
-        held_out=held_out,
-        test=test,
-    )
-    return Outcome(results, trained.weights, statistics, temperature_losses, floors)
-
-
-def _tune(federation: Federation, weights: Singles, statistics: Statistics) -> Floats:
-    totals = federation.sum(steps.TemperatureLosses(weights=weights))
-    means: Floats = totals["losses"] / max(int(totals["patients"]), 1)
-    federation.tell(
-        steps.Tune(
-            weights=weights,
-            temperature_losses=means,
-            patients=statistics.patients,
-            whitener=statistics.whitener,
         )
-    )
-    return means
 
+    def _keep(self, **found: object) -> None:
+        self._known = self._known.model_copy(update=found)
+        self._checkpoints.save(self._known)
 
-def _adapt_and_freeze(federation: Federation, statistics: Statistics) -> None:
-    evidence = Evidence()
-    if statistics.style is not None:
-        federation.tell(steps.Adapt(**vars(statistics.style)))
-        totals = federation.sum(steps.GuardEvidence())
-        evidence = Evidence(**{name: total.item() for name, total in totals.items()})
-    federation.tell(steps.Freeze(evidence=evidence))
+    def _open(self) -> Federation:
+        statistics, proposal = self._known.statistics, self._proposal
+        resuming = statistics is not None
+        if statistics and proposal.joining:
+            resuming = any(site in statistics.sites for site in proposal.sites)
+        return Federation(self._link, proposal, resuming=resuming, space=self._known.space)
+
+    def _statistics(self, federation: Federation) -> Statistics:
+        if known := self._known.statistics:
+            federation.tell(
+                steps.Standardise(mean=known.mean, scale=known.scale, counts=known.counts)
+            )
+            return known
+        statistics = gather_statistics(federation)
+        self._keep(space=federation.space, statistics=statistics)
+        return statistics
+
+    def _train(self, federation: Federation, statistics: Statistics) -> Training:
+        training = self._known.training or Training(
+            schedule=plan(
+                federation.study.training,
+                patients=statistics.patients,
+                sites=len(statistics.sites),
+                width=federation.dimensions.width,
+            )
+        )
+        rounds = training.schedule.rounds
+        while not training.finished:
+            federation.require_training_sites()
+            number = min(training.rounds_done + 1, rounds)
+            done = 0.1 + 0.65 * training.rounds_done / rounds
+            self._progress(f"Training, round {number} of {rounds}", done)
+            training = advance(federation, training)
+            self._keep(training=training)
+        return training
+
+    def _tune(self, federation: Federation, statistics: Statistics, training: Training) -> None:
+        weights, means = training.kept_weights, self._known.temperature_losses
+        assert weights is not None
+        if means is None:
+            totals = federation.sum(steps.TemperatureLosses(weights=weights))
+            means = totals["losses"] / max(int(totals["patients"]), 1)
+            self._keep(temperature_losses=means)
+        federation.tell(
+            steps.Tune(
+                weights=weights,
+                temperature_losses=means,
+                patients=statistics.patients,
+                whitener=statistics.whitener,
+            )
+        )
+
+    def _adapt_and_freeze(self, federation: Federation, statistics: Statistics) -> None:
+        evidence = self._known.evidence
+        if statistics.style is not None:
+            federation.tell(steps.Adapt(**dict(statistics.style)))
+        if evidence is None:
+            totals = federation.sum(steps.GuardEvidence()) if statistics.style else {}
+            evidence = Evidence(**{name: total.item() for name, total in totals.items()})
+            self._keep(evidence=evidence)
+        federation.tell(steps.Freeze(evidence=evidence))
 
 
 def _floors(federation: Federation) -> dict[float, Floors]:
@@ -134,3 +207,23 @@ def _floors(federation: Federation) -> dict[float, Floors]:
         alpha: federation_floors(histograms, sites=sites, alpha=alpha)
         for alpha in federation.study.calibration.alphas
     }
+
+
+def _evaluation(federation: Federation, step: steps.Evaluate) -> Evaluation:
+    smallest_cell = max(member.smallest_cell for member in federation.members)
+    tables = federation.sum(step)
+    return evaluate(tables, federation.study, exact=False, smallest_cell=smallest_cell)
+
+
+def _training_results(known: Checkpoint) -> TrainingResults:
+    training, losses = known.training, known.temperature_losses
+    assert training and known.statistics and losses is not None
+    return TrainingResults(
+        sites=known.statistics.sites,
+        rounds=training.losses,
+        kept_round=training.kept_round,
+        temperature=best_temperature(losses[best_prior(losses)]),
+        steps=training.schedule.steps,
+        patients_per_step=training.schedule.patients_per_step,
+        learning_rate=training.schedule.peak_learning_rate,
+    )

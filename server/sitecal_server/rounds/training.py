@@ -1,69 +1,47 @@
 """Rounds of federated training. The round with the lowest summed tuning loss is kept."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 
+from sitecal_server.checkpoint import Training
 from sitecal_server.federation import Federation
-from sitecal_server.rounds.schedule import Schedule
-from sitecal_shared.arrays import Singles
 from sitecal_shared.protocol.fixed_point import Totals
 from sitecal_shared.protocol.steps import TrainRound, TuningLoss
 from sitecal_shared.results import RoundLoss
 
 
-@dataclass(frozen=True)
-class Trained:
-    weights: Singles
-    kept_round: int
-    losses: tuple[RoundLoss, ...]
-
-
-def train(
-    federation: Federation, schedule: Schedule, *, patients: int, on_round: Callable[[int], None]
-) -> Trained:
-    history = _History()
-    weights: Singles | None = None
-    gradient: Singles | None = None
-    training_loss = 0.0
-    for number in range(1, schedule.rounds + 1):
-        on_round(number)
-        totals = federation.sum(
-            TrainRound(
-                round=number,
-                steps=schedule.steps,
-                patients_per_step=schedule.patients_per_step,
-                learning_rate=schedule.learning_rate(number),
-                weights=weights,
-                gradient=gradient,
-            )
+def advance(federation: Federation, training: Training) -> Training:
+    """Run the next round or, after the last, ask for its tuning loss."""
+    schedule, number = training.schedule, training.rounds_done + 1
+    if number > schedule.rounds:
+        assert training.weights is not None
+        return _judged(training, federation.sum(TuningLoss(weights=training.weights)))
+    totals = federation.sum(
+        TrainRound(
+            round=number,
+            steps=schedule.steps,
+            patients_per_step=schedule.patients_per_step,
+            learning_rate=schedule.learning_rate(number),
+            weights=training.weights,
+            gradient=training.gradient,
         )
-        if weights is not None:
-            history.add(weights, training_loss, totals)
-        weights = (totals["weights"] / patients).astype(np.float32)
-        if totals["gradient"].size:
-            gradient = (totals["gradient"] / patients).astype(np.float32)
-        training_loss = float(totals["training_loss"]) / patients
-    assert weights is not None
-    history.add(weights, training_loss, federation.sum(TuningLoss(weights=weights)))
-    return Trained(history.weights, history.kept_round, tuple(history.losses))
+    )
+    patients, gradient = int(totals["patients"]), totals["gradient"]
+    after = {
+        "rounds_done": number,
+        "weights": (totals["weights"] / patients).astype(np.float32),
+        "gradient": (gradient / patients).astype(np.float32) if gradient.size else None,
+        "training_loss": float(totals["training_loss"]) / patients,
+    }
+    return (_judged(training, totals) if number > 1 else training).model_copy(update=after)
 
 
-class _History:
-    weights: Singles
-    kept_round: int
-
-    def __init__(self) -> None:
-        self.losses: list[RoundLoss] = []
-        self._lowest = np.inf
-
-    def add(self, weights: Singles, training_loss: float, totals: Totals) -> None:
-        """Without tuning patients, the last round is kept."""
-        weight = float(totals["tuning_weight"])
-        loss = float(totals["tuning_loss"]) / weight if weight else None
-        number = len(self.losses) + 1
-        self.losses.append(RoundLoss(round=number, training=training_loss, tuning=loss))
-        if loss is None or loss < self._lowest:
-            self.weights, self.kept_round = weights, number
-            self._lowest = np.inf if loss is None else loss
+def _judged(training: Training, totals: Totals) -> Training:
+    """Without tuning patients, the last round is kept."""
+    weight, number = float(totals["tuning_weight"]), training.rounds_done
+    loss = float(totals["tuning_loss"]) / weight if weight else None
+    lowest = training.losses[training.kept_round - 1].tuning if training.losses else None
+    row = RoundLoss(round=number, training=training.training_loss, tuning=loss)
+    changes: dict[str, object] = {"losses": (*training.losses, row)}
+    if loss is None or lowest is None or loss < lowest:
+        changes |= {"kept_round": number, "kept_weights": training.weights}
+    return training.model_copy(update=changes)

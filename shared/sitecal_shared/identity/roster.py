@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Annotated
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, field_validator
 
 from sitecal_shared.limits import MAX_SITES
 from sitecal_shared.storage.atomic import write_bytes
@@ -16,14 +17,28 @@ from sitecal_shared.study import Name
 
 PublicKey = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Signature = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{128}$")]
+Fingerprint = Annotated[str, StringConstraints(pattern=r"^\s*([0-9][\s-]*){40}$")]
 
 
 class Roster(Document):
     identities: dict[Name, PublicKey] = Field(min_length=1, max_length=MAX_SITES)
 
+    @field_validator("identities")
+    @classmethod
+    def _sorted_and_distinct(cls, identities: dict[str, str]) -> dict[str, str]:
+        if len(set(identities.values())) < len(identities):
+            raise ValueError("two sites have one key")
+        return dict(sorted(identities.items()))
+
     @property
-    def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.identities, sort_keys=True).encode()).hexdigest()
+    def fingerprint(self) -> str:
+        """Eight groups of five digits, to read over the telephone in any language.
+
+        At 133 bits, nobody can show two sites different rosters that read the same.
+        """
+        digest = hashlib.sha256(json.dumps(self.identities).encode()).digest()
+        digits = f"{int.from_bytes(digest) % 10**40:040}"
+        return " ".join(digits[start : start + 5] for start in range(0, 40, 5))
 
     def verifies(self, site: str, message: bytes, signature: str) -> bool:
         try:
@@ -32,6 +47,10 @@ class Roster(Document):
         except (InvalidSignature, KeyError):
             return False
         return True
+
+
+def same_fingerprint(typed: str, actual: str) -> bool:
+    return re.sub(r"[\s-]", "", typed) == actual.replace(" ", "")
 
 
 def create_identity(path: Path) -> str:
@@ -43,3 +62,7 @@ def create_identity(path: Path) -> str:
 
 def load_identity(path: Path) -> Ed25519PrivateKey:
     return Ed25519PrivateKey.from_private_bytes(path.read_bytes())
+
+
+def public_identity(path: Path) -> str:
+    return load_identity(path).public_key().public_bytes_raw().hex()

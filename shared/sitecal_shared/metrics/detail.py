@@ -30,8 +30,8 @@ class Row(Record):
     rate: Rate
 
 
-def merge_cells(counts: Sequence[int]) -> list[range]:
-    """Runs of neighbouring cells that each hold 11 patients; none if all together do not.
+def merge_cells(counts: Sequence[int], smallest: int = MIN_PATIENTS) -> list[range]:
+    """Runs of neighbouring cells that each reach `smallest`; none if all together do not.
 
     A small cell joins its neighbour in the table, not the next smallest: that choice would let
     (21, 31) be read back as (21, 21, 10).
@@ -40,7 +40,7 @@ def merge_cells(counts: Sequence[int]) -> list[range]:
     start = held = 0
     for index, count in enumerate(counts):
         held += count
-        if held >= MIN_PATIENTS:
+        if held >= smallest:
             runs.append(range(start, index + 1))
             start, held = index + 1, 0
     if runs:
@@ -51,19 +51,22 @@ def merge_cells(counts: Sequence[int]) -> list[range]:
 @dataclass(frozen=True)
 class Detail:
     exact: bool
+    smallest_cell: int = MIN_PATIENTS  # the strictest of the sites' policies
 
     @property
     def fewest(self) -> int:
         """The fewest patients that a figure may rest on."""
-        return 1 if self.exact else MIN_PATIENTS
+        return 1 if self.exact else self.smallest_cell
 
     def too_few(self, who: str) -> str:
-        return f"no {who}" if self.exact else f"fewer than {MIN_PATIENTS} {who}"
+        return f"no {who}" if self.exact else f"fewer than {self.smallest_cell} {who}"
 
     def count(self, patients: int) -> int | None:
         return int(patients) if self.exact else None
 
     def rate(self, count: int, total: int) -> Rate | None:
+        if total < self.fewest:
+            return None
         return exact_rate(count, total) if self.exact else coarse_rate(count, total, _steps(total))
 
     def number(self, value: float, patients: int) -> float:
@@ -83,7 +86,7 @@ class Detail:
         """The cells to show, as runs of indices."""
         if self.exact:
             return [range(index, index + 1) for index in counts.nonzero()[0].tolist()]
-        return merge_cells(counts.tolist())
+        return merge_cells(counts.tolist(), self.smallest_cell)
 
     def rows(self, labels: Sequence[str], table: Ints) -> tuple[Row, ...]:
         """Each label's rate, from a table of labels × (no, yes)."""

@@ -17,7 +17,7 @@ from sitecal_shared.metrics.discrimination import (
 )
 from sitecal_shared.metrics.fairness import Gap, Measure, assess_gap
 from sitecal_shared.metrics.means import mean_interval
-from sitecal_shared.metrics.rates import Estimate, Rate, SizeBand, size_band
+from sitecal_shared.metrics.rates import MIN_PATIENTS, Estimate, Rate, SizeBand, size_band
 from sitecal_shared.metrics.reliability import ReliabilityBin, calibration_error, reliability_bins
 from sitecal_shared.metrics.tables import Tables, group_table
 from sitecal_shared.record import Record
@@ -81,9 +81,11 @@ class Evaluation(Record):
     withheld: dict[str, str]
 
 
-def evaluate(tables: Tables, study: Study, *, exact: bool) -> Evaluation:
+def evaluate(
+    tables: Tables, study: Study, *, exact: bool, smallest_cell: int = MIN_PATIENTS
+) -> Evaluation:
     """With exact=False: no counts, small cells merged and rates rounded, for a coordinator."""
-    detail = Detail(exact)
+    detail = Detail(exact, smallest_cell)
     classes, confusion, sizes = study.classes, tables["confusion"], tables["set_size"]
     assessed = np.flatnonzero(confusion.sum(axis=1) >= detail.fewest)
     comparable = len(assessed) >= 2
@@ -167,7 +169,8 @@ def _reasons_withheld(evaluation: Evaluation, study: Study, detail: Detail) -> d
         if getattr(evaluation, figure) in (None, ())
     }
     if not evaluation.roc:
-        why = f"fewer than two classes have {'a patient' if detail.exact else '11 patients'}"
+        enough = "a patient" if detail.exact else f"{detail.fewest} patients"
+        why = f"fewer than two classes have {enough}"
         withheld |= dict.fromkeys(("balanced_accuracy", "auroc", "roc"), why)
     elif len(evaluation.roc) < len(study.classes):
         withheld["roc_classes"] = f"classes with {detail.too_few('patients')} are left out"

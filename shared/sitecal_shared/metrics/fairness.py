@@ -39,9 +39,10 @@ class Gap(Record):
 def assess_gap(measure: Measure, names: Sequence[str], table: Ints, detail: Detail) -> Gap:
     sizes = table.sum(axis=1)
     # Leaving empty levels out of a rounded table would show which small ones have a patient.
-    small = np.flatnonzero((sizes < MIN_LEVEL) & ((sizes > 0) | (not detail.exact))).tolist()
-    members = [[level] for level in np.flatnonzero(sizes >= MIN_LEVEL).tolist()]
-    if sizes[small].sum() >= MIN_PATIENTS:
+    alone = max(MIN_LEVEL, detail.fewest)
+    small = np.flatnonzero((sizes < alone) & ((sizes > 0) | (not detail.exact))).tolist()
+    members = [[level] for level in np.flatnonzero(sizes >= alone).tolist()]
+    if sizes[small].sum() >= max(MIN_PATIENTS, detail.fewest):
         members.append(small)
         left_out: tuple[str, ...] = ()
     else:

@@ -6,7 +6,12 @@ from sitecal_shared.errors import SitecalError
 
 
 class Fault(StrEnum):
+    UNAPPROVED = "unapproved"
     INPUT = "input"
+    RESTARTED = "restarted"
+    LOST = "lost"
+    CHANGED = "changed"
+    DISK = "disk"
     MALFORMED = "malformed"
     ORDER = "order"
     KEYS = "keys"
@@ -17,9 +22,14 @@ class Fault(StrEnum):
 
 
 EXPLANATIONS = {
+    Fault.UNAPPROVED: "has not approved this study with this roster; ask its operator",
+    Fault.RESTARTED: "restarted in mid-study; if it keeps doing so, ask about its memory",
+    Fault.LOST: "has lost its saved state of this study, as after a restore from a backup",
+    Fault.CHANGED: "no longer has the data that it began with; restore them, or submit anew",
+    Fault.DISK: "has a full disk; its operator must free some space",
     Fault.INPUT: "cannot use its case table or features; its operator has the details",
     Fault.MALFORMED: "could not read the request; run one version of sitecal everywhere",
-    Fault.ORDER: "got a step out of order, as after a restart; run the study again",
+    Fault.ORDER: "got a step out of order or a second time, and refused it",
     Fault.KEYS: "could not verify the other sites' keys; compare the rosters",
     Fault.COHORT: "does not join a sum over so few sites; add sites, or ask about its policy",
     Fault.REPEATED_SUM: "has sent this sum before with other sites; its operator must consent",

@@ -11,7 +11,8 @@ from enum import StrEnum
 from pydantic import Field
 
 from sitecal_shared.identity.roster import PublicKey, Signature
-from sitecal_shared.limits import MAX_SITES
+from sitecal_shared.limits import MAX_SITES, MAX_TABLE_ROWS
+from sitecal_shared.metrics.rates import MIN_PATIENTS
 from sitecal_shared.record import Record
 from sitecal_shared.study import Name
 
@@ -34,10 +35,11 @@ class Member(Record):
     masking_key: PublicKey
     holdings: tuple[Holding, ...] = Field(max_length=len(Holding))
     smallest_cohort: int = Field(ge=1, le=MAX_SITES)
+    smallest_cell: int = Field(ge=MIN_PATIENTS, le=MAX_TABLE_ROWS)
 
-    def statement(self, *, job: str, roster: str, study: str) -> bytes:
+    def statement(self, *, job: str, proposal: str) -> bytes:
         """What the site signs. It is worthless for any other job, roster or study."""
-        return json.dumps(["sitecal member", job, roster, study, self.model_dump()]).encode()
+        return json.dumps(["sitecal member", job, proposal, self.model_dump()]).encode()
 
 
 class SignedMember(Record):

@@ -5,6 +5,7 @@ from pydantic import Field
 from sitecal_shared.extraction import FeatureSpace
 from sitecal_shared.metrics.rates import SizeBand
 from sitecal_shared.protocol.membership import SignedMember
+from sitecal_shared.protocol.proposal import Approval
 from sitecal_shared.record import Record
 from sitecal_shared.results import PublicFigures
 from sitecal_shared.roles import AdaptationVerdict, Role
@@ -14,6 +15,11 @@ MAX_WEIGHTS = 100_000_000
 
 class Done(Record):
     pass
+
+
+class Answer(Record):
+    approval: Approval
+    version: str = Field(pattern=r"^[0-9][0-9a-z.+]{0,31}$")
 
 
 class Joined(Record):

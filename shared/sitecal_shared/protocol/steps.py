@@ -12,9 +12,9 @@ from sitecal_shared.limits import MAX_SITES
 from sitecal_shared.metrics.tables import table_shapes
 from sitecal_shared.protocol.fixed_point import Layout, Number, Part
 from sitecal_shared.protocol.membership import Holding, SignedMember
-from sitecal_shared.protocol.statuses import Calibrated, Done, Joined
+from sitecal_shared.protocol.proposal import Proposal
+from sitecal_shared.protocol.statuses import Answer, Calibrated, Done, Joined
 from sitecal_shared.protocol.step import Array, Dimensions, Shapes, Stage, SumStep, TellStep
-from sitecal_shared.study import Study
 from sitecal_shared.style import MOST_STYLES, sketch_width
 from sitecal_shared.tempering import GRID
 
@@ -26,14 +26,20 @@ class Notice(TellStep[Done]):
     discloses = "That the step was done, and nothing else."
 
 
+class Offer(TellStep[Answer]):
+    name, stage, status = "offer", Stage.CHECK, Answer
+    discloses = "Whether this site has approved the study, and its version of sitecal."
+    proposal: Proposal
+
+
 class Check(TellStep[Joined]):
     name, stage, status = "check", Stage.CHECK, Joined
     discloses = (
         "This site's role, a band for its size, which kinds of patient it holds, how its "
         "embeddings were made, and a public key for masking."
     )
-    study: Study
-    seed: int
+    proposal: Proposal
+    resuming: bool = False  # on the very data that the study began with
 
 
 class Introduce(Notice):
@@ -106,7 +112,10 @@ class Offsets(StyleStep):
 
 class TrainRound(SumStep):
     name, stage, needs = "train", Stage.TRAIN, Holding.TRAINING
-    discloses = "Model weights after local training, their mean gradient, and summed losses."
+    discloses = (
+        "Model weights after local training, their mean gradient, the number of training patients, "
+        "and summed losses."
+    )
     round: int = Field(ge=1)
     steps: int = Field(ge=1, le=100_000)
     patients_per_step: int = Field(ge=1, le=1024)
@@ -120,6 +129,7 @@ class TrainRound(SumStep):
     def layout(self, dimensions: Dimensions) -> Layout:
         corrected = dimensions.study.training.method == "scaffold"
         return {
+            "patients": COUNT,
             "weights": Part((dimensions.weights,)),
             "gradient": Part((dimensions.weights if corrected else 0,)),
             "training_loss": Part(),
@@ -206,8 +216,8 @@ class ScoreHistograms(SumStep):
 class Calibrate(TellStep[Calibrated]):
     name, stage, status = "calibrate", Stage.CALIBRATE, Calibrated
     discloses = (
-        "Whether this site adapted and has a guarantee, and its coverage, referrals and errors, "
-        "rounded to 0.05 and withheld under 11 patients."
+        "Whether this site adapted and has a guarantee and, as far as its policy allows, its "
+        "coverage, referrals and errors, rounded to 0.05."
     )
     floors: dict[float, Floors] = Field(max_length=4)  # by α
 

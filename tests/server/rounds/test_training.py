@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from sitecal_client.training.trainer import LocalTrainer
-from sitecal_server.federation import SitesFailed
+from sitecal_server.asking import SitesFailed
+from sitecal_server.checkpoint import Training
 from sitecal_server.rounds.schedule import Schedule
 from sitecal_server.rounds.study import run_study
-from sitecal_server.rounds.training import train
+from sitecal_server.rounds.training import advance
 from sitecal_shared.protocol.faults import Fault
 from sitecal_shared.protocol.steps import TrainRound
-from tests.small_study import direct_link, quick_study, site_folders
+from tests.small_study import direct_link, propose, site_folders
 
 
 class Scripted:
@@ -24,7 +25,12 @@ class Scripted:
         totals = {"tuning_loss": 4 * (loss or 0), "tuning_weight": 4 if loss else 0}
         if isinstance(step, TrainRound):
             weights = np.array([10.0 * step.round])
-            totals |= {"weights": weights, "gradient": np.zeros(1), "training_loss": 1}
+            totals |= {
+                "weights": weights,
+                "gradient": np.zeros(1),
+                "training_loss": 1,
+                "patients": 10,
+            }
         return totals
 
 
@@ -34,8 +40,10 @@ class Scripted:
 )
 def test_f3_the_round_with_the_lowest_tuning_loss_is_kept(losses, kept):
     schedule = Schedule(rounds=len(losses), steps=1, patients_per_step=1, peak_learning_rate=0.1)
-    trained = train(Scripted(losses), schedule, patients=10, on_round=lambda number: None)
-    assert (trained.kept_round, list(trained.weights)) == (kept, [kept])
+    trained = Training(schedule=schedule)
+    while not trained.finished:
+        trained = advance(Scripted(losses), trained)
+    assert (trained.kept_round, list(trained.kept_weights)) == (kept, [kept])
     assert [row.tuning for row in trained.losses] == pytest.approx(losses)
 
 
@@ -49,6 +57,6 @@ def test_f5_an_update_with_a_nan_stops_the_study_and_names_its_site(cohort, tmp_
     monkeypatch.setattr(LocalTrainer, "run", run)
     folders = site_folders(cohort, tmp_path)
     with pytest.raises(SitesFailed, match="'North' computed a value that is not finite") as failure:
-        run_study(direct_link(folders), list(folders), quick_study(), seed=0)
+        run_study(direct_link(folders), propose(folders))
     assert failure.value.faults == {"North": Fault.NOT_FINITE}
     assert not any(f.releases.exists() or f.pipelines.exists() for f in folders.values())

@@ -11,7 +11,9 @@ from sitecal_shared.protocol.membership import Holding, Member, SignedMember, co
 
 
 def member(site, key="0" * 64, *, holdings=(Holding.TRAINING,), smallest=3):
-    return Member(site=site, masking_key=key, holdings=holdings, smallest_cohort=smallest)
+    return Member(
+        site=site, masking_key=key, holdings=holdings, smallest_cohort=smallest, smallest_cell=11
+    )
 
 
 def maskers(count):

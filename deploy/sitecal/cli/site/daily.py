@@ -1,4 +1,4 @@
-"""`sitecal site`: a hospital's commands."""
+"""A hospital's daily commands."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,12 +9,12 @@ import typer
 from sitecal.cli import options
 from sitecal.cli.console import progress_bar, say, warn
 
-app = typer.Typer(help="A hospital's commands.", no_args_is_help=True)
+app = typer.Typer()
 
 
 @app.command()
 def predict(
-    folder: Annotated[Path, typer.Option("--dir", help="The site's folder.")],
+    folder: options.SiteDir,
     cases: options.Cases,
     features: options.Features,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],

@@ -1,4 +1,4 @@
-"""What a coordinator keeps of a finished study."""
+"""A finished study as files: its model, thresholds, results and report."""
 
 from pathlib import Path
 
@@ -20,14 +20,16 @@ class FederationThresholds(Document):
 
 
 def save_outcome(folder: Path, outcome: Outcome) -> None:
-    statistics = outcome.statistics
-    style = vars(statistics.style) if statistics.style else {}
+    known = outcome.checkpoint
+    statistics, training = known.statistics, known.training
+    assert statistics and training and known.floors
+    style = dict(statistics.style) if statistics.style else {}
     tensors = {
-        "weights": outcome.weights,
+        "weights": training.kept_weights,
         "mean": statistics.mean,
         "scale": statistics.scale,
         "whitener": statistics.whitener,
-        "temperature_losses": outcome.temperature_losses,
+        "temperature_losses": known.temperature_losses,
         **{f"style.{name}": array for name, array in style.items()},
     }
     model = safetensors.numpy.save(
@@ -35,7 +37,7 @@ def save_outcome(folder: Path, outcome: Outcome) -> None:
         metadata={"version": MODEL_FORMAT},
     )
     write_bytes(folder / "model.safetensors", model)
-    save_document(folder / "federation.json", FederationThresholds(floors=outcome.floors))
+    save_document(folder / "federation.json", FederationThresholds(floors=known.floors))
     save_results(folder, outcome.results)
 
 

@@ -1,0 +1,1 @@
+"""`sitecal coordinator`: the commands of whoever runs a study."""

@@ -1,0 +1,1 @@
+"""`sitecal site`: a hospital's commands."""

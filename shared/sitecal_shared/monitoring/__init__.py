@@ -1,0 +1,1 @@
+"""Prometheus metrics, the gRPC health service and structured logs."""
