@@ -1,0 +1,1 @@
+"""Daily use: watching for new patients, audits, drift, recalibration and erasure."""
