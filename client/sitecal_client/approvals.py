@@ -1,0 +1,101 @@
+"""The studies that a site was offered, and what its policy or its operator decided."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from sitecal_client.folder import SiteFolder, SiteSettings
+from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.identity.roster import public_identity, same_fingerprint
+from sitecal_shared.protocol.faults import Fault, Refusal
+from sitecal_shared.protocol.proposal import Approval, Proposal
+from sitecal_shared.storage.documents import Document, load_document, save_document
+
+CODE_LENGTH = 16
+MOST_PENDING = 100
+
+
+class Offered(Document):
+    proposal: Proposal
+    received: datetime
+    approval: Approval = Approval.PENDING
+    decided_by: str | None = None
+    decided: datetime | None = None
+    # Consent to repeat a sum with other sites than before.
+    allow_changed_cohort: bool = False
+
+    @property
+    def code(self) -> str:
+        return self.proposal.digest[:CODE_LENGTH]
+
+
+class Approvals:
+    """A file for each proposal. The daemon only adds them, and only the operator changes one."""
+
+    def __init__(self, folder: SiteFolder) -> None:
+        self._folder = folder
+
+    def receive(self, proposal: Proposal, settings: SiteSettings) -> Offered:
+        """Where the proposal stands. A roster that the policy names needs no operator."""
+        if proposal.roster.identities.get(settings.name) != public_identity(self._folder.identity):
+            raise Refusal(
+                Fault.KEYS,
+                f"The roster of study {proposal.id} does not hold this site's key under its name, "
+                f"{settings.name!r}. Ask the coordinator which key it has.",
+            )
+        path = self._path(proposal)
+        if path.exists():
+            offered = load_document(path, Offered)
+            if offered.proposal.digest != proposal.digest:
+                raise Refusal(Fault.UNAPPROVED, f"{path} holds another study than the one sent.")
+        else:
+            self._make_room_for(proposal)
+            offered = Offered(proposal=proposal, received=datetime.now(UTC))
+            save_document(path, offered)
+        pinned = settings.policy.approved_rosters
+        if offered.approval is Approval.PENDING and any(
+            same_fingerprint(fingerprint, proposal.roster.fingerprint) for fingerprint in pinned
+        ):
+            return self.decide(offered, Approval.APPROVED, by="the site's policy")
+        return offered
+
+    def all(self) -> list[Offered]:
+        """Oldest first."""
+        found = (load_document(path, Offered) for path in self._folder.proposals.glob("*.json"))
+        return sorted(found, key=lambda offered: offered.received)
+
+    def pending(self) -> list[Offered]:
+        return [offered for offered in self.all() if offered.approval is Approval.PENDING]
+
+    def find(self, study: str) -> Offered:
+        """The latest proposal with this code, study id or study name."""
+        everything = self.all()
+        for offered in reversed(everything):
+            if study in (offered.code, offered.proposal.id, offered.proposal.study.name):
+                return offered
+        known = listing(dict.fromkeys(offered.proposal.id for offered in everything)) or "none"
+        raise SitecalError(f"This site was offered no study {study!r}. It was offered: {known}.")
+
+    def decide(
+        self, offered: Offered, approval: Approval, *, by: str, allow_changed_cohort: bool = False
+    ) -> Offered:
+        """Declining an approved study stops this site's part in it at the next step."""
+        decided = Offered(
+            proposal=offered.proposal,
+            received=offered.received,
+            approval=approval,
+            decided_by=by,
+            decided=datetime.now(UTC),
+            allow_changed_cohort=allow_changed_cohort,
+        )
+        save_document(self._path(offered.proposal), decided)
+        return decided
+
+    def _make_room_for(self, proposal: Proposal) -> None:
+        """An undecided proposal gives way to a later one of its study, or to a flood."""
+        pending = self.pending()
+        replaced = [offered for offered in pending if offered.proposal.id == proposal.id]
+        for offered in replaced + pending[: -MOST_PENDING + 1]:
+            self._path(offered.proposal).unlink(missing_ok=True)
+
+    def _path(self, proposal: Proposal) -> Path:
+        return self._folder.proposals / f"{proposal.digest[:CODE_LENGTH]}.json"
