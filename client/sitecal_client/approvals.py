@@ -27,6 +27,13 @@ class Offered(Document):
     def code(self) -> str:
         return self.proposal.digest[:CODE_LENGTH]
 
+    def require_fingerprint(self, typed: str) -> None:
+        if not same_fingerprint(typed, self.proposal.roster.fingerprint):
+            raise SitecalError(
+                "That is not this roster's fingerprint, so nothing was approved. Check the digits. "
+                "If another site really reads other digits, it was shown other keys: decline."
+            )
+
 
 class Approvals:
     """A file for each proposal. The daemon only adds them, and only the operator changes one."""

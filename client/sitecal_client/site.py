@@ -2,9 +2,11 @@
 
 import errno
 import hashlib
-import logging
+import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.metadata import version
 
 from sitecal_client.approvals import Approvals, Offered
@@ -26,16 +28,28 @@ from sitecal_shared.protocol.step import Step, SumStep, TellStep
 from sitecal_shared.protocol.steps import Check, Introduce, Offer
 from sitecal_shared.storage.atomic import write_bytes
 
-log = logging.getLogger(__name__)
+
+@dataclass(frozen=True)
+class Answered:
+    step: str
+    seconds: float
+    size_bytes: int
+    fault: Fault | None
 
 
 class Site:
     def __init__(
-        self, folder: SiteFolder, *, masked: bool = True, features: FeatureSource | None = None
+        self,
+        folder: SiteFolder,
+        *,
+        masked: bool = True,
+        features: FeatureSource | None = None,
+        observe: Callable[[Answered], None] = lambda answered: None,
     ) -> None:
         """`features` lets simulated sites share one index of the feature folder."""
         self._folder = folder
         self._features = features
+        self._observe = observe
         self._approvals = Approvals(folder)
         self._gate = DisclosureGate(Ledger(folder.ledger), masked=masked)
         self._session: Session | None = None
@@ -49,15 +63,21 @@ class Site:
     def handle(self, message: bytes) -> bytes:
         """A request sent twice gets the same bytes, and is worked on once."""
         digest = hashlib.sha256(message).hexdigest()
-        if self._answered[0] != digest:
-            try:
-                self._answered = digest, self._answer(message, digest)
-            except Exception as error:
-                return self._fail(error, digest)
-        return self._answered[1]
+        if self._answered[0] == digest:
+            return self._answered[1]
+        start, name, fault = time.monotonic(), "unknown", None
+        try:
+            request, step = _read(message)
+            name = step.name
+            answer = self._answer(request, step, digest)
+            self._answered = digest, answer
+        except Exception as error:
+            fault = self._diagnose(error)
+            answer = self._gate.fault(fault, digest)
+        self._observe(Answered(name, time.monotonic() - start, len(answer), fault))
+        return answer
 
-    def _answer(self, message: bytes, digest: str) -> bytes:
-        request, step = _read(message)
+    def _answer(self, request: wire.Request, step: Step, digest: str) -> bytes:
         asked = Asked(digest, request.counter)
         if isinstance(step, Offer):
             self._session = None  # offers come between studies, so the last one's memory can go
@@ -111,18 +131,17 @@ class Site:
         session.counter, session.stage = request.counter, step.stage
         return session
 
-    def _fail(self, error: Exception, digest: str) -> bytes:
+    def _diagnose(self, error: Exception) -> Fault:
+        """The code that leaves. The detail, which may name patients, goes to a file here."""
         if _is_disk_full(error):
             fault, detail = Fault.DISK, f"The disk of {self._folder.root} is full. Free some space."
         elif isinstance(error, SitecalError):
             fault, detail = error.fault if isinstance(error, Refusal) else Fault.INPUT, str(error)
         else:
             fault, detail = Fault.INTERNAL, "".join(traceback.format_exception(error))
-        # The detail may name patients, and logs are often shipped elsewhere.
-        log.info("Answered with the fault '%s'. Details: %s", fault, self._folder.last_error)
         with suppress(OSError):
             write_bytes(self._folder.last_error, detail.encode(errors="replace"))
-        return self._gate.fault(fault, digest)
+        return fault
 
 
 def _is_disk_full(error: BaseException | None) -> bool:

@@ -1,10 +1,12 @@
 """The study file's schema. It holds data only: no code, paths or imports."""
 
+import re
 from collections import Counter
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     ConfigDict,
     Field,
     StrictFloat,
@@ -21,7 +23,19 @@ from sitecal_shared.text import fold
 NOT_REPORTED = "Not reported"
 REPORTED_ALPHAS = (0.1, 0.05, 0.01)
 
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+
+def _printable(name: str) -> str:
+    """A name is shown in other people's terminals, where it must not move or hide other text."""
+    if re.search(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", name):
+        raise ValueError(f"{name!r} holds a line break or a control character; remove it")
+    return name
+
+
+Name = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=200),
+    AfterValidator(_printable),
+]
 Share = Annotated[float, Field(gt=0, lt=1)]
 DropoutRate = Annotated[float, Field(ge=0, le=0.9)]
 

@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -16,11 +17,33 @@ def published(target: Path) -> Iterator[Path]:
     try:
         yield draft
         draft.replace(target)
+        _sync_folder(target.parent)
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        else:
-            draft.unlink(missing_ok=True)
+        _remove(draft)
+
+
+def remove_drafts(root: Path) -> None:
+    """Those that a killed process left. A day-old draft is nobody's work in progress."""
+    for draft in list(root.rglob(".*.part")):
+        if draft.exists() and time.time() - draft.stat().st_mtime > 86_400:
+            _remove(draft)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Or a power cut could undo the rename. Windows and some network disks cannot do this."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _remove(draft: Path) -> None:
+    if draft.is_dir():
+        shutil.rmtree(draft)
+    else:
+        draft.unlink(missing_ok=True)
 
 
 def write_bytes(target: Path, content: bytes, *, secret: bool = False) -> None:

@@ -1,3 +1,165 @@
+"""Running a site, and deciding and seeing what leaves it."""
+
+import getpass
+import sys
+import textwrap
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from sitecal.cli import options
+from sitecal.cli.console import say, warn
+from sitecal_shared.errors import SitecalError
+
+if TYPE_CHECKING:
+    from sitecal_client.approvals import Offered
+    from sitecal_client.folder import SiteFolder
+    from sitecal_client.preview import Preview
+
 app = typer.Typer()
+
+
+def _site(root: Path) -> "SiteFolder":
+    from sitecal_client.folder import SiteFolder
+
+    folder = SiteFolder(root)
+    folder.settings()
+    return folder
+
+
+@app.command()
+def run(folder: options.SiteDir) -> None:
+    """Take part in approved studies and predict arriving patients, until stopped."""
+    from sitecal_shared.monitoring.logs import configure_logging
+
+    site = _site(folder)
+    configure_logging(site.settings().monitoring)
+    with suppress(KeyboardInterrupt):
+        from sitecal_client.daemon.run import run_site
+
+        run_site(site, threading.Event())
+
+
+@app.command()
+def approve(
+    folder: options.SiteDir,
+    study: Annotated[
+        str | None, typer.Argument(help="Its id or name. Without one, studies are listed.")
+    ] = None,
+    fingerprint: Annotated[
+        str | None,
+        typer.Option(help="The roster's fingerprint, as the other sites read it to you."),
+    ] = None,
+    allow_changed_cohort: Annotated[
+        bool,
+        typer.Option("--allow-changed-cohort", help="Consent to repeat sums with other sites."),
+    ] = False,
+    decline: Annotated[
+        bool, typer.Option("--decline", help="Decline it, or stop taking part.")
+    ] = False,
+) -> None:
+    """See what a study would send from this site, and approve or decline it."""
+    from sitecal_client.approvals import Approvals
+    from sitecal_client.preview import preview
+    from sitecal_shared.protocol.proposal import Approval
+
+    site = _site(folder)
+    approvals = Approvals(site)
+    if study is None:
+        return _list(approvals.all())
+    offered = approvals.find(study)
+    if decline:
+        approvals.decide(offered, Approval.DECLINED, by=getpass.getuser())
+        return say(f"Declined study {offered.proposal.id}. This site sends nothing more for it.")
+
+    shown = preview(site, offered.proposal)
+    _show(offered, shown)
+    if fingerprint is not None:
+        offered.require_fingerprint(fingerprint)
+    elif not sys.stdin.isatty():
+        return say(
+            f"This study is {offered.approval}. To approve it, compare the fingerprint with the "
+            f'other sites, then run:\n  sitecal site approve {offered.code} --fingerprint "DIGITS"'
+        )
+    elif not typer.confirm("Do the other sites read the same fingerprint, and do you approve?"):
+        return say(f"Nothing was changed. This study is {offered.approval}.")
+    elif shown.changed_cohort and not allow_changed_cohort:
+        allow_changed_cohort = typer.confirm("Do you consent to repeating sums with these sites?")
+    approvals.decide(
+        offered, Approval.APPROVED, by=getpass.getuser(), allow_changed_cohort=allow_changed_cohort
+    )
+    return say(f"Approved study {offered.proposal.id}. `sitecal site run` does the rest.")
+
+
+def _list(everything: "list[Offered]") -> None:
+    if not everything:
+        say("No study has been offered yet. Offers arrive while `sitecal site run` is running.")
+    for offered in everything:
+        proposal, by = offered.proposal, f" by {offered.decided_by}" if offered.decided_by else ""
+        say(
+            f"{proposal.id}  {offered.received:%Y-%m-%d}  {proposal.study.name}, "
+            f"{len(proposal.sites)} site(s): {offered.approval}{by}"
+        )
+
+
+def _show(offered: "Offered", shown: "Preview") -> None:
+    proposal = offered.proposal
+    joining = ", finished: this site would only take its model" if proposal.joining else ""
+    say(f"Study {proposal.id}, seed {proposal.seed}{joining}\n")
+    say(textwrap.indent(shown.settings, "    "))
+    _bullets("Sent under this site's name", shown.named)
+    _bullets(
+        "Sent masked, so that only the sum over sites can be read", shown.summed or ["Nothing."]
+    )
+    _bullets("Never sent", ["Ids, slides, one patient's data, and this site's thresholds."])
+    _bullets("This site's policy", shown.policy)
+    _bullets("Sites", proposal.sites)
+    say(f"Roster fingerprint: {proposal.roster.fingerprint}\n")
+    if shown.changed_cohort:
+        warn(f"{shown.changed_cohort} The option is --allow-changed-cohort.\n")
+
+
+def _bullets(title: str, lines: Iterable[str]) -> None:
+    wrapped = (
+        textwrap.fill(line, 88, initial_indent="  - ", subsequent_indent="    ") for line in lines
+    )
+    say("\n".join([f"{title}:", *wrapped, ""]))
+
+
+@app.command()
+def ledger(
+    folder: options.SiteDir,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Only check that nothing was changed or removed.")
+    ] = False,
+    head: Annotated[
+        str | None, typer.Option(help="A hash that an earlier --verify printed, to check too.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Write it to a new CSV file.")] = None,
+) -> None:
+    """Show everything that has left this site."""
+    import pandas as pd
+
+    from sitecal_client.cases.export import write_csv
+    from sitecal_client.ledger import Ledger
+    from sitecal_client.ledger_words import in_words
+
+    record = Ledger(_site(folder).ledger)
+    if head is not None and not record.passed_through(head.strip().lower()):
+        raise SitecalError(
+            "The ledger never had that hash: it was rewritten or restored since, or the hash is "
+            "mistyped. Compare it with a backup."
+        )
+    rows = [] if verify else in_words(record.entries)
+    if out is not None:
+        if verify or out.exists():
+            raise SitecalError("Give --out the name of a new file, and leave out --verify.")
+        write_csv(pd.DataFrame(rows), out)
+    else:
+        for row in rows:
+            say("".join(f"{name + ':':9}{text}\n" for name, text in row.items() if text))
+    say(f"The ledger is intact: {record.head.entries:,} entries, ending in {record.head.sha256}.")

@@ -1,0 +1,63 @@
+"""What an operator is shown before approving a study: everything that it can make the site send."""
+
+from dataclasses import dataclass
+
+import tomli_w
+
+from sitecal_client.folder import SiteFolder
+from sitecal_client.ledger import Ledger
+from sitecal_client.stages.registry import STEPS
+from sitecal_shared.errors import listing
+from sitecal_shared.protocol import steps
+from sitecal_shared.protocol.proposal import Proposal
+from sitecal_shared.protocol.step import SumStep
+
+_ADAPTATION_SUMS = (steps.ClassSums, steps.Offsets, steps.GuardEvidence)
+
+
+@dataclass(frozen=True)
+class Preview:
+    settings: str  # TOML, with every default spelt out
+    named: tuple[str, ...]  # sent under the site's name
+    summed: tuple[str, ...]  # sent masked
+    policy: tuple[str, ...]
+    # Set where this site has joined sums with other sites than these, so that it needs consent.
+    changed_cohort: str | None
+
+
+def preview(folder: SiteFolder, proposal: Proposal) -> Preview:
+    """Drawn from the steps that this site answers, so it cannot leave one out."""
+    study, policy = proposal.study, folder.settings().policy
+    skipped = _ADAPTATION_SUMS if study.adaptation.method == "none" else ()
+    summed = [
+        f"In each of {study.training.rounds} rounds: {step.discloses}"
+        if step is steps.TrainRound
+        else step.discloses
+        for step in STEPS.values()
+        if issubclass(step, SumStep) and step not in skipped and not proposal.joining
+    ]
+    named = [step.discloses for step in STEPS.values() if not issubclass(step, SumStep)]
+    figures = ", ".join(figure.replace("_", " ") for figure in policy.named_figures) or "none"
+    return Preview(
+        settings=tomli_w.dumps(study.model_dump(mode="json", exclude_none=True)),
+        named=(*dict.fromkeys(named), "If a step fails here, a fixed code for the kind of fault."),
+        summed=tuple(summed),
+        policy=(
+            f"This site joins only sums over {policy.smallest_cohort} sites or more.",
+            f"A figure is shown only if {policy.smallest_cell} patients or more are behind it.",
+            f"Figures that may carry this site's name: {figures}.",
+        ),
+        changed_cohort=None if proposal.joining else _changed_cohort(folder, proposal),
+    )
+
+
+def _changed_cohort(folder: SiteFolder, proposal: Proposal) -> str | None:
+    earlier = {site for e in Ledger(folder.ledger).entries for site in e.disclosure.cohort}
+    differing = sorted(earlier ^ set(proposal.sites))
+    if not earlier or not differing:
+        return None
+    return (
+        f"This site has joined sums before, and this roster differs from them by "
+        f"{listing(differing)}. If a sum is repeated on the same patients, subtracting the two "
+        "reveals the part of the sites that differ. Without your consent, this site refuses it."
+    )

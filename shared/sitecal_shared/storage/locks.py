@@ -1,0 +1,23 @@
+"""One long-running process for each folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from sitecal_shared.errors import SitecalError
+
+
+@contextmanager
+def only_instance(folder: Path, command: str) -> Iterator[None]:
+    """The system releases the lock when its process dies, however it dies."""
+    lock = FileLock(folder / "run.lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise SitecalError(f"`{command}` is already running on {folder}. Stop it first.") from None
+    try:
+        yield
+    finally:
+        lock.release()
