@@ -31,14 +31,17 @@ class Copied:
     checksum: int = 0
 
 
-def copy_bags(bags: Sequence[Bag], offsets: Ints, path: Path) -> Copied:
+def copy_bags(bags: Sequence[Bag], offsets: Ints, path: Path | None) -> Copied:
+    """Without a `path`, every bag is read and checked just the same, and none is kept."""
     width = bags[0].width
     copied = Copied(np.zeros((len(bags), width)), np.zeros((len(bags), width)))
     values = int(offsets[-1]) * width
-    _reserve(path, values * 2)
+    if path:
+        _reserve(path, values * 2)
 
     def copy_window(members: range) -> int:
-        window = _window(path, "r+", offsets, members, width)
+        shape = offsets[members.stop] - offsets[members.start], width
+        window = _window(path, "r+", offsets, members, width) if path else np.zeros(shape, np.half)
         for index in members:
             start, stop = offsets[index : index + 2] - offsets[members.start]
             try:

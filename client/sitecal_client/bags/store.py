@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from sitecal_client.bags.bag import BadBag, Bag
-from sitecal_client.bags.copying import Halves, checksum, copy_bags
+from sitecal_client.bags.copying import Copied, Halves, checksum, copy_bags
 from sitecal_client.bags.records import agree, normalised
 from sitecal_client.bags.source import FeatureSource
 from sitecal_shared.arrays import Floats, Ints
@@ -67,14 +67,14 @@ def pack(
             f"{listing(missing)}. Extract them, or remove them from the case table."
         )
     declared = normalised(declared or {})
-    home = _home(folder, source, slides, declared)
+    home = store_home(folder, source, slides, declared)
     if store := _reuse(home, slides):
         return store
     try:
         shutil.rmtree(home, ignore_errors=True)
         with published(home) as draft:
             _write(source, slides, declared, draft)
-            if _home(folder, source, slides, declared) != home:
+            if store_home(folder, source, slides, declared) != home:
                 raise SitecalError(
                     f"Files in {source.description} changed while they were read. "
                     "Try again when the extraction or copy has finished."
@@ -91,7 +91,7 @@ def pack(
     return store
 
 
-def _home(
+def store_home(
     folder: Path, source: FeatureSource, slides: Sequence[str], declared: Mapping[str, object]
 ) -> Path:
     """Named after everything that the store depends on."""
@@ -123,27 +123,33 @@ def _load(home: Path, slides: Sequence[str], manifest: _Manifest) -> BagStore:
 def _write(
     source: FeatureSource, slides: Sequence[str], declared: Mapping[str, object], draft: Path
 ) -> None:
-    bags, faults = _survey(source, slides)
+    bags, faults = survey(source, slides)
     if not bags:
-        raise _refusal(faults, slides)
+        raise refusal(faults, slides)
     width = next(iter(bags.values())).width
     record = agree({slide: bag.recorded for slide, bag in bags.items()}, declared, width)
-    offsets = np.cumsum([0, *(bag.tiles for bag in bags.values())], dtype=np.int64)
 
     # Copied even after faults in the survey, so that one error names every bad bag.
     draft.mkdir()
-    copied = copy_bags(list(bags.values()), offsets, draft / _TILES)
-    names = list(bags)
-    faults |= {names[index]: fault for index, fault in copied.faults.items()}
-    if len(copied.faded) == len(bags):
-        faults |= dict.fromkeys(names, "values too near zero to store, which need scaling up")
-    if faults:
-        raise _refusal(faults, slides)
+    offsets, copied, bad_values = read_through(bags, draft / _TILES)
+    if faults := faults | bad_values:
+        raise refusal(faults, slides)
     np.savez(draft / _INDEX, offsets=offsets, means=copied.means, mean_squares=copied.mean_squares)
     save_document(draft / _MANIFEST, _Manifest(record=record, checksum=copied.checksum))
 
 
-def _survey(source: FeatureSource, slides: Sequence[str]) -> tuple[dict[str, Bag], dict[str, str]]:
+def read_through(bags: Mapping[str, Bag], path: Path | None) -> tuple[Ints, Copied, dict[str, str]]:
+    """The bags' offsets and sums, and what is wrong with each slide's values."""
+    offsets = np.cumsum([0, *(bag.tiles for bag in bags.values())], dtype=np.int64)
+    copied = copy_bags(list(bags.values()), offsets, path)
+    names = list(bags)
+    faults = {names[index]: fault for index, fault in copied.faults.items()}
+    if len(copied.faded) == len(bags):
+        faults |= dict.fromkeys(names, "values too near zero to store, which need scaling up")
+    return offsets, copied, faults
+
+
+def survey(source: FeatureSource, slides: Sequence[str]) -> tuple[dict[str, Bag], dict[str, str]]:
     """The bags that open and have the commonest width, and what is wrong with the rest."""
     bags, faults = {}, {}
     for slide in slides:
@@ -157,7 +163,7 @@ def _survey(source: FeatureSource, slides: Sequence[str]) -> tuple[dict[str, Bag
     return bags, faults
 
 
-def _refusal(faults: Mapping[str, str], slides: Sequence[str]) -> SitecalError:
+def refusal(faults: Mapping[str, str], slides: Sequence[str]) -> SitecalError:
     slides_by_fault = defaultdict(list)
     for slide in slides:
         if slide in faults:
@@ -167,9 +173,10 @@ def _refusal(faults: Mapping[str, str], slides: Sequence[str]) -> SitecalError:
         f"  {fault}: {listing(named, 5 if len(named) == len(slides) else len(named))}\n"
         for fault, named in slides_by_fault.items()
     )
+    cure = ", or remove those slides from the case table" if len(faults) < len(slides) else ""
     return SitecalError(
         f"The features of {len(faults)} of {len(slides)} slides cannot be used.\n{''.join(lines)}"
-        "Extract them again, or remove those slides from the case table."
+        f"Extract them again{cure}."
     )
 
 
