@@ -18,7 +18,7 @@ HOSPITALS = (
     Hospital("West", 30, (0.5, 0.0, 0.5), style=3.0, ambiguity=0.7),
     Hospital("Outpost", 8, (0.4, 0.3, 0.3), style=3.0, ambiguity=0.7),
 )
-QUICK = {"training.rounds": 4, "adaptation.steps": 3}
+QUICK = {"training.rounds": 4, "training.learning_rate": 0.004, "adaptation.steps": 3}
 
 
 def write_cohort(folder):

@@ -208,6 +208,7 @@ def test_a_sites_name_stays_text(simulate, cases, tmp_path):
     assert len(set(done.sites.values())) == 5
     assert "<i>x" not in done.report.read_text()
     assert set(read_table(done.sites["=1+1"] / "predictions.csv")["site"]) == {"'=1+1"}
+    assert set(done.predictions()["site"]) == set(names.values())
 
 
 def test_earlier_results_are_never_overwritten(simulate, cases, tmp_path):
@@ -216,3 +217,33 @@ def test_earlier_results_are_never_overwritten(simulate, cases, tmp_path):
     with pytest.raises(SitecalError, match="already in use"):
         simulate(cases)
     assert (tmp_path / "out" / "report.html").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "notice"),
+    [
+        (lambda cases: cases.drop(columns="site"), {}, "names no sites"),
+        (lambda cases: cases, {"out_of_domain": ["typo"]}, "out-of-domain label 'typo'"),
+        (lambda cases: cases.replace({"split": {"": "train"}}), {}, "nobody to calibrate"),
+        (lambda cases: cases, {"training.learning_rate": 1e-9}, "no better than guessing"),
+        (
+            lambda c: c.assign(label=c["label"].mask(c["patient"] == c["patient"][0], "unsure")),
+            {},
+            "are labelled 'unsure'",
+        ),
+    ],
+)
+def test_input_that_is_probably_not_meant_gets_a_notice(
+    simulate, cases, caplog, change, settings, notice
+):
+    simulate(change(cases), settings)
+    assert notice in caplog.text
+
+
+def test_a_numeric_group_needs_bins(simulate, cases):
+    cases["years"] = 30 + cases["patient"].str[-4:].astype(int) % 50
+    columns = {"groups": {"age": "years"}}
+    with pytest.raises(SitecalError, match="edges of its bins"):
+        simulate(cases, columns=columns)
+    groups = simulate(cases, {"groups.age": [50]}, columns=columns).results.held_out.groups
+    assert [row.labels for row in groups[-1].coverage] == [("under 50",), ("50 and over",)]

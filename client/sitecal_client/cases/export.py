@@ -34,3 +34,8 @@ def _inert(cell: object) -> object:
     if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
         return f"'{cell}"
     return cell
+
+
+def as_written(cell: str) -> str:
+    """A text cell of such a file, without the apostrophe that `write_csv` gave it."""
+    return cell[1:] if _inert(cell[1:]) == cell else cell

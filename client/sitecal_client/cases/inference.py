@@ -11,6 +11,9 @@ from sitecal_client.cases.words import UNKNOWN_LEVEL, level_key, one_spelling, w
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.limits import MAX_CLASSES, MAX_GROUP_LEVELS
 
+MOST_NUMBERED_LEVELS = 12
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+
 
 def infer_classes(frame: pd.DataFrame) -> tuple[str, ...]:
     classes = _distinct(frame["label"], word_key)
@@ -31,6 +34,11 @@ def infer_groups(frame: pd.DataFrame) -> dict[str, tuple[str, ...]]:
         group = column.removeprefix(GROUP_PREFIX)
         words = _distinct(frame[column], partial(level_key, group))
         levels = tuple(word for word in words if word_key(word) != UNKNOWN_LEVEL)
+        if len(levels) > MOST_NUMBERED_LEVELS and all(_NUMBER.fullmatch(word) for word in levels):
+            raise SitecalError(
+                f"The group {group!r} holds numbers. Give the edges of its bins, as in "
+                f'--set "groups.{group}=[50, 70]".'
+            )
         if len(levels) > MAX_GROUP_LEVELS:
             raise SitecalError(
                 f"The group {group!r} has {len(levels)} levels, and the limit is "

@@ -62,8 +62,10 @@ def _sitecal(
 
 def main() -> None:
     logging.getLogger().addHandler(WarningLines(logging.WARNING))
-    # A scheduler's request to stop tidies up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A scheduler's request to stop, or a closed terminal, tidies up as Ctrl-C does.
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(ending) is signal.SIG_DFL:  # and not ignored, as under nohup
+            signal.signal(ending, signal.default_int_handler)
     try:
         app(prog_name="sitecal")
     except SitecalError as error:

@@ -1,10 +1,12 @@
 """A simulation's study and case table, from what the user gave."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
 
+from sitecal.simulation.notices import about_input
 from sitecal_client.cases.cohort import build_cohort
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.inference import infer_classes, infer_groups
@@ -13,6 +15,8 @@ from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.settings_file import read_toml, validated, with_changes
 from sitecal_shared.study import Study
 from sitecal_shared.text import fold
+
+log = logging.getLogger("sitecal")
 
 Table = Path | pd.DataFrame
 
@@ -36,14 +40,17 @@ def study_and_cases(
 
     frame = read_cases(cases, slides=slides, columns=columns, groups=list(named) if study else None)
     if study is None:
-        groups = {**infer_groups(frame), **named}
+        unnamed = frame.drop(columns=[f"group:{name}" for name in named], errors="ignore")
+        groups = {**infer_groups(unnamed), **named}
         if {f"group:{name}" for name in groups} != set(frame.filter(regex="^group:")):
             frame = read_cases(cases, slides=slides, columns=columns, groups=list(groups))
         settings["groups"] = groups
     if "classes" not in settings:
         settings["classes"] = _classes(frame, settings.get("out_of_domain"))
     chosen = validated(Study, settings, source=source)
-    build_cohort(frame, chosen)  # names every unknown label now, and not site by site
+    # This names every unknown label now, and not site by site.
+    for notice in about_input(chosen, frame, build_cohort(frame, chosen)):
+        log.warning("%s", notice)
     return chosen, frame
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -17,10 +17,11 @@ from sitecal.simulation.folders import (
     tables_by_site,
 )
 from sitecal.simulation.inputs import Table, study_and_cases
+from sitecal.simulation.notices import about_results
 from sitecal.simulation.output import claimed, require_unused
 from sitecal_client.bags.features import FeatureSource, open_features
 from sitecal_client.cases.columns import Columns
-from sitecal_client.cases.export import write_csv
+from sitecal_client.cases.export import as_written, write_csv
 from sitecal_client.folder import SiteFolder
 from sitecal_server.asking import SitesFailed
 from sitecal_server.export import save_outcome, save_results
@@ -30,6 +31,7 @@ from sitecal_server.rounds.study import Outcome, Progress, run_study
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.protocol.faults import Fault
 from sitecal_shared.results import Results
+from sitecal_shared.settings_file import validated
 from sitecal_shared.study import Study
 
 log = logging.getLogger("sitecal")
@@ -39,7 +41,7 @@ PathOrFrame = str | PathLike[str] | pd.DataFrame
 
 @dataclass(frozen=True)
 class Simulation:
-    results: Results
+    results: Results = field(repr=False)
     report: Path
     sites: Mapping[str, Path]  # each site's folder
 
@@ -48,7 +50,8 @@ class Simulation:
         text = dict.fromkeys(("site", "patient", "label", "set", "release"), str)
         files = (SiteFolder(folder).predictions for folder in self.sites.values())
         tables = [pd.read_csv(file, dtype=text, keep_default_na=False) for file in files]
-        return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
+        table = pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
+        return table.assign(**{name: table[name].map(as_written) for name in text})
 
 
 def simulate(
@@ -56,14 +59,14 @@ def simulate(
     features: PathOrFrame,
     out: str | PathLike[str],
     *,
-    study: str | PathLike[str] | Study | None = None,
+    study: str | PathLike[str] | Study | Mapping[str, object] | None = None,
     settings: Mapping[str, object] | None = None,
     site_column: str | None = None,
     seed: int = 0,
     roles: Mapping[str, str] | None = None,
     processes: bool = False,
     slides: PathOrFrame | None = None,
-    columns: Columns | None = None,
+    columns: Columns | Mapping[str, object] | None = None,
     synthetic: bool = False,
     progress: Progress = lambda doing, done: None,
 ) -> Simulation:
@@ -76,7 +79,9 @@ def simulate(
     out = Path(out).absolute()
     require_unused(out)
     progress("Reading the cases", 0)
-    columns = columns or Columns()
+    columns = validated(Columns, dict(columns or {}), source="columns")
+    if isinstance(study, Mapping):
+        study = validated(Study, study, source="the study")
     chosen, frame = study_and_cases(
         _table(cases),
         slides=None if slides is None else _table(slides),
@@ -106,10 +111,14 @@ def simulate(
         results = exact_results(outcome.results, [f.study(proposal.id) for f in folders.values()])
         save_outcome(out / "coordinator", outcome)
         save_results(out, results)
+    for notice in about_results(results):
+        log.warning("%s", notice)
     return Simulation(results, out / "report.html", {n: f.root for n, f in folders.items()})
 
 
 def _table(given: PathOrFrame) -> Table:
+    if not isinstance(given, str | PathLike | pd.DataFrame):
+        raise SitecalError(f"Give tables as a path or a DataFrame, not a {type(given).__name__}.")
     return given if isinstance(given, pd.DataFrame) else Path(given)
 
 

@@ -12,6 +12,7 @@ from sitecal_shared.metrics.evaluation import Evaluation
 from sitecal_shared.report.sites import list_sites
 from sitecal_shared.report.wording import counted, percent, percent_interval, target
 from sitecal_shared.results import PublicFigures, Results
+from sitecal_shared.roles import AdaptationVerdict
 
 MOST_ROWS = 20
 NAME_WIDTH = 32
@@ -20,7 +21,13 @@ NAME_WIDTH = 32
 def summary_table(results: Results) -> RenderableType:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     table.add_column("Site", max_width=NAME_WIDTH, no_wrap=True)
-    for heading in ("Patients", "Guarantee", "Covered", "Referred", "Wrong"):
+    for heading in (
+        "Held out" if results.exact else "Patients",
+        "Guarantee",
+        "Covered",
+        "Referred",
+        "Wrong",
+    ):
         table.add_column(heading, justify="right", no_wrap=True)
     sites = list_sites(results)
     shown = sites
@@ -30,16 +37,20 @@ def summary_table(results: Results) -> RenderableType:
         covered, referred, wrong = _rates(site.figures)
         table.add_row(
             Text(short_label(site.summary.name, NAME_WIDTH)),
-            site.patients,
+            _held_out(site.figures) if isinstance(site.figures, Evaluation) else site.patients,
             target(results.study.calibration.alpha) if site.summary.guaranteed else "none",
             covered,
             referred if site.summary.guaranteed else "all",
             wrong,
         )
     table.add_section()
-    table.add_row("All sites", "", "", *_rates(results.held_out), style="bold")
+    table.add_row(
+        "All sites", _held_out(results.held_out), "", *_rates(results.held_out), style="bold"
+    )
     if results.test:
-        table.add_row("Test patients", "", "", *_rates(results.test), style="bold")
+        table.add_row(
+            "Test patients", _held_out(results.test), "", *_rates(results.test), style="bold"
+        )
 
     notes = []
     if rest := len(sites) - len(shown):
@@ -50,12 +61,19 @@ def summary_table(results: Results) -> RenderableType:
         notes.append(f"Balanced accuracy {percent(balanced)} (95% interval {interval}).")
     verdicts = Counter(site.summary.adaptation.value for site in sites)
     notes.append(f"Adaptation: {', '.join(f'{n} {name}' for name, n in verdicts.most_common())}.")
-    notes.append("Held-out patients. Wrong: of the labels reported. A dash: too few patients.")
+    if AdaptationVerdict.SHADOW in verdicts:
+        notes.append("Shadow: tried, and not applied for want of evidence.")
+    notes.append("Wrong: of the labels reported. A dash: too few patients.")
+    notes.append("Rates are of held-out patients; the report gives their intervals.")
     if not results.exact:
         notes.append("Rates are rounded; exact figures stay at the sites.")
     if results.synthetic:
         notes.append("The data are synthetic: these figures say nothing about real patients.")
     return Group(table, Text("\n" + "\n".join(notes)))
+
+
+def _held_out(evaluation: Evaluation) -> str:
+    return "" if evaluation.patients is None else f"{evaluation.patients:,}"
 
 
 def _rates(figures: Evaluation | PublicFigures) -> list[str]:

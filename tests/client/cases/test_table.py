@@ -139,7 +139,8 @@ def test_inference_ignores_row_order(order):
 
 
 def test_inference_limits_from_both_sides():
-    cases = read_cases(pd.DataFrame(dict.fromkeys(["slide", "label", "race"], range(257))))
+    words = [f"word {number}" for number in range(257)]
+    cases = read_cases(pd.DataFrame(dict.fromkeys(["slide", "label", "race"], words)))
     assert len(infer_classes(cases[:256])) == 256
     assert len(infer_groups(cases[:64])["race"]) == 64
     for infer, rows in ((infer_classes, 257), (infer_classes, 1), (infer_groups, 65)):

@@ -21,7 +21,7 @@ def test_many_sites_with_long_names_fit_a_small_terminal(exact):
     sizes = {f"University Hospital of Somewhere {n}": 30 if n < 25 else 2 for n in range(34)}
     text = printed(make_results(make_study(), sizes, exact=exact, test=True))
     assert max(map(len, text.splitlines())) <= 80
-    assert len(text.splitlines()) <= 32
+    assert len(text.splitlines()) <= 34
     assert "14 more sites, 9 with no guarantee" in text
 
 

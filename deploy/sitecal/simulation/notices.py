@@ -1,0 +1,44 @@
+"""Input that is legal and probably not meant, and results that need a word."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from sitecal_client.cases.cohort import Cohort
+from sitecal_shared.conformal.ranks import fewest_patients
+from sitecal_shared.errors import listing
+from sitecal_shared.results import Results
+from sitecal_shared.roles import Split
+from sitecal_shared.study import Study
+
+
+def about_input(study: Study, frame: pd.DataFrame, cohort: Cohort) -> Iterator[str]:
+    if (frame["site"] == "").all():
+        yield "The table names no sites, so it runs as one. To split it, give --site-column."
+    if unused := [label for label in study.out_of_domain if label not in cohort.label_names]:
+        yield f"No patient has the out-of-domain label {listing(unused)}. Check its spelling."
+    counts = np.bincount(cohort.labels[cohort.labels >= 0], minlength=len(study.classes))
+    fewest = fewest_patients(study.calibration)
+    if rare := [name for name, n in zip(study.classes, counts, strict=True) if n < fewest]:
+        yield (
+            f"Fewer than {fewest} patients in all are labelled {listing(rare)}, too few to learn "
+            "or guarantee a class. If that means no diagnosis, leave the label blank."
+        )
+    named = {split for split, y in zip(cohort.named_splits, cohort.labels, strict=True) if y >= 0}
+    if named and not named & {None, Split.CALIBRATE}:
+        yield (
+            "The split column leaves nobody to calibrate, so no site can get a guarantee. Leave "
+            "the cell blank for all but test patients, or mark some 'calibrate'."
+        )
+
+
+def about_results(results: Results) -> Iterator[str]:
+    training = results.training
+    loss = training.rounds[training.kept_round - 1].tuning
+    if loss is not None and loss > 0.95 * math.log(len(results.study.classes)):
+        yield (
+            "The model does no better than guessing on tuning patients. Check that features and "
+            "labels belong together, and any training settings that you changed."
+        )
