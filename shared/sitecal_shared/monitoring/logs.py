@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sitecal_shared.monitoring.settings import MonitoringSettings
+from sitecal_shared.text import printable
 
 OUR_LOGGERS = ("sitecal", "sitecal_client", "sitecal_server", "sitecal_shared")
 _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime"}
@@ -59,7 +60,7 @@ class TextLines(logging.Formatter):
         if record.exc_info:
             lines += self.formatException(record.exc_info).split("\n")
         # Only an event starts at the margin, whatever its text holds.
-        return "\n  | ".join(map(_printable, lines))
+        return "\n  | ".join(map(printable, lines))
 
 
 def _time(record: logging.LogRecord) -> str:
@@ -76,7 +77,3 @@ def _as_json(value: object) -> Any:
         return json.loads(json.dumps(value, default=str, allow_nan=False))
     except (TypeError, ValueError):
         return str(value)
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
