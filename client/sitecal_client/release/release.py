@@ -3,29 +3,19 @@
 from dataclasses import dataclass
 
 from sitecal_client.folder import SiteFolder
+from sitecal_client.release.basis import Basis, save_basis
+from sitecal_client.release.certificate import certificate_text
+from sitecal_client.release.manifest import (
+    CERTIFICATE,
+    ISSUE,
+    Issue,
+    Manifest,
+    load_manifest,
+    make_current,
+)
 from sitecal_client.release.pipeline import Pipeline, load_pipeline
-from sitecal_client.release.sealed import digest_of, manifest_bytes, seal, short, unseal
-from sitecal_shared.conformal.calibration import Calibration
-from sitecal_shared.errors import SitecalError, listing
-from sitecal_shared.storage.atomic import write_bytes
-from sitecal_shared.storage.documents import Document
-from sitecal_shared.study import Study
-
-CERTIFICATE = "calibration-certificate.txt"
-CURRENT = "current"
-
-
-class Manifest(Document):
-    site: str
-    study_id: str
-    study: Study
-    sites: tuple[str, ...]  # on the study's roster
-    pipeline_sha256: str
-    calibration: Calibration
-
-    @property
-    def name(self) -> str:
-        return short(digest_of(manifest_bytes(self)))
+from sitecal_client.release.sealed import manifest_bytes, seal
+from sitecal_shared.errors import SitecalError
 
 
 @dataclass(frozen=True)
@@ -35,22 +25,30 @@ class Release:
     pipeline: Pipeline
 
 
-def publish_release(folder: SiteFolder, manifest: Manifest, certificate: str) -> None:
-    seal(folder.releases, manifest, {CERTIFICATE: certificate.encode()})
-    write_bytes(folder.releases / CURRENT, f"{manifest.name}\n".encode())
+def publish_release(folder: SiteFolder, release: Release, issue: Issue, basis: Basis) -> None:
+    """It does not become current by this."""
+    save_basis(folder, release.name, basis)
+    certificate = certificate_text(release.manifest, release.pipeline, issue)
+    files = {CERTIFICATE: certificate.encode(), ISSUE: manifest_bytes(issue)}
+    seal(folder.releases, release.manifest, files)
+
+
+def adopt_if_successor(folder: SiteFolder, manifest: Manifest) -> None:
+    """A study about something else must not take over the site's daily work unasked."""
+    try:
+        current = load_manifest(folder)
+    except SitecalError:
+        make_current(folder, manifest.name)
+        return
+    old, new = current.study, manifest.study
+    # A resumed study publishes again what the site may since have recalibrated.
+    recalibrated = current.model == manifest.model and current.parent is not None
+    if (old.name, set(old.classes)) == (new.name, set(new.classes)) and not recalibrated:
+        make_current(folder, manifest.name)
 
 
 def load_release(folder: SiteFolder, name: str | None = None) -> Release:
     """The named release, or the current one. Refused if any part differs from what was frozen."""
-    names = sorted(path.name for path in folder.releases.glob("[0-9a-f]*") if path.is_dir())
-    if not names:
-        raise SitecalError(f"{folder.root} has no release yet. Finish a study first.")
-    current = folder.releases / CURRENT
-    if name is None and current.exists():
-        name = current.read_text(encoding="ascii", errors="replace").strip()
-    if name not in names:
-        raise SitecalError(
-            f"{folder.root} has no release {name!r}. Name one with --release: {listing(names)}."
-        )
-    manifest = unseal(folder.releases, name, Manifest)
-    return Release(name, manifest, load_pipeline(folder.pipelines, manifest.pipeline_sha256))
+    manifest = load_manifest(folder, name)
+    pipeline = load_pipeline(folder.pipelines, manifest.pipeline_sha256)
+    return Release(manifest.name, manifest, pipeline)

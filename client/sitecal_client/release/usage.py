@@ -1,5 +1,6 @@
 """What each patient did for a pipeline. No guarantee covers one who shaped it."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -10,25 +11,35 @@ from sitecal_client.cases.splits import Assignment
 from sitecal_shared.arrays import Ints
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.roles import Split
-from sitecal_shared.storage.atomic import published
+from sitecal_shared.storage.atomic import write_bytes
 
 
 def save_usage(path: Path, cohort: Cohort, assignment: Assignment, shaped_it: Ints) -> None:
+    shaped = np.isin(np.arange(len(cohort)), shaped_it)
     frame = pd.DataFrame(
-        {"split": assignment.splits, "shaped": np.isin(np.arange(len(cohort)), shaped_it)},
+        {"split": assignment.splits, "shaped": shaped, "set_gate": False},
         index=pd.Index(cohort.patients, name="patient"),
     )
     frame.attrs["version"] = 1
-    with published(path) as draft:
-        frame.to_parquet(draft)
+    write_bytes(path, frame.to_parquet())
+
+
+def note_gate_setters(path: Path, patients: Collection[str]) -> None:
+    """The tuning patients whose own distance is the gate's cut-off."""
+    frame = read_usage(path)
+    write_bytes(path, frame.assign(set_gate=frame.index.isin(patients)).to_parquet())
+
+
+def read_usage(path: Path) -> pd.DataFrame:
+    try:
+        return pd.read_parquet(path)
+    except (OSError, ValueError) as error:
+        raise SitecalError(f"Cannot read {path} ({error}). Restore it from a backup.") from error
 
 
 def load_usage(path: Path, patients: list[str]) -> pd.DataFrame:
     """`split` and `shaped` for each patient, known or new."""
-    try:
-        known = pd.read_parquet(path).reindex(patients)
-    except (OSError, ValueError) as error:
-        raise SitecalError(f"Cannot read {path} ({error}). Restore it from a backup.") from error
+    known = read_usage(path).reindex(patients)
     return pd.DataFrame(
         {"split": known["split"].fillna(Split.PREDICT.value), "shaped": known["shaped"].eq(True)}
     )

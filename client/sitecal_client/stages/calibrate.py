@@ -1,13 +1,17 @@
 """Set the site's thresholds, measure them, and publish its release."""
 
+from datetime import UTC, datetime
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from sitecal_client.cases.export import write_csv
-from sitecal_client.release.certificate import certificate_text
+from sitecal_client.release.basis import Basis
+from sitecal_client.release.manifest import Issue, Manifest, Measured
 from sitecal_client.release.predictions import prediction_table, without_guarantee
-from sitecal_client.release.release import Manifest, Release, publish_release
+from sitecal_client.release.release import Release, adopt_if_successor, publish_release
+from sitecal_client.release.usage import note_gate_setters
 from sitecal_client.stages.rules import CalibrationData, compare_rules
 from sitecal_client.stages.session import Session, earlier
 from sitecal_shared.arrays import Flags
@@ -33,7 +37,7 @@ def histograms(session: Session, step: steps.ScoreHistograms) -> dict[str, Array
 
 
 def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
-    frozen, study, folder = earlier(session.frozen), session.study, session.folder
+    frozen, study = earlier(session.frozen), session.study
     if session.tables or set(step.floors) != set(study.calibration.alphas):
         raise Refusal(Fault.ORDER, "The coordinator asked for a second or a different calibration.")
     shaped_it = session.labels[session.rows(Split.TRAIN, Split.TUNE)]
@@ -55,6 +59,8 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
         sites=tuple(session.proposal.sites),
         pipeline_sha256=frozen.digest,
         calibration=calibration,
+        floors=tuple(step.floors[alpha] for alpha in sorted(step.floors)),
+        expected_counts=tuple(data.expected_counts.tolist()),
     )
     release = Release(manifest.name, manifest, frozen.pipeline)
 
@@ -71,8 +77,7 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
         scores=frozen.scores,
         decisions=decisions,
     )
-    has_ids = session.patients.cohort.has_patient_ids
-    publish_release(folder, manifest, certificate_text(release, results, has_patient_ids=has_ids))
+    _publish(session, release, data, results)
     _save(session, predictions, results)
     return Calibrated(
         adaptation=frozen.adaptation.verdict,
@@ -87,6 +92,32 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
 
 def tables(session: Session, step: steps.Evaluate) -> dict[str, ArrayLike]:
     return dict(earlier(session.tables.get(step.needs)))
+
+
+def _publish(
+    session: Session, release: Release, data: CalibrationData, results: SiteResults
+) -> None:
+    folder, patients, frozen = session.folder, session.patients, earlier(session.frozen)
+    if gate := frozen.pipeline.gate:
+        tuning = session.rows(Split.TUNE)
+        on_cutoff = np.isclose(frozen.pipeline.ood_scores(patients.means[tuning]), gate.cutoff)
+        note_gate_setters(folder.usage(frozen.digest), patients.ids(tuning[on_cutoff]))
+    basis = Basis.of(
+        patients.ids(frozen.rows[data.calibrates]),
+        data.scores.take(data.calibrates),
+        audited=False,
+        contributed=data.contributed,
+    )
+    issue = Issue(
+        time=datetime.now(UTC),
+        origin=f"Calibrated in study {session.proposal.id}.",
+        adaptation=frozen.adaptation,
+        has_patient_ids=patients.cohort.has_patient_ids,
+        held_out=Measured.of(results.held_out),
+        test=Measured.of(results.test) if results.test else None,
+    )
+    publish_release(folder, release, issue, basis)
+    adopt_if_successor(folder, release.manifest)
 
 
 def _save(session: Session, predictions: pd.DataFrame, results: SiteResults) -> None:

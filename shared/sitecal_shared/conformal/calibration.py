@@ -78,7 +78,7 @@ def leave_one_out(
     *,
     gate: Gate | None = None,
     expected_counts: Ints | None = None,
-    contributed: bool = True,
+    contributed: bool | Flags = True,
 ) -> Decisions:
     """Decide each calibration patient as `conformalize` on the others would.
 

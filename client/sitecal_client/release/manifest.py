@@ -1,0 +1,106 @@
+"""What describes a release, and which one is current. Reading these loads no model."""
+
+from datetime import datetime
+from typing import Self
+
+from sitecal_client.folder import SiteFolder
+from sitecal_client.release.sealed import digest_of, manifest_bytes, short, unseal
+from sitecal_shared.conformal.calibration import Calibration
+from sitecal_shared.conformal.federation import Floors
+from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.metrics.detail import Row
+from sitecal_shared.metrics.evaluation import Evaluation
+from sitecal_shared.metrics.rates import Rate
+from sitecal_shared.record import Record
+from sitecal_shared.results import AdaptationOutcome
+from sitecal_shared.storage.atomic import write_bytes
+from sitecal_shared.storage.documents import Document, load_document
+from sitecal_shared.study import Study
+
+CERTIFICATE = "calibration-certificate.txt"
+ISSUE = "issue.json"
+CURRENT = "current"
+
+
+class Manifest(Document):
+    site: str
+    study_id: str
+    study: Study
+    sites: tuple[str, ...]  # on the study's roster
+    pipeline_sha256: str
+    calibration: Calibration
+    floors: tuple[Floors, ...]  # the federation's, for each α that it published
+    expected_counts: tuple[int, ...]  # training and tuning patients, by class
+    parent: str | None = None  # the release that this one recalibrates
+    after_alarm: int = 0  # the last drift alarm that all its calibration patients came after
+
+    @property
+    def name(self) -> str:
+        return short(digest_of(manifest_bytes(self)))
+
+    @property
+    def model(self) -> str:
+        """Releases that share this give a patient the same scores."""
+        return f"{self.study_id}/{self.pipeline_sha256}"
+
+    @property
+    def study_to_predict(self) -> Study:
+        """Only a group that thresholds depend on has to be known of a new patient."""
+        study = self.study
+        needed = {name: of for name, of in study.groups.items() if name == study.calibration.group}
+        return study.model_copy(update={"groups": needed})
+
+
+class Measured(Record):
+    referred: Rate | None
+    coverage: Rate | None
+    reported_error: Rate | None
+    reported_error_by_label: tuple[Row, ...]
+
+    @classmethod
+    def of(cls, evaluation: Evaluation) -> Self:
+        return cls(**{name: getattr(evaluation, name) for name in cls.model_fields})
+
+
+class Issue(Document):
+    """What a certificate says besides the guarantee. No prediction depends on it."""
+
+    time: datetime
+    origin: str  # how the release came about, in a sentence or two
+    adaptation: AdaptationOutcome
+    has_patient_ids: bool
+    held_out: Measured
+    test: Measured | None = None
+
+
+def release_names(folder: SiteFolder) -> list[str]:
+    return sorted(path.name for path in folder.releases.glob("[0-9a-f]*") if path.is_dir())
+
+
+def current_name(folder: SiteFolder) -> str | None:
+    current = folder.releases / CURRENT
+    if not current.exists():
+        return None
+    return current.read_text(encoding="ascii", errors="replace").strip()
+
+
+def make_current(folder: SiteFolder, name: str) -> None:
+    write_bytes(folder.releases / CURRENT, f"{name}\n".encode())
+
+
+def load_manifest(folder: SiteFolder, name: str | None = None) -> Manifest:
+    """Of the named release, or the current one."""
+    names = release_names(folder)
+    if not names:
+        raise SitecalError(f"{folder.root} has no release yet. Finish a study first.")
+    name = name or current_name(folder)
+    if name not in names:
+        raise SitecalError(
+            f"{folder.root} has no {f'release {name!r}' if name else 'current release'}. It has "
+            f"{listing(names)}. To choose one, run: sitecal site releases --use NAME"
+        )
+    return unseal(folder.releases, name, Manifest)
+
+
+def load_issue(folder: SiteFolder, name: str) -> Issue:
+    return load_document(folder.releases / name / ISSUE, Issue)
