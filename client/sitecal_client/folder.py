@@ -90,7 +90,7 @@ class SiteFolder:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         table = settings.model_dump(mode="json", exclude_none=True)
         write_bytes(self.settings_file, tomli_w.dumps(table).encode())
-        write_bytes(self._split_key, split_key, secret=True)
+        write_bytes(self.split_key_file, split_key, secret=True)
         return create_identity(self.identity)
 
     def settings(self) -> SiteSettings:
@@ -103,10 +103,10 @@ class SiteFolder:
 
     def split_key(self) -> bytes:
         try:
-            return self._split_key.read_bytes()
+            return self.split_key_file.read_bytes()
         except OSError as error:
             raise SitecalError(
-                f"Cannot read {self._split_key}: {error.strerror}. Restore it from a backup; "
+                f"Cannot read {self.split_key_file}: {error.strerror}. Restore it from a backup; "
                 "a new key would move patients between splits."
             ) from error
 
@@ -137,7 +137,7 @@ class SiteFolder:
         return self.root / "keys" / "node"
 
     @property
-    def _split_key(self) -> Path:
+    def split_key_file(self) -> Path:
         return self.root / "keys" / "split"
 
     @property

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.identity.tls import TlsFiles
 from sitecal_shared.monitoring.settings import MonitoringSettings
 from sitecal_shared.record import Record
 from sitecal_shared.settings_file import read_toml, validated
@@ -39,6 +40,10 @@ class CoordinatorFolder:
     @property
     def tls(self) -> Path:
         return self.root / "tls"
+
+    @property
+    def tls_files(self) -> TlsFiles:
+        return TlsFiles(self.tls)
 
     @property
     def enrolment_database(self) -> Path:

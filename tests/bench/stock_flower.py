@@ -115,7 +115,7 @@ def stock_round_seconds(folder, *, sites=3, weights=1_000_000, rounds=5):
         start(
             *("flower-superlink", "--host", "127.0.0.1", "--port", port, "--enable-supernode-auth"),
             *("--ssl-ca-certfile", tls.ca_certificate),
-            *("--ssl-certfile", tls.certificate, "--ssl-keyfile", tls.key),
+            *("--ssl-certfile", tls.server, "--ssl-keyfile", tls.server),
         )
         _await(lambda: _is_listening(port), 60, log)
         for number, node_port in enumerate(node_ports):

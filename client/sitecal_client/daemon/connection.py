@@ -8,8 +8,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.identity.channel import Unreachable
 from sitecal_shared.protocol.flower.client_app import answer, client_app
-from sitecal_shared.protocol.flower.node import Node, RequestTooLarge, Unreachable
+from sitecal_shared.protocol.flower.node import Node, RequestTooLarge
 from sitecal_shared.protocol.flower.wire import HEARTBEAT_S
 
 log = logging.getLogger(__name__)
@@ -27,10 +28,12 @@ def serve(
     node_key: Path,
     request_limit: Callable[[], int],
     stop: threading.Event,
+    on_contact: Callable[[bool], None] = lambda reached: None,
 ) -> None:
     """Answer the coordinator until `stop` is set. A request already in hand is answered first.
 
     `handle` runs in the calling thread. It is given a request again if its reply was lost.
+    `on_contact` is told whether each call succeeded, from another thread during a long step.
     """
     app = client_app(handle)
     back_off = _BackOff(address, stop)
@@ -38,26 +41,42 @@ def serve(
 
         def end_wait_if_stopped() -> None:
             if stop.is_set():
-                node.interrupt()
+                node.channel.interrupt()
+
+        @contextmanager
+        def contact() -> Iterator[None]:
+            try:
+                yield
+            except (Unreachable, SitecalError):
+                on_contact(False)
+                raise
+            on_contact(True)
 
         def heartbeat() -> None:
-            with suppress(Unreachable, SitecalError):  # the reply will meet the same fault
+            # The reply will meet the same fault.
+            with suppress(Unreachable, SitecalError), contact():
                 node.heartbeat()
 
+        def answer_one() -> None:
+            try:
+                with _meanwhile(end_wait_if_stopped, every_s=_STOP_CHECK_S), contact():
+                    request = node.pull(request_limit)
+            except RequestTooLarge as refusal:
+                log.warning("%s", refusal)
+                reply = refusal.reply
+            else:
+                if request is None:
+                    return
+                with _meanwhile(heartbeat, every_s=HEARTBEAT_S / 2):
+                    reply = answer(app, request)
+            with contact():
+                node.push(reply)
+
+        with _meanwhile(end_wait_if_stopped, every_s=_STOP_CHECK_S):
+            heartbeat()  # an idle pull is held open, so it would be slow to show contact
         while not stop.is_set():
             try:
-                try:
-                    with _meanwhile(end_wait_if_stopped, every_s=_STOP_CHECK_S):
-                        request = node.pull(request_limit)
-                except RequestTooLarge as refusal:
-                    log.warning("%s", refusal)
-                    node.push(refusal.reply)
-                else:
-                    if request is not None:
-                        with _meanwhile(heartbeat, every_s=HEARTBEAT_S / 2):
-                            reply = answer(app, request)
-                        node.push(reply)
-                        del request, reply  # an idle site holds no message
+                answer_one()
                 back_off.reset()
             except Unreachable as cause:
                 back_off.wait(cause)

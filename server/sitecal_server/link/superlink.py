@@ -5,13 +5,18 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TypeVar
+
+from starlette.applications import Starlette
+from starlette.routing import Route
 
 from sitecal_server.link.link import Link, SitesAbsent
 from sitecal_server.link.listener import listening
 from sitecal_shared.identity.tls import TlsFiles
-from sitecal_shared.protocol.flower.fleet import fleet_app
+from sitecal_shared.protocol.flower.fleet import fleet_routes
 from sitecal_shared.protocol.flower.hub import Hub
+from sitecal_shared.protocol.flower.keys import FixedKeys, NodeKeys
 from sitecal_shared.protocol.flower.server_app import SiteGrid, run_server_app
 
 T = TypeVar("T")
@@ -29,6 +34,11 @@ class SuperLink:
     def present(self) -> list[str]:
         """The sites heard from in the last 20 seconds."""
         return self._hub.present()
+
+    def last_seen(self) -> dict[str, datetime]:
+        """When each site last called, for those that have since this port opened."""
+        with self._hub.changed:
+            return dict(self._hub.last_seen)
 
     def run(
         self, main: Callable[[Link], T], *, deadline_s: float, waiting: Waiting | None = None
@@ -75,11 +85,16 @@ class _GridLink:
 
 @contextmanager
 def open_superlink(
-    *, tls: TlsFiles, node_keys: Mapping[str, str], host: str = "127.0.0.1", port: int = 0
+    *,
+    tls: TlsFiles,
+    node_keys: Mapping[str, str] | NodeKeys,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    more_routes: Sequence[Route] = (),
 ) -> Iterator[SuperLink]:
-    """Listen for the sites in `node_keys`, which maps each name to its OpenSSH public key."""
-    hub = Hub()
-    for site, public_key in node_keys.items():
-        hub.register(site, public_key)
-    with listening(fleet_app(hub), tls, host, port) as address:
+    """Listen for the sites in `node_keys`. A mapping gives each name's OpenSSH public key."""
+    hub = Hub(FixedKeys(node_keys) if isinstance(node_keys, Mapping) else node_keys)
+    app = Starlette(routes=[*fleet_routes(hub), *more_routes])
+    app.router.redirect_slashes = False
+    with listening(app, tls, host, port) as address:
         yield SuperLink(hub, address)

@@ -1,6 +1,5 @@
 """Who the sites are: each one's Ed25519 identity, pinned by all the others."""
 
-import hashlib
 import json
 import re
 from pathlib import Path
@@ -10,6 +9,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import Field, StringConstraints, field_validator
 
+from sitecal_shared.identity.fingerprint import spoken_digest
 from sitecal_shared.limits import MAX_SITES
 from sitecal_shared.storage.atomic import write_bytes
 from sitecal_shared.storage.documents import Document
@@ -32,13 +32,7 @@ class Roster(Document):
 
     @property
     def fingerprint(self) -> str:
-        """Eight groups of five digits, to read over the telephone in any language.
-
-        At 133 bits, nobody can show two sites different rosters that read the same.
-        """
-        digest = hashlib.sha256(json.dumps(self.identities).encode()).digest()
-        digits = f"{int.from_bytes(digest) % 10**40:040}"
-        return " ".join(digits[start : start + 5] for start in range(0, 40, 5))
+        return spoken_digest(json.dumps(self.identities).encode())
 
     def verifies(self, site: str, message: bytes, signature: str) -> bool:
         try:

@@ -294,7 +294,7 @@ def test_a_coordinators_wrong_setting_is_named(sites, superlink):
         ({"port": int(superlink.address.split(":")[1])}, "Cannot listen"),
         ({"node_keys": {"a": "not a key"}}, "key of site 'a'"),
         ({"node_keys": dict.fromkeys("ab", sites.keys["a"])}, "'b' has another site's key"),
-        ({"tls": TlsFiles(tls.ca_certificate, tls.ca_certificate, tls.key)}, "belong together"),
+        ({"tls": TlsFiles(sites.folder)}, "Cannot load the TLS certificate"),
     ]:
         arguments = {"tls": tls, "node_keys": sites.keys} | mistake
         with pytest.raises(SitecalError, match=message), open_superlink(**arguments):

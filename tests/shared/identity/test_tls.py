@@ -15,7 +15,7 @@ def test_the_certificate_is_valid_for_its_hosts_alone(tmp_path):
     tls = create_authority(tmp_path, ["Coordinator.Example", "192.0.2.7", "::1"])
     authority, certificate = (
         x509.load_pem_x509_certificate(path.read_bytes())
-        for path in [tls.ca_certificate, tls.certificate]
+        for path in [tls.ca_certificate, tls.server]
     )
 
     def verify(subject):

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import cast
 
 from flwr.app import Message
@@ -18,12 +19,11 @@ from flwr.supercore.constant import (
     TaskType,
 )
 from flwr.supercore.object_store import ObjectStoreFactory
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.run import Run
 from flwr.superlink.federation import NoOpFederationManager
 
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.identity.node_key import parse_public_key
+from sitecal_shared.protocol.flower.keys import NodeKeys
 from sitecal_shared.protocol.flower.wire import HEARTBEAT_S
 
 
@@ -44,31 +44,46 @@ def new_message_id() -> str:
 class Hub:
     """Hold `changed` to touch `state` or `questions`: Flower takes its locks in several orders."""
 
-    def __init__(self) -> None:
+    def __init__(self, keys: NodeKeys) -> None:
+        self.keys = keys
         self.factory = LinkStateFactory(
             FLWR_IN_MEMORY_DB_NAME, NoOpFederationManager(), ObjectStoreFactory()
         )
         self.state = cast(InMemoryLinkState, self.factory.state())
         self.changed = threading.Condition()
         self.node_ids: dict[str, int] = {}
+        self.last_seen: dict[str, datetime] = {}
         self.questions: dict[int, Question] = {}
         self.wakers: dict[int, Callable[[], object]] = {}  # of each node's newest waiting pull
 
-    def register(self, site: str, public_key: str) -> None:
-        key = public_key_to_bytes(parse_public_key(site, public_key))
+    def node_id(self, site: str) -> int:
+        """A node stands for a site and not for a key, so that a request outlasts a renewal."""
         with self.changed:
-            if self.state.get_node_id_by_public_key(key) is not None:
-                raise SitecalError(f"Site {site!r} has another site's key. Each needs its own.")
-            node_id = self.state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, HEARTBEAT_S)
-            # Flower queues messages for a node that is offline, but not for one never activated.
-            self.state.activate_node(node_id, HEARTBEAT_S)
-            self.state.deactivate_node(node_id)
-            self.node_ids[site] = node_id
+            if site not in self.node_ids:
+                if site not in self.keys.standing():
+                    raise SitecalError(
+                        f"The coordinator holds no key for site {site!r}. Enrol it first."
+                    )
+                node_id = self.state.create_node(
+                    NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, site.encode(), HEARTBEAT_S
+                )
+                # Flower queues messages for an offline node, but not for one never activated.
+                self.state.activate_node(node_id, HEARTBEAT_S)
+                self.state.deactivate_node(node_id)
+                self.node_ids[site] = node_id
+            return self.node_ids[site]
+
+    def heard_from(self, site: str) -> None:
+        with self.changed:
+            self.last_seen[site] = datetime.now(UTC)
 
     def present(self) -> list[str]:
+        standing = self.keys.standing()
         with self.changed:
             online = {n.node_id for n in self.state.get_node_info(statuses=[NodeStatus.ONLINE])}
-            return sorted(site for site, node_id in self.node_ids.items() if node_id in online)
+            return sorted(
+                s for s, node in self.node_ids.items() if node in online and standing.get(s)
+            )
 
     @contextmanager
     def running(self) -> Iterator[Run]:

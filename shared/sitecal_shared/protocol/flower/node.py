@@ -3,16 +3,13 @@
 Flower's own client reads any response whole and follows redirects, so only its signing is used.
 """
 
-import ipaddress
-import socket
-import ssl
 from base64 import b64decode
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
-from weakref import WeakSet
 
 import httpx
 from flwr.app import Message, RecordDict
@@ -27,14 +24,10 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from google.protobuf.message import DecodeError
 
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.identity.node_key import load_node_key
+from sitecal_shared.identity.certificates import read_authority
+from sitecal_shared.identity.channel import Channel, Unreachable, declared_length, small_body
+from sitecal_shared.identity.node_key import load_node_key, successor
 from sitecal_shared.protocol.flower import wire
-
-_CONNECT_S = 10.0
-
-
-class Unreachable(Exception):
-    """This call failed, and a later one may succeed."""
 
 
 class RequestTooLarge(Exception):
@@ -47,39 +40,33 @@ class Node:
     """It keeps no session: each call is signed, so either end can restart at any time."""
 
     def __init__(self, address: str, ca_certificate: Path, node_key: Path) -> None:
-        self._address, self._ca_certificate, self._node_key = address, ca_certificate, node_key
-        key = load_node_key(node_key)
-        self._signer = NodeAuthHttpInterceptor(key, key.public_key())
-        self._sockets: WeakSet[socket.socket] = WeakSet()
-        url = _url(address)
-        self._http = httpx.Client(
-            base_url=url,
-            verify=_trusting(ca_certificate),
-            timeout=httpx.Timeout(wire.STALL_S, connect=_CONNECT_S),
-            trust_env=not _is_loopback(url.host),  # a proxy's loopback is another machine
-        )
-        self._http.headers.clear()  # they name software, and invite compression
-        self._http.headers["content-type"] = PROTOBUF_MEDIA_TYPE
+        self._node_key = node_key
+        self._signer = _Signer(node_key)
+        self.channel = Channel(address, read_authority(ca_certificate), stall_s=wire.STALL_S)
 
     def close(self) -> None:
-        self._http.close()
-
-    def interrupt(self) -> None:
-        """From another thread, make the calls in progress raise Unreachable."""
-        for connection in list(self._sockets):
-            with suppress(OSError):
-                socket.socket.shutdown(connection, socket.SHUT_RDWR)
+        self.channel.close()
 
     def heartbeat(self) -> None:
         with self._post(wire.HEARTBEAT, b"") as response:
-            _read_acknowledgement(response)
+            small_body(response, wire.ENVELOPE_BYTES)
+
+    def probe(self) -> tuple[bool, float]:
+        """Whether the key is enrolled, and by how many seconds this machine's clock is fast."""
+        request = self._signed(wire.HEARTBEAT, b"", {wire.PROBE_HEADER: "yes"})
+        with self.channel.send(request) as response:
+            if response.status_code != HTTPStatus.UNAUTHORIZED:
+                _require_ok(response)
+            small_body(response, wire.ENVELOPE_BYTES)
+            accepted = response.is_success or wire.KEY_KNOWN_HEADER in response.headers
+            return accepted, _clock_offset_s(response)
 
     def pull(self, request_limit: Callable[[], int]) -> Message | None:
         """Wait for a request; None if the coordinator had none for a while."""
         with self._post(wire.PULL, b"") as response:
-            size = _length(response)
+            size = declared_length(response)
             if size == 0:
-                _read_acknowledgement(response)
+                small_body(response, wire.ENVELOPE_BYTES)
                 return None
             limit = request_limit()
             try:
@@ -98,100 +85,82 @@ class Node:
     def push(self, reply: Message) -> None:
         headers = {wire.REPLY_TO_HEADER: reply.metadata.reply_to_message_id}
         with self._post(wire.PUSH, wire.encode_push(reply), headers) as response:
-            _read_acknowledgement(response)
+            small_body(response, wire.ENVELOPE_BYTES)
 
     @contextmanager
     def _post(
         self, path: str, body: bytes, headers: dict[str, str] | None = None
     ) -> Iterator[httpx.Response]:
-        request = self._http.build_request(
-            "POST",
-            path,
-            content=wire.pieces(body),
-            headers={"content-length": str(len(body)), **(headers or {})},
-            extensions={"trace": self._note_socket},
+        request = self._signed(path, body, headers or {})
+        signer = self._signer
+        with self.channel.send(request) as response:
+            if response.status_code == HTTPStatus.UNAUTHORIZED:
+                raise self._refusal(response, signer)
+            _require_ok(response)
+            yield response
+
+    def _signed(self, path: str, body: bytes, headers: dict[str, str]) -> httpx.Request:
+        if self._signer.is_stale():
+            self._signer = _Signer(self._node_key)
+        framing = {"content-type": PROTOBUF_MEDIA_TYPE, "content-length": str(len(body))}
+        request = self.channel.request(path, wire.pieces(body), framing | headers)
+        self._signer.sign(request)
+        return request
+
+    def _refusal(self, response: httpx.Response, signer: "_Signer") -> Exception:
+        if wire.KEY_KNOWN_HEADER in response.headers:
+            offset_s = _clock_offset_s(response)
+            return SitecalError(
+                f"This machine's clock is {abs(offset_s):,.0f} s "
+                f"{'ahead of' if offset_s > 0 else 'behind'} the coordinator's, which therefore "
+                "refuses its calls. The key is fine. Set both clocks by NTP."
+            )
+        if successor(self._node_key).exists() or signer.is_stale():
+            return Unreachable(
+                "this site's keys are changing; if it lasts, run: sitecal site renew"
+            )
+        return SitecalError(
+            f"The coordinator at {self.channel.address} does not accept the key {self._node_key}: "
+            "it is unknown there, or was revoked or replaced. Ask for a new invitation."
         )
+
+
+class _Signer:
+    """A key as its file held it. `sitecal site renew` replaces that file under a running site."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._content = self._read()
+        key = load_node_key(path)
+        self._interceptor = NodeAuthHttpInterceptor(key, key.public_key())
+
+    def is_stale(self) -> bool:
+        return self._read() != self._content
+
+    def sign(self, request: httpx.Request) -> None:
+        # The signature covers a timestamp alone, so any message will do as context.
+        context = ProtobufRequestContext(request.url.path, PullMessagesRequest(), request)
+        self._interceptor.intercept(context, lambda _: httpx.Response(HTTPStatus.OK))
+
+    def _read(self) -> bytes | None:
         try:
-            # The signature covers a timestamp alone, so any message will do as context.
-            response = self._signer.intercept(
-                ProtobufRequestContext(path, PullMessagesRequest(), request),
-                lambda signed: self._http.send(signed.request, stream=True),
-            )
-            try:
-                self._check(response)
-                yield response
-            finally:
-                response.close()
-        except httpx.TransportError as error:
-            if untrusted := _certificate_fault(error):
-                raise SitecalError(
-                    f"The server at {self._address} has a TLS certificate that "
-                    f"{self._ca_certificate} does not vouch for ({untrusted.verify_message}). "
-                    "Check the address and that file with the coordinator."
-                ) from error
-            raise Unreachable(str(error) or type(error).__name__) from error
-
-    def _check(self, response: httpx.Response) -> None:
-        if response.status_code == HTTPStatus.UNAUTHORIZED:
-            raise SitecalError(
-                f"The coordinator at {self._address} does not accept the key {self._node_key}. "
-                "Ask whether this site is enrolled, and check that this machine's clock is "
-                "right to within 5 seconds."
-            )
-        if response.status_code != HTTPStatus.OK:
-            raise Unreachable(f"it answered with HTTP status {response.status_code}")
-
-    def _note_socket(self, event: str, details: dict[str, Any]) -> None:
-        if event.endswith("start_tls.complete"):
-            self._sockets.add(details["return_value"].get_extra_info("socket"))
+            return self._path.read_bytes()
+        except OSError:
+            return None
 
 
-def _url(address: str) -> httpx.URL:
-    with suppress(httpx.InvalidURL):
-        url = httpx.URL(f"https://{address}")
-        if url.host and url.raw_path == b"/" and 0 < (url.port or 443) < 2**16:
-            return url
-    raise SitecalError(f"{address!r} is not a coordinator's address. Write it as host:port.")
+def _require_ok(response: httpx.Response) -> None:
+    if response.status_code != HTTPStatus.OK:
+        raise Unreachable(f"it answered with HTTP status {response.status_code}")
 
 
-def _is_loopback(host: str) -> bool:
+def _clock_offset_s(response: httpx.Response) -> float:
+    """Good to half a second, plus the response's time on the way: the header drops fractions."""
     try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def _trusting(ca_certificate: Path) -> ssl.SSLContext:
-    """That authority alone, and none of the system's."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_STRICT
-    try:
-        context.load_verify_locations(ca_certificate)
-    except OSError as error:
-        raise SitecalError(
-            f"Cannot read a certificate from {ca_certificate} ({error}). "
-            "Ask the coordinator for that file again."
-        ) from error
-    return context
-
-
-def _certificate_fault(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
-    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
-        error = error.__cause__ or error.__context__
-    return error
-
-
-def _length(response: httpx.Response) -> int:
-    """The declared length, to which the HTTP library holds the body."""
-    if "content-length" not in response.headers or "transfer-encoding" in response.headers:
-        raise Unreachable("its response declared no length")
-    return int(response.headers["content-length"])
-
-
-def _read_acknowledgement(response: httpx.Response) -> None:
-    """A connection is reused only once its response has been read."""
-    if _length(response) <= wire.ENVELOPE_BYTES:
-        b"".join(response.iter_raw())
+        theirs = parsedate_to_datetime(response.headers["date"])
+        return (datetime.now(UTC) - theirs).total_seconds() - 0.5
+    except (KeyError, ValueError, TypeError) as error:
+        raise Unreachable("its response had no date") from error
 
 
 def _announced(response: httpx.Response) -> Message:

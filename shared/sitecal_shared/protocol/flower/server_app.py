@@ -39,14 +39,12 @@ class SiteGrid(InMemoryGrid):
         return [self._hub.ask(message, self.reply_limit) for message in messages]
 
     def ask(self, site: str, payload: bytes) -> None:
-        if site not in self._hub.node_ids:
-            raise SitecalError(f"The coordinator holds no key for site {site!r}. Enrol it first.")
         # Explicit metadata, since `Message(...)` reads an identity that is global to the process.
         metadata = Metadata(
             run_id=self.run.run_id,
             message_id=new_message_id(),
             src_node_id=SUPERLINK_NODE_ID,
-            dst_node_id=self._hub.node_ids[site],
+            dst_node_id=self._hub.node_id(site),
             reply_to_message_id="",
             group_id="",
             created_at=time.time(),

@@ -17,6 +17,8 @@ HEARTBEAT = "/v1/fleet/send-node-heartbeat"
 # These two headers let either end turn a message down without reading its body.
 METADATA_HEADER = "sitecal-metadata"
 REPLY_TO_HEADER = "sitecal-reply-to"
+PROBE_HEADER = "sitecal-probe"  # on a heartbeat: check the key, but do not count the site present
+KEY_KNOWN_HEADER = "sitecal-key-known"  # on a 401: the key is enrolled, so the fault is elsewhere
 
 ENVELOPE_BYTES = 1024  # the most that Flower's framing adds to a payload
 MAX_PAYLOAD_BYTES = 2_000_000_000  # Protocol Buffers stop at 2 GiB

@@ -12,8 +12,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from sitecal_server.link.listener import listening
+from sitecal_shared.identity.channel import Unreachable
 from sitecal_shared.protocol.flower import wire
-from sitecal_shared.protocol.flower.node import Node, RequestTooLarge, Unreachable
+from sitecal_shared.protocol.flower.node import Node, RequestTooLarge
 from tests.server.link.loopback import Loopback
 
 

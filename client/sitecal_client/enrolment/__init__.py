@@ -1,0 +1,1 @@
+"""Joining a coordinator, renewing keys, and leaving."""

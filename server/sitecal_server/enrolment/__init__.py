@@ -1,0 +1,1 @@
+"""Who may call the coordinator: invitations, keys and certificates."""
