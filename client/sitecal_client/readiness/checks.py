@@ -1,0 +1,46 @@
+"""Every check, in the order in which it is shown."""
+
+from collections.abc import Callable, Iterator
+
+from sitecal_client.folder import SiteFolder
+from sitecal_client.readiness import connection, data, machine
+from sitecal_client.readiness.finding import Finding, Status, failed
+from sitecal_client.readiness.inputs import AlreadyReported, Inputs
+from sitecal_client.readiness.outlook import check_guarantee
+from sitecal_shared.errors import SitecalError
+
+# The first check to need an input reports its fault, so each input's own check comes first.
+CHECKS: dict[str, Callable[[Inputs], Finding]] = {
+    "Settings": data.check_settings,
+    "Study": data.check_study,
+    "Case table": data.check_table,
+    "Features": data.check_features,
+    "Extraction": data.check_extraction,
+    "Disk": data.check_disk,
+    "GPU": machine.check_gpu,
+    "Connection": connection.check_connection,
+    "Clock": connection.check_clock,
+    "TLS": connection.check_tls,
+    "Secrets": machine.check_secrets,
+    "Ledger": machine.check_ledger,
+    "Guarantee": check_guarantee,
+}
+
+
+def check_site(folder: SiteFolder, study: str | None = None) -> Iterator[tuple[str, Finding]]:
+    """Each finding as soon as it is known. No failure stops a later check."""
+    if not folder.settings_file.exists():
+        folder.settings()  # says that this is no site's folder, which leaves nothing to check
+    inputs = Inputs(folder, study)
+    for subject, check in CHECKS.items():
+        try:
+            finding = check(inputs)
+        except AlreadyReported as cause:
+            finding = Finding(Status.SKIPPED, f"Mend {cause} first.")
+        except SitecalError as error:
+            finding = failed(str(error))
+        except OSError as error:
+            finding = failed(f"{error}. Check the path and its permissions.")
+        except Exception as error:
+            finding = failed(f"The check itself broke, with {error!r}. Please report this.")
+        yield subject, finding

@@ -1,0 +1,139 @@
+"""Checks of the site's settings, table and features."""
+
+import shutil
+from contextlib import suppress
+
+import numpy as np
+
+from sitecal_client.bags.records import agree, normalised
+from sitecal_client.bags.store import read_through, refusal, store_home
+from sitecal_client.readiness.finding import Finding, counted, failed, ok, ok_unless, warning
+from sitecal_client.readiness.inputs import STAND_INS, AlreadyReported, Inputs
+from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, UNLABELLED
+from sitecal_shared.errors import SitecalError, listing
+
+# Checkpoints, releases, predictions and the ledger need room too.
+SPARE_BYTES = 10**9
+_EXAMPLES = {
+    "encoder": '"uni"',
+    "pooling": '"cls"',
+    "tile_um": "128",
+    "stain_normalisation": '"none"',
+}
+
+
+def check_settings(inputs: Inputs) -> Finding:
+    settings, root = inputs.settings(), inputs.folder.root
+    watch = settings.watch
+    watched = (watch.cases, watch.slides, watch.features) if watch else ()
+    concerns = [
+        f"[watch] names {root / path}, which does not exist. Create it, or correct the path."
+        for path in watched
+        if path and not (root / path).exists()
+    ]
+    return ok_unless(concerns, f"The site is {settings.name!r}.")
+
+
+def check_study(inputs: Inputs) -> Finding:
+    study = inputs.given_study()
+    if study is None:
+        return ok("None given, so the classes are the table's and every setting is the default.")
+    joining = " It is finished, so this site would not train." if inputs.late else ""
+    return ok(f"{study.name!r}, with the classes {listing(study.classes)}.{joining}")
+
+
+def check_table(inputs: Inputs) -> Finding:
+    study, cohort = inputs.study_and_cohort()
+    counts = np.bincount(cohort.labels[cohort.labels >= 0], minlength=len(study.classes)).tolist()
+    kinds = [pair for pair in zip(study.classes, counts, strict=True) if pair[0] not in STAND_INS]
+    for name, code in (("out of domain", OUT_OF_DOMAIN), ("unlabelled", UNLABELLED)):
+        if count := int(np.count_nonzero(cohort.labels == code)):
+            kinds.append((name, count))
+    concerns = []
+    if not cohort.has_patient_ids:
+        concerns.append(
+            "It has no patient ids, so each slide counts as a patient. If a patient has several "
+            "slides, the guarantee is false: add a column named 'patient'."
+        )
+    return ok_unless(
+        concerns,
+        f"{counted(len(cohort), 'patient')} with {counted(len(inputs.table()), 'slide')}: "
+        f"{', '.join(f'{count:,} {name}' for name, count in kinds)}.",
+    )
+
+
+def check_features(inputs: Inputs) -> Finding:
+    features = inputs.features()
+    bags, match = features.bags, features.match
+    concerns = []
+    if match.missing:
+        table = inputs.table()
+        lost = (
+            table["patient"].nunique()
+            - table["patient"][table["slide"].isin(match.found)].nunique()
+        )
+        concerns.append(
+            f"No features for {counted(len(match.missing), 'slide')}: "
+            f"{listing(match.missing, 10)}. A study goes on without them, and without "
+            f"{counted(lost, 'patient')} left with no slide. Extract them, or correct their names."
+        )
+    if faults := features.faults | (read_through(bags, None)[2] if bags else {}):
+        return failed("\n".join([str(refusal(faults, match.found)), *concerns]))
+    tiles = sum(bag.tiles for bag in bags.values())
+    return ok_unless(
+        concerns, f"Read {counted(len(bags), 'slide')} in full: {counted(tiles, 'tile')}."
+    )
+
+
+def check_extraction(inputs: Inputs) -> Finding:
+    declared = normalised(inputs.settings().extraction)
+    recorded = {slide: bag.recorded for slide, bag in inputs.features().bags.items()}
+    space = agree(recorded, declared, _width(inputs)).space
+    known = ", ".join(f"{part} {value}" for part, value in space if value is not None)
+    if absent := [part for part, value in space if value is None]:
+        return warning(
+            f"Recorded: {known}. Not recorded: {', '.join(absent)}. A study cannot tell whether "
+            "other sites differ in these, and two encoders often have one width. Declare your own "
+            "values in site.toml, before a study begins:\n  [extraction]"
+            + "".join(f"\n  {part} = ...  # as in {_EXAMPLES[part]}" for part in absent)
+        )
+    return ok(f"Recorded: {known}.")
+
+
+def check_disk(inputs: Inputs) -> Finding:
+    store = inputs.folder.bags
+    place = store if store.exists() else inputs.folder.root
+    free = shutil.disk_usage(place).free
+    has = f"{place} has {_size(free)} free"
+    try:
+        needed = _store_bytes(inputs)
+    except AlreadyReported:
+        return warning(f"{has}. Mend the failures above to learn what the features need.")
+    need = f"storing the features takes {_size(needed)}" if needed else "the features are stored"
+    cure = f"Free some space, or make {store} a link to a folder on a larger disk."
+    if needed > free:
+        return failed(f"{has}, and {need}. {cure}")
+    if needed + SPARE_BYTES > free:
+        return warning(f"{has}, and {need}. That leaves under {_size(SPARE_BYTES)}. {cure}")
+    return ok(f"{has}, and {need}.")
+
+
+def _store_bytes(inputs: Inputs) -> int:
+    """An earlier store frees nothing, since it stays until the new one is complete."""
+    features = inputs.features()
+    values = _width(inputs) * sum(bag.tiles for bag in features.bags.values())
+    with suppress(SitecalError):  # the extraction record's check has said why
+        declared = normalised(inputs.settings().extraction)
+        if store_home(inputs.folder.bags, features.source, features.match.found, declared).exists():
+            return 0
+    return values * np.dtype(np.float16).itemsize
+
+
+def _width(inputs: Inputs) -> int:
+    for bag in inputs.features().bags.values():
+        return bag.width
+    raise AlreadyReported("the features")
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"

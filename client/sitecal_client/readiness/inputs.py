@@ -1,0 +1,120 @@
+"""What the checks read. Each part is read once, when a check first needs it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from sitecal_client.approvals import Approvals
+from sitecal_client.bags.bag import Bag
+from sitecal_client.bags.features import FeatureSource, Match, open_features
+from sitecal_client.bags.store import survey
+from sitecal_client.cases.cohort import Cohort, build_cohort
+from sitecal_client.cases.inference import infer_classes
+from sitecal_client.cases.words import respell, word_key
+from sitecal_client.enrolment.probe import Probe, probe
+from sitecal_client.folder import SiteFolder, SiteSettings
+from sitecal_client.patients import site_cases
+from sitecal_shared.settings_file import read_toml, validated
+from sitecal_shared.study import Study
+
+T = TypeVar("T")
+
+# A study has two classes or more, but one site's table need not.
+STAND_INS = ("(another class)", "(a further class)")
+
+
+class AlreadyReported(Exception):
+    """An earlier check met this input's fault."""
+
+
+@dataclass(frozen=True)
+class Features:
+    source: FeatureSource
+    match: Match
+    bags: dict[str, Bag]
+    faults: dict[str, str]  # of the files that do not even open
+
+
+def _read_once(what: str) -> Callable[[Callable[["Inputs"], T]], Callable[["Inputs"], T]]:
+    def decorate(read: Callable[["Inputs"], T]) -> Callable[["Inputs"], T]:
+        @wraps(read)
+        def remembered(inputs: "Inputs") -> T:
+            if read not in inputs.known:
+                inputs.known[read] = AlreadyReported(what)
+                try:
+                    inputs.known[read] = read(inputs)
+                except AlreadyReported as cause:
+                    inputs.known[read] = cause
+            result: T = inputs.known[read]
+            if isinstance(result, AlreadyReported):
+                raise result
+            return result
+
+        return remembered
+
+    return decorate
+
+
+class Inputs:
+    def __init__(self, folder: SiteFolder, study: str | None) -> None:
+        """`study` is a study file, or the id, code or name of a study that the site was offered."""
+        self.folder = folder
+        self.asked_study = study
+        self.late = False  # whether the site would join a finished study
+        self.known: dict[object, Any] = {}
+
+    @_read_once("site.toml")
+    def settings(self) -> SiteSettings:
+        return self.folder.settings()
+
+    @_read_once("the study")
+    def given_study(self) -> Study | None:
+        if self.asked_study is None:
+            return None
+        path = Path(self.asked_study)
+        if path.is_file() or path.suffix.lower() == ".toml":
+            return validated(Study, read_toml(path), source=path)
+        proposal = Approvals(self.folder).find(self.asked_study).proposal
+        self.late = proposal.joining
+        return proposal.study
+
+    @_read_once("the case table")
+    def table(self) -> pd.DataFrame:
+        """Without its groups, so that no fault of the study keeps the features unchecked."""
+        settings = self.settings()
+        columns = settings.columns.model_copy(update={"groups": {}})
+        without_groups = settings.model_copy(update={"columns": columns})
+        return site_cases(self.folder, without_groups, Study(classes=STAND_INS))
+
+    @_read_once("the case table")
+    def study_and_cohort(self) -> tuple[Study, Cohort]:
+        settings, frame = self.settings(), self.table()
+        if study := self.given_study():
+            if study.groups or settings.columns.groups:
+                frame = site_cases(self.folder, settings, study)
+            return study, build_cohort(frame, study, words=settings.words)
+        meant = {word_key(word): meaning for word, meaning in settings.words.items()}
+        labels = respell(frame["label"], lambda word: meant.get(word_key(word), word))
+        held = {key: word for word in labels.unique() if (key := word_key(word))}
+        padded = pd.DataFrame({"label": [*labels.unique(), *STAND_INS[len(held) :]]})
+        study = validated(Study, {"classes": infer_classes(padded)}, source="the label column")
+        return study, build_cohort(frame.assign(label=labels), study)
+
+    @_read_once("the features")
+    def source(self) -> FeatureSource:
+        return open_features(self.folder.root / self.settings().features)
+
+    @_read_once("the features")
+    def features(self) -> Features:
+        source = self.source()
+        slides = self.table().sort_values(["patient", "slide"])["slide"].tolist()
+        match = source.require_some(slides)
+        return Features(source, match, *survey(source, match.found))
+
+    @_read_once("the connection")
+    def probe(self) -> Probe | None:
+        return probe(self.folder) if self.settings().coordinator else None
