@@ -1,0 +1,1 @@
+"""The running coordinator, and what its operator can ask of it."""

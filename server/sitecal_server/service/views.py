@@ -1,0 +1,69 @@
+"""The status view's records, which are also `status --json`."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from sitecal_server.store.records import State, Stop
+from sitecal_shared.protocol.proposal import Approval
+from sitecal_shared.record import Record
+from sitecal_shared.results import RoundLoss
+from sitecal_shared.storage.documents import Document
+
+
+class Reason(StrEnum):
+    GONE = "gone"  # revoked, or left
+    FAULT = "fault"
+    OFFLINE = "offline"
+    UNASKED = "unasked"
+    PENDING = "pending"
+    DECLINED = "declined"
+    WORKING = "working"
+
+
+class Holdup(Record):
+    site: str
+    reason: Reason
+    why: str  # a sentence's rest, after the site's name
+    since: datetime | None = None
+
+
+class SiteView(Record):
+    name: str
+    enrolment: str  # active, revoked or left
+    online: bool
+    last_seen: datetime | None
+    version: str | None  # when it last answered an offer
+
+
+class EntryView(Record):
+    """A study's own run, or one admission."""
+
+    state: State
+    submitted: datetime
+    submitted_by: str
+    fingerprint: str
+    approvals: dict[str, Approval | None]  # of every site in the roster; None until it answers
+    stage: str | None
+    done: float
+    waiting_for: tuple[Holdup, ...]
+    held_by: str | None  # what it waits for that is not a site: the service, or another study
+    stop: Stop | None
+
+
+class StudyView(EntryView):
+    id: str
+    name: str
+    seed: int
+    rounds_done: int
+    rounds: int
+    training_seconds_left: float | None
+    curve: tuple[RoundLoss, ...]
+    admissions: tuple[EntryView, ...]
+
+
+class Status(Document):
+    time: datetime
+    service_running: bool
+    warnings: tuple[str, ...]
+    sites: tuple[SiteView, ...]
+    studies: tuple[StudyView, ...]  # oldest first

@@ -1,0 +1,1 @@
+"""What a coordinator keeps of its studies, in SQLite."""

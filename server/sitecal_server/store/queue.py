@@ -1,0 +1,45 @@
+"""Finding entries in the queue."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from sitecal_server.store.records import OPEN
+from sitecal_server.store.tables import Entry
+from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.text import fold
+
+_IN_ORDER = select(Entry).order_by(Entry.number)
+
+
+class Superseded(Exception):
+    """Someone decided otherwise about an entry while the service worked on it."""
+
+
+def all_entries(session: Session) -> list[Entry]:
+    return list(session.scalars(_IN_ORDER))
+
+
+def open_entries(session: Session) -> list[Entry]:
+    return list(session.scalars(_IN_ORDER.where(Entry.state.in_(OPEN))))
+
+
+def entries_of(session: Session, study: str) -> list[Entry]:
+    """The study with this id or name, and then its admissions."""
+    if found := list(session.scalars(_IN_ORDER.where(Entry.study_id == study.strip().lower()))):
+        return found
+    everything = all_entries(session)
+    found = [entry for entry in everything if fold(entry.proposal.study.name) == fold(study)]
+    ids = dict.fromkeys(entry.study_id for entry in reversed(found or everything))
+    if not found:
+        raise SitecalError(f"There is no study {study!r}. The latest: {listing(ids) or 'none'}.")
+    if len(ids) > 1:
+        raise SitecalError(f"Several studies are named {study!r}. Give an id: {listing(ids)}.")
+    return found
+
+
+def unchanged(session: Session, entry: Entry) -> Entry:
+    """The entry's row in this session, unless a decision has been made since it was read."""
+    row = session.get(Entry, entry.number)
+    if row is None or row.revision != entry.revision:
+        raise Superseded
+    return row
