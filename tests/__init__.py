@@ -1,0 +1,1 @@
+"""A regular package, or one called `tests` that a dependency installs would hide it."""
