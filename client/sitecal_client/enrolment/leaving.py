@@ -21,11 +21,13 @@ from sitecal_shared.identity.node_key import load_node_key, public_text, success
 
 def leave(folder: SiteFolder) -> str | None:
     """Leave here first, then tell the coordinator. Returns why it was not told, if it was not."""
-    folder.settings()
+    folder.settings()  # or a wrong --dir would gain a lock file
     with one_at_a_time(folder):
         enrolment = load_enrolment(folder)
-        address = enrolment.left or coordinator_address(folder)
-        if not enrolment.left:
+        if enrolment.left and folder.settings().coordinator is None:
+            address = enrolment.left
+        else:
+            address = coordinator_address(folder)
             enrolment = Enrolment(left=address, untold=_notices(folder))
             save_enrolment(folder, enrolment)
         save_settings(folder, changed_settings(folder, {"coordinator": None}))
