@@ -55,5 +55,17 @@ def to_svg(
     attributes_on = out.getvalue().partition("<svg")[2]
     # Groups are numbered from 1 in every figure, and nothing refers to them.
     attributes_on = re.sub(r'<g id="[^"]*"', "<g", attributes_on)
-    opening = Markup('<svg role="img" aria-label="{}"').format(description)
-    return opening + Markup(re.sub(r"\n\s*", "\n", attributes_on))
+    opening = Markup('<svg role="img" aria-label="{}" stroke-linejoin="round"').format(description)
+    return opening + Markup(re.sub(r"\n\s*", "\n", _without_css(attributes_on)))
+
+
+def _without_css(svg: str) -> str:
+    """The pages' security policy allows no inline CSS, and SVG has an attribute for each style."""
+
+    def as_attributes(tag: re.Match[str]) -> str:
+        styles = dict(part.split(":", 1) for part in tag[2].replace("; ", ";").split(";") if part)
+        return tag[1] + "".join(f' {name}="{value.strip()}"' for name, value in styles.items())
+
+    # The one style sheet only rounds the joins, which the root element now does.
+    svg = re.sub(r"<style[^<]*</style>", "", svg)
+    return re.sub(r'(<[^<>]*?) style="([^"]*)"', as_attributes, svg)

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import BaseLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from sitecal_shared.charts.confusion import MOST_CLASSES, confusion_chart
 from sitecal_shared.charts.learning import learning_chart
@@ -14,24 +15,46 @@ from sitecal_shared.metrics.fairness import MIN_LEVEL, PERMUTATIONS
 from sitecal_shared.metrics.rates import ERROR_LEVEL, MIN_PATIENTS
 from sitecal_shared.report import wording
 from sitecal_shared.report.sites import list_sites
-from sitecal_shared.results import Results
+from sitecal_shared.results import Results, SiteResults
+from sitecal_shared.study import Study
 
 
 def render_report(results: Results) -> str:
+    return _environment().get_template("report.html").render(_context(results))
+
+
+def report_section(results: Results, name: str) -> Markup:
+    """One block of report.html, for another page that has the report's stylesheet."""
     template = _environment().get_template("report.html")
-    return template.render(
-        results=results,
-        study=results.study,
-        alpha=results.study.calibration.alpha,
-        sites=list_sites(results),
-        settings=list(_flatten(results.study.model_dump())),
-    )
+    return Markup("".join(template.blocks[name](template.new_context(_context(results)))))
+
+
+def site_section(site: SiteResults, study: Study) -> Markup:
+    """One site's card, unfolded."""
+    card = _environment().get_template("site.html")
+    alpha = study.calibration.alpha
+    return Markup(card.render(site=site, sites=[site], number=1, study=study, alpha=alpha))
+
+
+def _context(results: Results) -> dict[str, Any]:
+    return {
+        "results": results,
+        "study": results.study,
+        "alpha": results.study.calibration.alpha,
+        "sites": list_sites(results),
+        "settings": list(_flatten(results.study.model_dump())),
+    }
 
 
 @cache
 def _environment() -> Environment:
+    return new_environment(PackageLoader(__package__))
+
+
+def new_environment(loader: BaseLoader) -> Environment:
+    """With the filters, charts and constants that the report's macros need."""
     environment = Environment(
-        loader=PackageLoader(__package__),
+        loader=loader,
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

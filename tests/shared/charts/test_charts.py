@@ -8,6 +8,7 @@ from sitecal_shared.charts.confusion import confusion_chart
 from sitecal_shared.charts.labels import short_label
 from sitecal_shared.charts.learning import learning_chart
 from sitecal_shared.charts.roc import roc_chart
+from sitecal_shared.charts.svg import to_svg
 from sitecal_shared.metrics.discrimination import ConfusionCell, Roc
 from sitecal_shared.results import RoundLoss
 
@@ -57,6 +58,24 @@ def test_one_round_without_tuning_patients_is_drawn():
     shown = texts(learning_chart([RoundLoss(round=1, training=0.5, tuning=None)], 1, key="loss"))
     assert {"Kept: round 1", "Training patients"} <= shown.keys()
     assert "Tuning patients" not in shown
+
+
+def test_styles_are_attributes_and_text_that_looks_like_one_is_kept():
+    name = 'a style="b: c"'
+
+    def draw(figure):
+        axes = figure.subplots()
+        figure.colorbar(axes.imshow([[0, 1]], interpolation="none"))
+        axes.bar([0], [1], hatch="//")
+        axes.set_title(name, color="#123456")
+
+    svg = to_svg(draw, key="k", description="d", inches=(3, 3))
+    nodes = list(ElementTree.fromstring(svg).iter())
+    assert not [node for node in nodes if "style" in node.attrib or node.tag.endswith("style")]
+    assert (texts(svg)[name].get("fill"), texts(svg)[name].get("font-size")) == (
+        "#123456",
+        "10.8px",
+    )
 
 
 def test_long_names_keep_their_ends():
