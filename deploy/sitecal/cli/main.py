@@ -14,6 +14,7 @@ from sitecal.cli.coordinator import enrolment as coordinator_enrolment
 from sitecal.cli.coordinator import studies
 from sitecal.cli.site import check, daemon, daily
 from sitecal.cli.site import enrolment as site_enrolment
+from sitecal.cli.users import user_commands
 from sitecal_shared.errors import SitecalError
 
 app = typer.Typer(
@@ -30,6 +31,7 @@ def _add_group(name: str, about: str, *parts: typer.Typer) -> None:
     group = typer.Typer(help=about, no_args_is_help=True)
     for part in parts:
         group.add_typer(part)
+    group.add_typer(user_commands(name), name="user")
     app.add_typer(group, name=name)
 
 

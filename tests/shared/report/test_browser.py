@@ -1,11 +1,9 @@
 """The report in a real browser."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from sitecal_shared.report.html import render_report
+from tests.browser import chromium
 from tests.shared.metrics.cohorts import make_study
 from tests.shared.report.studies import make_results
 
@@ -16,11 +14,8 @@ GROUP = "<iframe src=x>"
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium")
-    if not chromium:
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module", params=[True, False], ids=["exact", "rounded"])

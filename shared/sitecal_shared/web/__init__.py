@@ -1,0 +1,1 @@
+"""Login and the page frame, for the dashboard and the worklist."""

@@ -1,0 +1,24 @@
+"""The file that accounts, sessions, tokens and the access log share."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from sitecal_shared.storage.database import open_database
+
+Clock = Callable[[], float]
+
+
+class AccessDatabase:
+    def __init__(self, folder: Path, clock: Clock = time.time) -> None:
+        self.now = clock
+        self._engine = open_database(folder / "accounts.sqlite", f"{__package__}.migrations")
+
+    def reading(self) -> Connection:
+        return self._engine.connect().execution_options(read_only=True)
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        return self._engine.begin()
