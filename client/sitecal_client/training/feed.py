@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sitecal_client.models.batch import Batch
-from sitecal_client.training.hardware import Arithmetic
+from sitecal_client.training.hardware import Arithmetic, tiles_at_once
 from sitecal_client.training.selection import Selection
 from sitecal_shared.arrays import Floats, Ints
 
@@ -67,7 +67,11 @@ class Feed:
             return standardised(raw, rows, self._mean, self._gain)
         chosen = raw if rows is None else raw.index_select(0, rows)
         out = torch.empty_like(chosen, dtype=arithmetic.dtype)
-        return torch.mul(chosen - self._mean, self._gain, out=out)
+        # In pieces, so that a long bag needs no float32 copy.
+        piece = tiles_at_once(self._device, raw.shape[1])
+        for source, target in zip(chosen.split(piece), out.split(piece), strict=True):
+            torch.mul(source - self._mean, self._gain, out=target)
+        return out
 
     def start_upload(self) -> None:
         """Copy the store to the GPU, if that leaves a quarter of its memory for the arithmetic.

@@ -7,7 +7,7 @@ from functools import cache
 import torch
 
 # Below this many numbers in a batch, a CPU spends longer preparing bfloat16 than it saves.
-_CPU_HALF_NUMBERS = 200_000
+_CPU_HALF_NUMBERS = 100_000
 # From this many numbers in a job, the GPU kernels save more time than they take to compile.
 _COMPILE_NUMBERS = 10**11
 

@@ -46,7 +46,7 @@ class LocalTrainer:
         self._settings = settings
         self._tiles = settings.tiles if settings.batching == "sampled" else None
         self._numbers_per_patient = task.numbers_per_patient(patients, self._tiles)
-        self._stepper: Stepper | None = None
+        self._stepper: Stepper | None = None  # keeps the shared one alive between runs
 
     def run(
         self,
