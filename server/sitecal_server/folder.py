@@ -9,6 +9,7 @@ from sitecal_shared.identity.tls import TlsFiles
 from sitecal_shared.monitoring.settings import MonitoringSettings
 from sitecal_shared.record import Record
 from sitecal_shared.settings_file import read_toml, validated
+from sitecal_shared.web.settings import WebSettings
 
 
 class CoordinatorSettings(Record):
@@ -18,6 +19,8 @@ class CoordinatorSettings(Record):
     address: str  # host:port, as sites dial it
     listen: str  # host:port
     monitoring: MonitoringSettings = MonitoringSettings()
+    web: WebSettings = WebSettings()
+    synthetic: bool = False  # a demonstration: every page and report says so
 
 
 @dataclass(frozen=True)

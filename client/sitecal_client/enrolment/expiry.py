@@ -1,4 +1,4 @@
-"""What is overdue, unfinished or exposed among a site's keys."""
+"""What is overdue or unfinished among a site's keys."""
 
 from datetime import UTC, datetime
 
@@ -10,13 +10,9 @@ from sitecal_shared.identity.node_key import successor
 
 
 def key_warnings(folder: SiteFolder) -> list[str]:
-    warnings = [
-        f"Other users may read {path}. Run chmod 600 on it."
-        for path in (folder.node_key, folder.identity, folder.split_key_file)
-        if path.exists() and path.stat().st_mode & 0o077
-    ]
     if folder.settings().coordinator is None:
-        return warnings
+        return []
+    warnings = []
     accepted = load_enrolment(folder).keys_accepted
     if successor(folder.node_key).exists():
         warnings.append("A change of keys was interrupted. Run sitecal site renew, or join, again.")

@@ -38,8 +38,8 @@ approved_rosters = []
 
 [monitoring]
 # Nothing listens here unless it is set.
-# metrics = "127.0.0.1:9466"
-# health = "127.0.0.1:9467"
+# metrics = "127.0.0.1:9465"
+# health = "127.0.0.1:9466"
 """
 
 

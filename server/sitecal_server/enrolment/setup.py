@@ -25,7 +25,7 @@ listen = ""
 [monitoring]
 # Nothing listens here unless it is set.
 # metrics = "127.0.0.1:9464"
-# health = "127.0.0.1:9465"
+# health = "127.0.0.1:9466"
 """
 
 

@@ -144,8 +144,6 @@ def test_both_sides_warn_of_an_ageing_authority_and_old_keys(tmp_path, monkeypat
 
     monkeypatch.setattr("sitecal_server.enrolment.expiry.KEY_DAYS", 0)
     monkeypatch.setattr("sitecal_client.enrolment.expiry.KEY_DAYS", 0)
-    site.identity.chmod(0o644)
     assert "The keys of 'North' are over" in expiry_warnings(coordinator)[1]
-    exposed, old, _ = key_warnings(site)
-    assert f"may read {site.identity}" in exposed
+    old, _ = key_warnings(site)
     assert "sitecal site renew" in old
