@@ -14,10 +14,12 @@ import numpy as np
 
 from sitecal_server.federation import Federation
 from sitecal_shared.extraction import FeatureSpace
+from sitecal_shared.identity.roster import Roster
 from sitecal_shared.metrics.rates import SizeBand
 from sitecal_shared.protocol import fixed_point
 from sitecal_shared.protocol.masking import Masker
 from sitecal_shared.protocol.membership import Holding, Member, SignedMember
+from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.statuses import Joined
 from sitecal_shared.protocol.step import Dimensions
 from sitecal_shared.protocol.steps import Check, Introduce, TrainRound
@@ -65,6 +67,7 @@ class UntrainedSite:
             masking_key=self.masker.public_key,
             holdings=(Holding.TRAINING,),
             smallest_cohort=1,
+            smallest_cell=11,
         )
         return Joined(
             role=next(iter(Role)),
@@ -81,9 +84,11 @@ def sitecal_round_seconds(folder, *, sites=3, weights=1_000_000, rounds=5):
     With SCAFFOLD's gradient, a site gets twice the baseline's bytes and sends four times as many.
     """
     names = [f"site{number}" for number in range(sites)]
+    roster = Roster(identities={name: f"{number:064}" for number, name in enumerate(names)})
+    proposal = Proposal(id="0" * 12, study=STUDY, seed=0, roster=roster)
 
     def main(link):
-        federation = Federation(link, names, STUDY, seed=0)
+        federation = Federation(link, proposal)
         model = gradient = np.zeros(weights, np.float32)
         train = partial(TrainRound, steps=1, patients_per_step=1, learning_rate=0)
         ends = []
