@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 import tomli_w
+from filelock import FileLock
 from pydantic import Field
 
 from sitecal_client.cases.columns import Columns
@@ -115,6 +116,10 @@ class SiteFolder:
 
     def studies(self) -> list[StudyFolder]:
         return [StudyFolder(path) for path in sorted(self.root.glob("studies/*/"))]
+
+    def lock(self) -> FileLock:
+        """Held by a step of a study, and by whatever changes releases or erases a patient."""
+        return FileLock(self.root / "site.lock")
 
     @property
     def settings_file(self) -> Path:

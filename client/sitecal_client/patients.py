@@ -15,6 +15,7 @@ from sitecal_client.bags.features import FeatureSource
 from sitecal_client.bags.store import BagStore, pack
 from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.table import read_cases
+from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.study import Study
@@ -49,13 +50,14 @@ class Patients:
 
 
 def site_cases(folder: SiteFolder, settings: SiteSettings, study: Study) -> pd.DataFrame:
-    """The table that site.toml names."""
-    return read_cases(
+    """The table that site.toml names, less the patients whom the site has forgotten."""
+    frame = read_cases(
         folder.root / settings.cases,
         slides=folder.root / settings.slides if settings.slides else None,
         columns=settings.columns,
         groups=list(study.groups),
     )
+    return Forgotten(folder).removed_from(frame)
 
 
 def gather_patients(

@@ -11,7 +11,9 @@ from importlib.metadata import version
 
 from sitecal_client.approvals import Approvals, Offered
 from sitecal_client.bags.features import FeatureSource
+from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.disclosure import Asked, DisclosureGate
+from sitecal_client.drift_status import drift_status
 from sitecal_client.folder import SiteFolder
 from sitecal_client.ledger import Ledger
 from sitecal_client.stages.check import open_session
@@ -23,9 +25,9 @@ from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol import wire
 from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.protocol.proposal import Approval, Proposal
-from sitecal_shared.protocol.statuses import Answer
+from sitecal_shared.protocol.statuses import Answer, Drift
 from sitecal_shared.protocol.step import Step, SumStep, TellStep
-from sitecal_shared.protocol.steps import Check, Introduce, Offer
+from sitecal_shared.protocol.steps import AskDrift, Check, Introduce, Offer
 from sitecal_shared.storage.atomic import write_bytes
 
 
@@ -69,7 +71,8 @@ class Site:
         try:
             request, step = _read(message)
             name = step.name
-            answer = self._answer(request, step, digest)
+            with self._folder.lock():
+                answer = self._answer(request, step, digest)
             self._answered = digest, answer
         except Exception as error:
             fault = self._diagnose(error)
@@ -84,6 +87,11 @@ class Site:
             approval = self._approvals.receive(step.proposal, self._folder.settings()).approval
             answer = Answer(approval=approval, version=version("sitecal"))
             return self._gate.status(step.proposal, step, answer, asked)
+        if isinstance(step, AskDrift):
+            self._session = None  # as with an offer
+            offered = self._latest_offer(step.study_id)
+            drift = Drift(status=drift_status(self._folder, offered))
+            return self._gate.status(offered.proposal, step, drift, asked)
         if isinstance(step, Check):
             return self._gate.status(step.proposal, step, joined(self._open(request, step)), asked)
 
@@ -95,6 +103,13 @@ class Site:
             return self._gate.summand(session, step, HANDLERS[type(step)](session, step), asked)
         assert isinstance(step, TellStep)
         return self._gate.status(session.proposal, step, HANDLERS[type(step)](session, step), asked)
+
+    def _latest_offer(self, study_id: str) -> Offered:
+        """The one that an operator's decline applies to."""
+        for offered in reversed(self._approvals.all()):
+            if offered.proposal.id == study_id:
+                return offered
+        raise Refusal(Fault.UNAPPROVED, f"This site was never offered study {study_id}.")
 
     def _require_approval(self, proposal: Proposal) -> Offered:
         offered = self._approvals.receive(proposal, self._folder.settings())
@@ -118,6 +133,14 @@ class Site:
         session = self._session
         if session is None or request.job != session.job:
             raise Refusal(Fault.RESTARTED, f"'{step.name}' belongs to no job that is open here.")
+        listed = (*session.patients.cohort.patients, *session.patients.without_features)
+        if any(map(Forgotten(self._folder).has_patient, listed)):
+            self._session = None
+            raise Refusal(
+                Fault.CHANGED,
+                "A patient of this study has been forgotten since it began. Ask the coordinator "
+                "to submit it again.",
+            )
         if (
             request.counter <= session.counter
             or step.stage < session.stage

@@ -13,6 +13,7 @@ from sitecal_client.bags.source import FeatureSource
 from sitecal_shared.errors import SitecalError, listing
 
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt")
+OWN_RECIPE = "recipe.json"  # marks a folder that `sitecal embed` filled
 _TOOL_FOLDER = re.compile(r"h5_files|pt_files|(slide_)?features_.+")
 
 
@@ -21,8 +22,8 @@ class FeatureFolder(FeatureSource):
         self.description = str(root)
         self._root = root.resolve()
         self._files: dict[str, list[Path]] = defaultdict(list)
-        for path in _feature_files(self._root, seen={self._root}):
-            self._files[slide_key(path.name)].append(path)
+        for entry in feature_files(self._root):
+            self._files[slide_key(entry.name)].append(Path(entry.path))
         if not self._files:
             raise SitecalError(
                 f"{root} holds no .h5 or .pt feature files. "
@@ -56,7 +57,7 @@ class FeatureFolder(FeatureSource):
 
     def open(self, slide: str) -> Bag:
         path = self._path(slide)
-        if _unfinished(path):
+        if is_unfinished(path):
             raise BadBag("an unfinished file (TRIDENT left a .lock, or CLAM wrote no .pt)")
         if path.suffix.lower() != ".pt":
             return open_hdf5(path)
@@ -66,7 +67,7 @@ class FeatureFolder(FeatureSource):
 
     def fingerprint(self, slide: str) -> bytes:
         path = self._path(slide)
-        state = (str(path), _stamp(path), _stamp(path.with_name("info.json")), _unfinished(path))
+        state = (str(path), _stamp(path), _stamp(path.with_name("info.json")), is_unfinished(path))
         return ascii(state).encode()
 
     def _path(self, slide: str) -> Path:
@@ -85,7 +86,8 @@ class FeatureFolder(FeatureSource):
         return all(mine == named for mine, named in zip(own[::-1], folders[::-1], strict=False))
 
 
-def _feature_files(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def feature_files(folder: Path, seen: set[Path] | None = None) -> Iterator[os.DirEntry[str]]:
+    seen = seen or {folder.resolve()}
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
@@ -93,17 +95,20 @@ def _feature_files(folder: Path, seen: set[Path]) -> Iterator[Path]:
     for entry in entries:
         if entry.name.startswith("."):
             continue
-        path = folder / entry.name
         if not entry.is_dir():
             if entry.name.lower().endswith(FEATURE_SUFFIXES):
-                yield path
+                yield entry
+            continue
+        path = folder / entry.name
         # CLAM and TRIDENT keep bare coordinates in `patches`.
-        elif entry.name not in ("patches", "lost+found") and (real := path.resolve()) not in seen:
+        if entry.name == "patches" and not any((up / OWN_RECIPE).exists() for up in path.parents):
+            continue
+        if entry.name != "lost+found" and (real := path.resolve()) not in seen:
             seen.add(real)
-            yield from _feature_files(path, seen)
+            yield from feature_files(path, seen)
 
 
-def _unfinished(path: Path) -> bool:
+def is_unfinished(path: Path) -> bool:
     if path.with_name(f"{path.name}.lock").exists():
         return True
     tensors = path.parent.with_name("pt_files") if path.parent.name == "h5_files" else None

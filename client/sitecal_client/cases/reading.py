@@ -18,6 +18,10 @@ from sitecal_shared.limits import MAX_TABLE_ROWS
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls")
 _CHUNK_CELLS = 500_000
+_MOST_RAGGED = 10_000
+
+# The number and cells of each row that does not fit the header.
+Ragged = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
@@ -29,8 +33,13 @@ class Table:
     attrs: dict[object, object] = field(default_factory=dict)
 
 
-def open_table(source: Path | pd.DataFrame, names: Iterable[str], what: str) -> Table:
-    """`names` are columns that it may have. `what` stands for a DataFrame in messages."""
+def open_table(
+    source: Path | pd.DataFrame, names: Iterable[str], what: str, *, ragged: Ragged | None = None
+) -> Table:
+    """`names` are columns that it may have. `what` stands for a DataFrame in messages.
+
+    With `ragged`, rows that do not fit the header go there instead of being refused.
+    """
     if isinstance(source, pd.DataFrame):
         return _frame_table(source, what)
     if not source.is_file():
@@ -42,7 +51,7 @@ def open_table(source: Path | pd.DataFrame, names: Iterable[str], what: str) -> 
     header = [cell.strip() for cell in cells]
     if not any(header):
         raise SitecalError(f"{source} is empty. Give a table with a header row.")
-    return Table(str(source), header, partial(_row_chunks, str(source), cells, rows))
+    return Table(str(source), header, partial(_row_chunks, str(source), cells, rows, ragged))
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -65,7 +74,7 @@ def _file_rows(path: Path, known: Collection[str]) -> Rows:
 
 
 def _row_chunks(
-    name: str, header: list[str], rows: Rows, positions: Sequence[int]
+    name: str, header: list[str], rows: Rows, ragged: Ragged | None, positions: Sequence[int]
 ) -> Iterator[pd.DataFrame]:
     width = len(header)
     needed = max(positions) + 1
@@ -82,6 +91,9 @@ def _row_chunks(
     for seen, (number, cells) in enumerate(rows):
         if cells != header and "".join(cells).strip():  # joined files repeat their header
             if len(cells) != width and (len(cells) < named or "".join(cells[width:]).strip()):
+                if ragged is not None and len(ragged) < _MOST_RAGGED:
+                    ragged.append((number, cells))
+                    continue
                 raise SitecalError(
                     f"{name}, row {number} has {len(cells)} cells, and the header has {width}. "
                     "Complete or remove the row, and put quotation marks around any value "

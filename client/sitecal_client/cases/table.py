@@ -31,7 +31,7 @@ _SPLIT_WORDS = {
 }
 _SPLITS = {word: split for split, words in _SPLIT_WORDS.items() for word in (split, *words)}
 _TCGA_PATIENT = r"(?i)^(?:.*[/\\])?(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})(?:[-._][^/\\]*)?$"
-_ROUNDED_ID = r"\d[.,]\d+[Ee]\+\d\d"
+ROUNDED_ID = r"\d[.,]\d+[Ee]\+\d\d"
 
 
 def read_cases(
@@ -71,7 +71,7 @@ def read_cases(
     frame = parts[0] if slides is None else join_patients(*parts)
     has_ids = tables[0].attrs.get("patient_ids") is not False
     if "patient" not in frame:
-        frame, has_ids = _patients_from_slides(frame)
+        frame, has_ids = patients_from_slides(frame)
     fields = [
         field for field in wanted if field in frame or field in USUAL_NAMES or groups is not None
     ]
@@ -109,7 +109,7 @@ def _check_ids(ids: pd.Series, name: str) -> None:
         raise SitecalError(
             f"{name} has no {ids.name} in row {rows}. Fill it in, or remove the row."
         )
-    if len(rounded := ids[ids.str.fullmatch(_ROUNDED_ID)]):
+    if len(rounded := ids[ids.str.fullmatch(ROUNDED_ID)]):
         raise SitecalError(
             f"{name}, row {rounded.index[0]}: a spreadsheet has rounded the {ids.name} id "
             f"{rounded.iloc[0]!r}. Export the table again, with that column as text."
@@ -125,7 +125,7 @@ def _splits(words: pd.Series, name: str) -> pd.Series:
     return respell(words, lambda word: _SPLITS[word_key(word)])
 
 
-def _patients_from_slides(frame: pd.DataFrame) -> tuple[pd.DataFrame, bool]:
+def patients_from_slides(frame: pd.DataFrame) -> tuple[pd.DataFrame, bool]:
     """A TCGA barcode names its patient, whose slides must not be split apart."""
     is_barcode = frame["slide"].str.match(_TCGA_PATIENT)
     barcodes = frame["slide"].str.replace(_TCGA_PATIENT, r"\1", regex=True).str.upper()

@@ -7,6 +7,7 @@ from sitecal_client.folder import SiteFolder
 from sitecal_client.release.sealed import digest_of, manifest_bytes, short, unseal
 from sitecal_shared.conformal.calibration import Calibration
 from sitecal_shared.conformal.federation import Floors
+from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.metrics.detail import Row
 from sitecal_shared.metrics.evaluation import Evaluation
@@ -16,6 +17,7 @@ from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.storage.atomic import write_bytes
 from sitecal_shared.storage.documents import Document, load_document
 from sitecal_shared.study import Study
+from sitecal_shared.text import fold
 
 CERTIFICATE = "calibration-certificate.txt"
 ISSUE = "issue.json"
@@ -29,7 +31,7 @@ class Manifest(Document):
     sites: tuple[str, ...]  # on the study's roster
     pipeline_sha256: str
     calibration: Calibration
-    floors: tuple[Floors, ...]  # the federation's, for each α that it published
+    floors: tuple[Floors, ...]  # the federation's, for each α that it published, in rising order
     expected_counts: tuple[int, ...]  # training and tuning patients, by class
     parent: str | None = None  # the release that this one recalibrates
     after_alarm: int = 0  # the last drift alarm that all its calibration patients came after
@@ -42,6 +44,19 @@ class Manifest(Document):
     def model(self) -> str:
         """Releases that share this give a patient the same scores."""
         return f"{self.study_id}/{self.pipeline_sha256}"
+
+    @property
+    def tuning_gate(self) -> Gate | None:
+        gate = self.calibration.gate
+        return gate if gate and gate.source == "tuning" else None
+
+    def floors_at(self, alpha: float) -> Floors:
+        """The next stricter of those published. No guarantee rests on a floor."""
+        stricter = [floors for floors in self.floors if floors.alpha <= alpha]
+        return (stricter or self.floors[:1])[-1].model_copy(update={"alpha": alpha})
+
+    def is_other_site(self, name: str) -> bool:
+        return bool(name) and fold(name) != fold(self.site) and fold(name) in map(fold, self.sites)
 
     @property
     def study_to_predict(self) -> Study:

@@ -1,8 +1,10 @@
-"""Predicting new patients with a site's release."""
+"""Predicting a table of patients by hand.
+
+Nothing says how they were chosen, so they count for neither drift nor audit.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -11,13 +13,16 @@ from sitecal_client.bags.features import open_features
 from sitecal_client.cases.cohort import build_cohort
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.table import read_cases
+from sitecal_client.daily.drift import is_suspended
+from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import SiteFolder
 from sitecal_client.patients import gather_patients
 from sitecal_client.release.predictions import prediction_table, without_guarantee
 from sitecal_client.release.release import Release, load_release
 from sitecal_client.release.scoring import score_patients
+from sitecal_client.release.scratch import scratch_bags
 from sitecal_client.release.usage import load_usage
-from sitecal_shared.text import fold
+from sitecal_shared.errors import SitecalError
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class Predicted:
     without_features: tuple[str, ...]  # patients who have no row in the table
     shaped_the_model: tuple[str, ...]
     from_other_sites: tuple[str, ...]
+    forgotten: int  # patients, who have no row either
+    suspended: bool  # by a drift alarm
 
 
 def predict(
@@ -41,31 +48,32 @@ def predict(
 ) -> Predicted:
     settings = folder.settings()
     release = load_release(folder, release_name)
-    study = release.manifest.study
-    # Only a group that thresholds depend on has to be in the table.
-    needed = {name: study.groups[name] for name in study.groups if name == study.calibration.group}
-    frame = read_cases(
+    study = release.manifest.study_to_predict
+    given = read_cases(
         cases,
         slides=slides,
         columns=settings.columns.model_copy(update=columns.model_dump(exclude_defaults=True)),
-        groups=list(needed),
+        groups=list(study.groups),
         need_labels=False,
     )
-    listed = build_cohort(frame, study.model_copy(update={"groups": needed}), words=settings.words)
-    # Inside the site's folder, since a shared temporary one may be small or open to others.
-    with TemporaryDirectory(prefix=".predict-", dir=folder.root) as scratch:
-        patients = gather_patients(
-            listed, open_features(features), settings, store_folder=Path(scratch) / "bags"
-        )
+    frame = Forgotten(folder).removed_from(given)
+    if frame.empty:
+        raise SitecalError("This site has forgotten every patient in the table. Give others.")
+    listed = build_cohort(frame, study, words=settings.words)
+    with scratch_bags(folder) as bags:
+        patients = gather_patients(listed, open_features(features), settings, store_folder=bags)
         rows = np.arange(len(patients.cohort))
         scores = score_patients(release.pipeline, study, patients, rows, folder.split_key())
 
     ids = patients.ids(rows)
     usage = load_usage(folder.usage(release.manifest.pipeline_sha256), ids)
-    others = {fold(site) for site in release.manifest.sites} - {fold(settings.name)}
-    elsewhere = usage.index.isin(frame["patient"][frame["site"].map(fold).isin(others)])
+    others = [site for site in frame["site"].unique() if release.manifest.is_other_site(site)]
+    elsewhere = usage.index.isin(frame["patient"][frame["site"].isin(others)])
+    suspended = is_suspended(folder, release.manifest)
     shaped = usage["shaped"].to_numpy()
-    decisions = without_guarantee(release.manifest.calibration.predict(scores), shaped | elsewhere)
+    decisions = without_guarantee(
+        release.manifest.calibration.predict(scores), shaped | elsewhere | suspended
+    )
     return Predicted(
         table=prediction_table(
             release,
@@ -80,4 +88,6 @@ def predict(
         without_features=patients.without_features,
         shaped_the_model=tuple(patients.ids(rows[shaped])),
         from_other_sites=tuple(patients.ids(rows[elsewhere])),
+        forgotten=given["patient"].nunique() - len(listed),
+        suspended=suspended,
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,12 @@ from scipy.special import entr
 from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.export import write_csv
 from sitecal_client.folder import SiteFolder
-from sitecal_client.release.release import Release
-from sitecal_shared.arrays import Flags, Ints
+from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.patients import Decisions, Reason, Scores
 from sitecal_shared.errors import SitecalError
+
+if TYPE_CHECKING:
+    from sitecal_client.release.release import Release
 
 FIRST_COLUMNS = b"site,patient,split,label,p_"
 
@@ -24,8 +27,13 @@ def without_guarantee(decisions: Decisions, uncovered: Flags) -> Decisions:
     return replace(decisions, reasons=reasons)
 
 
+def uncertainties(scores: Scores) -> tuple[Floats, Floats]:
+    """Epistemic and aleatoric. A softmax layer has one set of weights, so all is aleatoric."""
+    return np.zeros(len(scores)), entr(scores.probabilities).sum(axis=1)
+
+
 def prediction_table(
-    release: Release,
+    release: "Release",
     cohort: Cohort,
     rows: Ints,
     *,
@@ -34,6 +42,7 @@ def prediction_table(
     decisions: Decisions,
 ) -> pd.DataFrame:
     classes = np.array(release.pipeline.classes)
+    epistemic, aleatoric = uncertainties(scores)
     return pd.DataFrame(
         {
             "site": release.manifest.site,
@@ -45,22 +54,21 @@ def prediction_table(
             "decision": np.where(decisions.reported, "report", "refer"),
             "reason": decisions.reasons,
             "ood_score": scores.ood,
-            # A softmax layer has one set of weights, so all of its uncertainty is aleatoric.
-            "epistemic": 0.0,
-            "aleatoric": entr(scores.probabilities).sum(axis=1),
+            "epistemic": epistemic,
+            "aleatoric": aleatoric,
             "release": release.name,
         }
     )
 
 
-def require_replaceable(path: Path, folder: SiteFolder) -> None:
+def require_replaceable(path: Path, folder: SiteFolder, header: bytes = FIRST_COLUMNS) -> None:
     """New predictions may replace earlier ones, but no other file, and not the study's own."""
     if not path.exists():
         return
     if path.is_file() and path.resolve() != folder.predictions.resolve():
         with path.open("rb") as file:
             start = file.read(100)
-        if not start or FIRST_COLUMNS in start:
+        if not start or header in start:
             return
     raise SitecalError(f"{path} exists, and would be lost. Give --out the name of a new CSV file.")
 

@@ -43,7 +43,10 @@ def adopt_if_successor(folder: SiteFolder, manifest: Manifest) -> None:
     old, new = current.study, manifest.study
     # A resumed study publishes again what the site may since have recalibrated.
     recalibrated = current.model == manifest.model and current.parent is not None
-    if (old.name, set(old.classes)) == (new.name, set(new.classes)) and not recalibrated:
+    # After a drift alarm, a study's own calibration patients no longer give a guarantee.
+    if recalibrated or current.after_alarm:
+        return
+    if (old.name, set(old.classes)) == (new.name, set(new.classes)):
         make_current(folder, manifest.name)
 
 

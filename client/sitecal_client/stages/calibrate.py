@@ -1,6 +1,7 @@
 """Set the site's thresholds, measure them, and publish its release."""
 
 from datetime import UTC, datetime
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -20,11 +21,12 @@ from sitecal_shared.conformal.patients import Decisions
 from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.metrics.evaluation import evaluate
 from sitecal_shared.metrics.tables import Outcomes, tabulate
+from sitecal_shared.metrics.verdicts import group_verdicts
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.protocol.statuses import Calibrated
-from sitecal_shared.results import SiteResults, public_figures
+from sitecal_shared.results import Figure, SiteResults, public_figures
 from sitecal_shared.roles import AdaptationVerdict, Split
 from sitecal_shared.storage.atomic import published, write_bytes
 from sitecal_shared.storage.documents import save_document
@@ -79,14 +81,14 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
     )
     _publish(session, release, data, results)
     _save(session, predictions, results)
+    held_out, named = session.tables[Holding.HELD_OUT], session.policy.named_figures
+    cell = session.policy.smallest_cell
     return Calibrated(
         adaptation=frozen.adaptation.verdict,
         guaranteed=calibration.guarantee.holds,
-        figures=public_figures(
-            session.tables[Holding.HELD_OUT],
-            named=session.policy.named_figures,
-            smallest_cell=session.policy.smallest_cell,
-        ),
+        figures=public_figures(held_out, named=named, smallest_cell=cell),
+        fairness=group_verdicts(held_out, study, smallest_cell=cell) if "fairness" in named else (),
+        withheld_by_policy=tuple(figure for figure in get_args(Figure) if figure not in named),
     )
 
 
@@ -106,7 +108,7 @@ def _publish(
         patients.ids(frozen.rows[data.calibrates]),
         data.scores.take(data.calibrates),
         audited=False,
-        contributed=data.contributed,
+        contributed=bool(data.contributed),
     )
     issue = Issue(
         time=datetime.now(UTC),

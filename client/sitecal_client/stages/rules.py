@@ -21,7 +21,7 @@ from sitecal_shared.study import Study
 class CalibrationData:
     scores: Scores  # every patient that neither trained nor tuned
     calibrates: Flags
-    contributed: bool  # whether they are in the federation's histograms
+    contributed: bool | Flags  # whether they are in the federation's histograms
     floors: Mapping[float, Floors]
     gate: Gate | None
     expected_counts: Ints

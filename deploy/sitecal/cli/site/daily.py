@@ -8,8 +8,14 @@ import typer
 
 from sitecal.cli import options
 from sitecal.cli.console import progress_bar, say, warn
+from sitecal.cli.site.audit import audit
+from sitecal.cli.site.cases import cases
+from sitecal.cli.site.releases import forget, recalibrate, releases
+from sitecal.cli.site.status import status
 
 app = typer.Typer()
+for command in (status, cases, audit, recalibrate, releases, forget):
+    app.command()(command)
 
 
 @app.command()
@@ -61,5 +67,10 @@ def predict(
         if names:
             warn(f"{len(names):,} {notice}: {listing(names, most=3)}.")
     reported = int((predicted.table["decision"] == "report").sum())
-    say(predicted.release.manifest.calibration.guarantee.sentence)
+    if predicted.forgotten:
+        warn(f"{predicted.forgotten:,} patient(s) have been forgotten here, and so have no row.")
+    if predicted.suspended:
+        warn("A drift alarm has suspended this release's guarantee. Run: sitecal site status")
+    else:
+        say(predicted.release.manifest.calibration.guarantee.sentence)
     say(f"{reported:,} reported and {len(predicted.table) - reported:,} referred: {out}")

@@ -1,0 +1,63 @@
+"""The patients whom a site has erased, as keyed hashes: enough to know them again, and no more."""
+
+import hmac
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from sitecal_client.bags.names import slide_key
+from sitecal_client.folder import SiteFolder
+from sitecal_shared.storage.documents import Document, load_document, save_document
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class _Hashes(Document):
+    hashes: tuple[str, ...]
+
+
+class Forgotten:
+    def __init__(self, folder: SiteFolder) -> None:
+        self._folder = folder
+        self._path = folder.root / "forgotten.json"
+        self.hashes = self._read()
+
+    @cached_property
+    def _key(self) -> bytes:
+        return self._folder.split_key()
+
+    def has_patient(self, patient: str) -> bool:
+        return bool(self.hashes) and self._hash("patient", patient) in self.hashes
+
+    def has_slide(self, slide: str) -> bool:
+        return bool(self.hashes) and self._hash("slide", file_key(slide)) in self.hashes
+
+    def removed_from(self, rows: "pd.DataFrame") -> "pd.DataFrame":
+        if not self.hashes:
+            return rows
+        return rows[~rows["patient"].map(self.has_patient).astype(bool)].reset_index(drop=True)
+
+    def add(self, *, patients: Iterable[str] = (), slides: Iterable[str] = ()) -> None:
+        new = {self._hash("patient", patient) for patient in patients}
+        new |= {self._hash("slide", file_key(slide)) for slide in slides}
+        if not new <= self.hashes:
+            with FileLock(self._path.with_suffix(".lock")):
+                self.hashes = self._read() | new
+                save_document(self._path, _Hashes(hashes=tuple(sorted(self.hashes))))
+
+    def _read(self) -> frozenset[str]:
+        return frozenset(load_document(self._path, _Hashes).hashes if self._path.exists() else ())
+
+    def _hash(self, kind: str, name: str) -> str:
+        # UTF-8 never contains 0xfe, so this is no patient's split and no other purpose's key.
+        message = b"\xfe" + f"{kind} {name}".encode(errors="backslashreplace")
+        return hmac.digest(self._key, message, "sha256").hex()
+
+
+def file_key(slide: str) -> str:
+    """What a slide and its feature file share, whatever their folders and extensions."""
+    return slide_key(re.split(r"[/\\]", slide)[-1])

@@ -1,0 +1,100 @@
+"""Whom a site may recalibrate on, and whether they are enough."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, Row, func, select
+
+from sitecal_client.daily.drift import latest_alarm
+from sitecal_client.daily.tables import UNOBTAINABLE, Audit, cases, predicted_cases, predictions
+from sitecal_client.folder import SiteFolder
+from sitecal_client.release.basis import Basis, load_basis
+from sitecal_client.release.manifest import Manifest
+from sitecal_client.release.usage import load_usage
+from sitecal_shared.conformal.calibration import conformalize
+from sitecal_shared.conformal.gate import Gate
+from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Scores
+from sitecal_shared.conformal.ranks import fewest_patients
+
+
+@dataclass(frozen=True)
+class Pool:
+    basis: Basis
+    gate: Gate | None  # the tuning patients', where it still applies
+    after_alarm: int
+    starts_afresh: bool  # an alarm has suspended the release
+    by_other_model: frozenset[str]  # whose scores must be made again
+    held_back: int  # diagnosed, but behind an audit that is not
+    unobtainable: int
+
+    def patients_needed(self, manifest: Manifest) -> int:
+        """How many more, with one of the study's diagnoses, a guarantee takes."""
+        study, scores = manifest.study, self.basis.scores
+        calibration = conformalize(
+            scores, study, manifest.floors_at(study.calibration.alpha), gate=self.gate
+        )
+        needed = calibration.guarantee.patients_needed
+        if self.starts_afresh and study.calibration.gate:
+            # With the bare minimum there would be no domain check, just when it is most needed.
+            in_domain = int((scores.labels >= 0).sum())
+            needed = max(needed, fewest_patients(study.calibration) + 1 - in_domain)
+        return needed
+
+
+def gather_pool(connection: Connection, folder: SiteFolder, manifest: Manifest) -> Pool:
+    alarm = latest_alarm(connection)
+    afresh = alarm is not None and alarm.id > manifest.after_alarm
+    is_recent = cases.c.arrival > (alarm.arrival if alarm else 0)
+    first_pending = connection.scalar(
+        select(func.min(cases.c.arrival)).where(is_recent, cases.c.audit == Audit.PENDING)
+    )
+    answered = [
+        row
+        for row in connection.execute(
+            select(predictions, cases.c["patient", "arrival", "diagnosis", "consecutive"])
+            .select_from(predicted_cases)
+            .where(is_recent, cases.c.audit == Audit.ANSWERED)
+            .order_by(cases.c.arrival)
+        )
+        if row.probabilities.keys() == set(manifest.study.classes)
+    ]
+    # Hard cases take longest to diagnose, so the quick answers alone would flatter the model.
+    in_turn = [
+        row
+        for row in answered
+        if row.consecutive or first_pending is None or row.arrival < first_pending
+    ]
+    diagnosed = [row for row in in_turn if row.diagnosis != UNOBTAINABLE]
+
+    earlier = load_basis(folder, manifest.name)
+    from_study = earlier.take(~earlier.audited & (not afresh))
+    basis = from_study.joined(_audited(diagnosed, manifest))
+    usage = load_usage(folder.usage(manifest.pipeline_sha256), list(basis.patients))
+    basis = basis.take(~usage["shaped"].to_numpy())
+    stale = {row.patient for row in diagnosed if row.model != manifest.model}
+    return Pool(
+        basis=basis,
+        # Tuning patients came before the alarm: their gate may refuse everyone who comes now.
+        gate=None if afresh else manifest.tuning_gate,
+        after_alarm=alarm.id if alarm else 0,
+        starts_afresh=afresh,
+        by_other_model=frozenset(stale.intersection(basis.patients[basis.audited])),
+        held_back=len(answered) - len(in_turn),
+        unobtainable=len(in_turn) - len(diagnosed),
+    )
+
+
+def _audited(rows: Sequence[Row[Any]], manifest: Manifest) -> Basis:
+    classes = manifest.study.classes
+    codes = {name: code for code, name in enumerate(classes)}
+    probabilities = [[row.probabilities[name] for name in classes] for row in rows]
+    scores = Scores(
+        probabilities=np.array(probabilities, np.float64).reshape(len(rows), len(classes)),
+        labels=np.array([codes.get(row.diagnosis, OUT_OF_DOMAIN) for row in rows], np.int64),
+        ood=np.array([row.ood_score for row in rows], np.float64),
+        noise=np.array([row.noise for row in rows], np.float64),
+        level=np.array([row.level * (row.model == manifest.model) for row in rows], np.int64),
+    )
+    return Basis.of([row.patient for row in rows], scores, audited=True, contributed=False)

@@ -1,0 +1,98 @@
+"""Replacing the releases that hold a forgotten patient's score or distance."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from sqlalchemy import update
+
+from sitecal_client.daily.store import Store
+from sitecal_client.daily.tables import monitors, predictions
+from sitecal_client.folder import SiteFolder
+from sitecal_client.release.basis import basis_file, load_basis
+from sitecal_client.release.manifest import (
+    Manifest,
+    current_name,
+    load_manifest,
+    make_current,
+    release_names,
+)
+from sitecal_client.release.pipeline import load_pipeline, save_pipeline
+from sitecal_client.release.reissue import reissue
+from sitecal_client.release.sealed import short
+from sitecal_client.release.usage import read_usage
+from sitecal_shared.storage.atomic import write_bytes
+
+
+def usage_files(folder: SiteFolder) -> list[Path]:
+    return sorted(folder.usage("*").parent.glob("*.parquet"))
+
+
+def withdraw_releases(store: Store, patient: str) -> dict[str, str]:
+    """Each withdrawn release's name, and its replacement's. Safe to run again after a crash."""
+    folder = store.folder
+    manifests = [load_manifest(folder, name) for name in release_names(folder)]
+    used = {
+        path.stem: usage
+        for path in usage_files(folder)
+        if patient in (usage := read_usage(path)).index
+    }
+    released = {manifest.pipeline_sha256 for manifest in manifests}
+    ungated = {
+        digest: _without_gate(folder, digest, patient)
+        for digest, usage in used.items()
+        if usage["set_gate"][patient] and digest in released
+    }
+    replaced = {}
+    for manifest in manifests:
+        pipeline = ungated.get(manifest.pipeline_sha256)
+        if pipeline or patient in load_basis(folder, manifest.name).patients:
+            replaced[manifest.name] = _replace(store, manifest, patient, pipeline)
+
+    kept = release_names(folder)
+    for path in basis_file(folder, "*").parent.glob("*.parquet"):
+        if path.stem not in kept:
+            path.unlink()
+    for digest, usage in used.items():
+        # A pipeline with no release belongs to a study that cannot go on without the patient.
+        if digest in ungated or digest not in released:
+            shutil.rmtree(folder.pipelines / short(digest), ignore_errors=True)
+            folder.usage(digest).unlink()
+        else:
+            write_bytes(folder.usage(digest), usage.drop(patient).to_parquet())
+    return replaced
+
+
+def _without_gate(folder: SiteFolder, digest: str, patient: str) -> str:
+    """The same model with no gate of its own, so that the calibration patients set one."""
+    new = save_pipeline(
+        folder.pipelines, replace(load_pipeline(folder.pipelines, digest), gate=None)
+    )
+    usage = read_usage(folder.usage(digest)).drop(patient).assign(set_gate=False)
+    write_bytes(folder.usage(new), usage.to_parquet())
+    return new
+
+
+def _replace(store: Store, old: Manifest, patient: str, pipeline: str | None) -> str:
+    folder = store.folder
+    basis = load_basis(folder, old.name)
+    new = reissue(
+        folder,
+        old.name,
+        old.model_copy(update={"pipeline_sha256": pipeline or old.pipeline_sha256}),
+        basis.take(basis.patients != patient),
+        gate=None if pipeline else old.tuning_gate,
+        origin=f"Replaces release {old.name}, which was withdrawn when a patient was forgotten.",
+    )
+    with store.writing() as connection:
+        # The evidence of drift carries over, or erasing a patient would wipe it.
+        carried = update(monitors).filter_by(release=old.name).values(release=new.name)
+        connection.execute(carried.prefix_with("OR IGNORE"))
+        if pipeline:  # a gate changes no score
+            same = update(predictions).filter_by(model=old.model).values(model=new.manifest.model)
+            connection.execute(same)
+        if current_name(folder) == old.name:
+            make_current(folder, new.name)
+    # Renamed first, so that a crash leaves a draft and not half a release.
+    shutil.rmtree((folder.releases / old.name).rename(folder.releases / f".{old.name}.part"))
+    return new.name

@@ -1,0 +1,51 @@
+"""A new release from an earlier one and other calibration patients."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+
+from sitecal_client.folder import SiteFolder
+from sitecal_client.release.basis import Basis
+from sitecal_client.release.manifest import Manifest, Measured, load_issue
+from sitecal_client.release.pipeline import load_pipeline
+from sitecal_client.release.release import Release, publish_release
+from sitecal_client.stages.rules import CalibrationData
+from sitecal_shared.conformal.gate import Gate
+from sitecal_shared.metrics.evaluation import evaluate
+from sitecal_shared.metrics.tables import Outcomes, tabulate
+
+
+def reissue(
+    folder: SiteFolder,
+    parent: str,
+    draft: Manifest,
+    basis: Basis,
+    *,
+    gate: Gate | None,
+    origin: str,
+) -> Release:
+    """`draft` is the parent's manifest, with any change but to its calibration."""
+    alpha = draft.study.calibration.alpha
+    calibration, decisions = CalibrationData(
+        scores=basis.scores,
+        calibrates=np.ones(len(basis), dtype=np.bool_),
+        contributed=basis.contributed,
+        floors={alpha: draft.floors_at(alpha)},
+        gate=gate,
+        expected_counts=np.array(draft.expected_counts),
+    ).decide(draft.study)
+    manifest = draft.model_copy(update={"calibration": calibration, "parent": parent})
+    ungrouped = draft.study.model_copy(update={"groups": {}})
+    tables = tabulate(Outcomes(basis.scores, decisions, levels={}), ungrouped)
+    issue = load_issue(folder, parent).model_copy(
+        update={
+            "time": datetime.now(UTC),
+            "origin": origin,
+            "held_out": Measured.of(evaluate(tables, ungrouped, exact=True)),
+            "test": None,
+        }
+    )
+    pipeline = load_pipeline(folder.pipelines, manifest.pipeline_sha256)
+    release = Release(manifest.name, manifest, pipeline)
+    publish_release(folder, release, issue, basis)
+    return release

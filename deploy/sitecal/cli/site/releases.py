@@ -1,0 +1,97 @@
+"""`sitecal site recalibrate`, `releases` and `forget`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sitecal.cli import options
+from sitecal.cli.console import progress_bar, say, warn
+from sitecal.cli.site.common import local_time, open_store
+from sitecal_shared.errors import listing
+
+if TYPE_CHECKING:
+    from sitecal_client.daily.releases import ReleaseSummary
+
+
+def recalibrate(
+    folder: options.SiteDir,
+    alpha: Annotated[
+        float | None,
+        typer.Option(help="The share of sets that may miss.", show_default="as it is"),
+    ] = None,
+) -> None:
+    """Make a new release of the same pipeline, calibrated on audited patients too."""
+    with progress_bar() as progress:
+        progress("Recalibrating", 0)
+        from sitecal_client.daily import recalibration
+        from sitecal_client.release.manifest import CERTIFICATE, load_issue
+
+        store = open_store(folder)
+        release = recalibration.recalibrate(store, alpha=alpha)
+    say(f"Release {release.name} is now current. {load_issue(store.folder, release.name).origin}")
+    say(release.manifest.calibration.guarantee.sentence)
+    say(f"Calibration certificate: {store.folder.releases / release.name / CERTIFICATE}")
+
+
+def releases(
+    folder: options.SiteDir,
+    use: Annotated[
+        str | None, typer.Option(help="Make this release current.", metavar="NAME")
+    ] = None,
+) -> None:
+    """List the site's releases, or return to an earlier one."""
+    from sitecal_client.daily.releases import list_releases, use_release
+
+    store = open_store(folder)
+    if use and use_release(store, use).suspended:
+        warn("A drift alarm suspends this release, so every new patient is referred.")
+    found = list_releases(store)
+    for release in found:
+        say(f"{release.name}{' (current)' if release.current else ''}: {_about(release)}")
+        say(f"  {release.issue.origin}")
+    if not found:
+        say("This site has no release yet. It gets one when a study finishes.")
+
+
+def _about(release: "ReleaseSummary") -> str:
+    guarantee = release.guarantee
+    state = "guaranteed" if guarantee.holds else "no guarantee"
+    return (
+        f"{release.study}, {local_time(release.issue.time)}, alpha {guarantee.alpha}, "
+        f"{guarantee.patients:,} patients, {'suspended by drift' if release.suspended else state}"
+    )
+
+
+def forget(
+    folder: options.SiteDir,
+    patient: Annotated[str, typer.Argument(help="Their id, exactly as in the case table.")],
+) -> None:
+    """Erase a patient from every copy that sitecal made here. It cannot be undone."""
+    with progress_bar() as progress:
+        progress("Erasing, once any step of a study has ended", 0)
+        from sitecal_client.daily import forget as erasing
+        from sitecal_client.daily.releases import release_summary
+
+        store = open_store(folder)
+        erasure = erasing.forget(store, patient)
+    say("Erased. sitecal will not read this patient in again.")
+    for old, new in erasure.replaced.items():
+        say(f"Release {old} rested on this patient. It is deleted, and {new} replaces it.")
+        if not (guarantee := release_summary(store, new).guarantee).holds:
+            warn(f"  {guarantee.sentence}")
+    for model in erasure.shaped:
+        shared = "this site's" if model.how == "adapted" else "the shared"
+        warn(
+            f"This patient {model.how} {shared} model of {model.study} (study {model.study_id}). "
+            "That cannot be undone: only a new study gives a model without them."
+        )
+    for study in erasure.stopped_studies:
+        warn(
+            f"Study {study} is unfinished and cannot go on here. Ask for it to be submitted again."
+        )
+    say("Not touched, and yours to erase:")
+    for path in erasure.untouched:
+        say(f"  {path}")
+    if erasure.slides:
+        say(f"  their slides: {listing(erasure.slides, len(erasure.slides))}")
+    say("  files that you exported, and backups")

@@ -1,0 +1,57 @@
+"""`sitecal site status`."""
+
+from typing import TYPE_CHECKING
+
+from sitecal.cli import options
+from sitecal.cli.console import say, warn
+from sitecal.cli.site.audit import show_figures
+from sitecal.cli.site.common import counts, local_time, open_store
+
+if TYPE_CHECKING:
+    from sitecal_client.daily.status import Standing
+
+
+def status(folder: options.SiteDir) -> None:
+    """Sum up the release, its guarantee, drift, the watched cases and the audit."""
+    from sitecal_client.daily.status import standing, workload
+
+    store = open_store(folder)
+    if (now := standing(store)) is None:
+        say("This site has no release yet. It gets one when a study finishes.")
+        return
+    _show_release(now)
+    work = workload(store)
+    if not store.folder.settings().watch:
+        say("Watching: off. To turn it on, add [watch] to site.toml.")
+    elif work.last_success:
+        say(f"Watching: the last pass ended at {local_time(work.last_success)}.")
+    else:
+        say("Watching: no pass has ended yet. It runs within: sitecal site run")
+    if work.problem:
+        warn(f"The last pass failed: {work.problem}")
+    say(f"Patients: {counts(work.cases)}.")
+    say(f"Unprocessed slides: {counts(work.unprocessed_slides)}.")
+    show_figures(store)
+
+
+def _show_release(now: "Standing") -> None:
+    from sitecal_shared.conformal.drift import ALARM_AT
+
+    release = now.release
+    say(f"Release: {release.name}, of {release.study}, issued {local_time(release.issue.time)}.")
+    if now.alarm:
+        say("Guarantee: suspended. Every new patient is referred.")
+        say(f"Drift: ALARM since {local_time(now.alarm.time)}, at arrival {now.alarm.arrival:,}.")
+    else:
+        say(f"Guarantee: {release.guarantee.sentence}")
+        say(
+            f"Drift: no alarm. The statistic is {now.drift_statistic:.2f} after "
+            f"{now.monitored:,} patient(s), and alarms at {ALARM_AT:.0f}."
+        )
+    if now.patients_needed:
+        who = " who arrived after the alarm" if now.alarm else ""
+        say(f"Recalibration needs {now.patients_needed:,} more diagnosed patient(s){who}.")
+    elif now.patients_needed == 0:
+        say("Enough patients are diagnosed. Run: sitecal site recalibrate")
+    if now.held_back:
+        say(f"{now.held_back:,} diagnosed patient(s) count once every earlier audit is answered.")
