@@ -19,6 +19,7 @@ class FeatureSpace(Record):
     width: int = Field(ge=1, le=MAX_WIDTH)
     tile_um: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     stain_normalisation: Token | None = None
+    weights_sha256: Token | None = None
 
     def differences(self, other: "FeatureSpace") -> list[str]:
         """Each part that both recorded, and differently, in words."""
@@ -36,3 +37,4 @@ class ExtractionRecord(Record):
     space: FeatureSpace
     tool: str | None = None
     tissue_mask: str | None = None
+    quantisation: str | None = None

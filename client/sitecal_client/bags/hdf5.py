@@ -1,4 +1,4 @@
-"""HDF5 feature files, as CLAM, TRIDENT and STAMP write them."""
+"""HDF5 feature files, as sitecal, CLAM, TRIDENT and STAMP write them."""
 
 import json
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ import numpy as np
 
 from sitecal_client.bags.bag import BadBag, Bag, Block, bag_shape, row_ranges
 
+OWN_RECORD, OWN_FORMAT = "sitecal", 1  # the attribute that `sitecal embed` writes, and its version
 _CUT_OFF = "a file that is cut off or damaged"
 # Where the data lie in the file: (byte offset, byte count), in order.
 Extents = list[tuple[int, int]]
@@ -30,7 +31,10 @@ def open_hdf5(path: Path) -> Bag:
                 blocks = partial(_read_extents, path, extents, dataset.dtype, tiles, width)
             else:
                 blocks = partial(_read_dataset, path, name, tiles, width)
-            recorded = _stamp(file, path) if name == "feats" else _trident(file, path)
+            if OWN_RECORD in file.attrs:
+                recorded = _own(file)
+            else:
+                recorded = _stamp(file, path) if name == "feats" else _trident(file, path)
             return Bag(tiles, width, recorded, blocks)
     except PermissionError as error:
         raise BadBag("a file that this user may not read") from error
@@ -99,6 +103,16 @@ def _read_dataset(path: Path, name: str, tiles: int, width: int) -> Iterator[Blo
                 yield (dataset[...] if tiles == 1 else dataset[..., rows, :]).reshape(-1, width)
     except (OSError, KeyError, RuntimeError) as error:
         raise BadBag(_CUT_OFF) from error
+
+
+def _own(file: h5py.File) -> dict[str, object]:
+    record = json.loads(file.attrs[OWN_RECORD])
+    if record["version"] > OWN_FORMAT:
+        raise BadBag("a file from a newer sitecal")
+    parts = dict(record["extraction"])
+    parts.update(parts.pop("space"))
+    del parts["width"]
+    return parts
 
 
 def _trident(file: h5py.File, path: Path) -> dict[str, object]:

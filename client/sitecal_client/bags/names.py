@@ -6,7 +6,7 @@ import unicodedata
 # Only known extensions go, because slide names contain dots.
 _EXTENSIONS = re.compile(
     r"(?<=.)(\.(svs|ndpi|mrxs|scn|bif|vms|vmu|svslide|czi|dcm|isyntax|sdpc|vsi|qptiff"
-    r"|(ome\.)?tiff?|png|jpe?g))?(\.(h5|hdf5|pt))?$",
+    r"|(ome\.)?tiff?|png|jpe?g|bmp|webp))?(\.(h5|hdf5|pt))?$",
     re.IGNORECASE,
 )
 

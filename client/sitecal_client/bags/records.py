@@ -11,8 +11,8 @@ from sitecal_shared.errors import SitecalError, explain, listing
 from sitecal_shared.extraction import ExtractionRecord, FeatureSpace
 from sitecal_shared.text import fold
 
-_SPACE_PARTS = ("encoder", "pooling", "tile_um", "stain_normalisation")
-_PARTS = (*_SPACE_PARTS, "tool", "tissue_mask")
+_SPACE_PARTS = ("encoder", "pooling", "tile_um", "stain_normalisation", "weights_sha256")
+_PARTS = (*_SPACE_PARTS, "tool", "tissue_mask", "quantisation")
 
 # Our name for each encoder, and its other names without their punctuation.
 _ENCODERS = {
@@ -55,7 +55,7 @@ def normalised(parts: Mapping[str, object]) -> dict[str, object]:
     """The parts that are set, each in the spelling by which records are compared."""
     if unknown := [part for part in parts if part not in _PARTS]:
         raise SitecalError(
-            f"An extraction record has no part {listing(unknown)}. Use {listing(_PARTS, 6)}."
+            f"An extraction record has no part {listing(unknown)}. Use {listing(_PARTS, 8)}."
         )
     return {part: _spelt(part, value) for part, value in parts.items() if value is not None}
 

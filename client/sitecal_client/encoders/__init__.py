@@ -1,0 +1,1 @@
+"""Pretrained networks that turn tiles into vectors."""

@@ -1,0 +1,52 @@
+"""From an encoder's entry to its networks, in float32 on the CPU."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sitecal_client.encoders import networks, publishers
+from sitecal_client.encoders.encoder import Encoder
+from sitecal_client.encoders.weights import digest, weights_folder
+from sitecal_shared.errors import SitecalError
+
+_TILE_LOADERS = {
+    "timm": networks.from_timm,
+    "timm-config": networks.from_timm_config,
+    "transformers": networks.from_transformers,
+    "conch": publishers.from_conch,
+    "titan": publishers.from_titan,
+}
+_SLIDE_LOADERS = {"titan": publishers.titan_slide, "gigapath": publishers.gigapath_slide}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    encoder: Encoder
+    network: networks.Network
+    slide_network: publishers.SlideNetwork | None
+    weights_sha256: str
+
+
+def load_encoder(
+    encoder: Encoder, *, weights: Path | None = None, trust_publisher_code: bool = False
+) -> Loaded:
+    if encoder.publisher_code and not trust_publisher_code:
+        raise SitecalError(
+            f"{encoder.name} runs Python code from its publisher ({encoder.repository}), which "
+            "could do anything that you can. If your site accepts that, add "
+            "--trust-publisher-code. Otherwise choose another from `sitecal encoders`."
+        )
+    folder = weights_folder(encoder, weights)
+    try:
+        built = _TILE_LOADERS[encoder.loader](encoder, folder)
+        kind = encoder.slide_encoder
+        slide = _SLIDE_LOADERS[kind](encoder, folder) if kind else None
+        sha256 = digest(built.state, slide.model.state_dict() if slide else {})
+    except SitecalError:
+        raise
+    except Exception as error:  # others' loaders, on others' files
+        raise SitecalError(
+            f"Cannot load {encoder.name} from {folder} ({type(error).__name__}: "
+            f"{str(error)[:400]}). Check that these are its files, and whole. An encoder that "
+            "`sitecal encoders` does not list must be in timm's format."
+        ) from error
+    return Loaded(replace(encoder, preprocessing=built.preprocessing), built.network, slide, sha256)
