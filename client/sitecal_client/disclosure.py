@@ -14,7 +14,7 @@ from sitecal_shared.protocol import fixed_point
 from sitecal_shared.protocol.faults import EXPLANATIONS, Fault, Refusal
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.step import Step, SumStep, TellStep
-from sitecal_shared.protocol.steps import Offer
+from sitecal_shared.protocol.steps import AskDrift, Offer
 from sitecal_shared.protocol.wire import Reply, pack
 from sitecal_shared.record import Record
 
@@ -41,8 +41,9 @@ class DisclosureGate:
             raise TypeError(f"'{step.name}' may answer only with {step.status.__name__}")
         content = status.model_dump(mode="json")
         message = pack(Reply(request=asked.digest, status=content), {})
-        # An offer is repeated until every site decides. The same answer tells nothing new.
-        if not (isinstance(step, Offer) and self._last_answer(proposal) == content):
+        # These are asked again and again, and the same answer tells nothing new.
+        repeated = isinstance(step, Offer | AskDrift)
+        if not (repeated and self._last_answer(proposal, step) == content):
             self._record(_disclosure(message, proposal, step, content=content))
         return message
 
@@ -109,10 +110,10 @@ class DisclosureGate:
             self._ledger.append(self._unwritten[0])
             del self._unwritten[0]
 
-    def _last_answer(self, proposal: Proposal) -> dict[str, Any] | None:
+    def _last_answer(self, proposal: Proposal, step: Step) -> dict[str, Any] | None:
         sent = (entry.disclosure for entry in reversed(self._ledger.entries))
         return next(
-            (d.content for d in sent if (d.step, d.study_id) == ("offer", proposal.id)), None
+            (d.content for d in sent if (d.step, d.study_id) == (step.name, proposal.id)), None
         )
 
 

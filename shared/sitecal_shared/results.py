@@ -10,12 +10,13 @@ from sitecal_shared.metrics.evaluation import Evaluation, headline_counts
 from sitecal_shared.metrics.rates import Rate, SizeBand, coarse_rate
 from sitecal_shared.metrics.rules import RuleOutcome
 from sitecal_shared.metrics.tables import Tables
+from sitecal_shared.metrics.verdicts import GroupVerdict
 from sitecal_shared.record import Record
 from sitecal_shared.roles import AdaptationVerdict, Role, Split
 from sitecal_shared.storage.documents import Document
 from sitecal_shared.study import Study
 
-Figure = Literal["coverage", "referred", "reported_error"]
+Figure = Literal["coverage", "referred", "reported_error", "fairness", "drift"]
 
 
 class PublicFigures(Record):
@@ -53,6 +54,8 @@ class SiteSummary(Record):
     adaptation: AdaptationVerdict
     guaranteed: bool
     figures: PublicFigures
+    fairness: tuple[GroupVerdict, ...] = ()  # for each of the study's groups, in order
+    withheld_by_policy: tuple[Figure, ...] = ()  # any other missing figure has too few patients
 
 
 class AdaptationOutcome(Record):

@@ -25,3 +25,10 @@ class AdaptationVerdict(StrEnum):
     SHADOW = "shadow"  # no evidence either way, so not applied
     UNAVAILABLE = "unavailable"
     OFF = "off"
+
+
+class DriftStatus(StrEnum):
+    NO_ALARM = "no alarm"
+    ALARM = "alarm"
+    NOT_MONITORED = "not monitored"
+    WITHHELD = "withheld"  # by the site's policy, or because it has since declined the study

@@ -17,23 +17,34 @@ R = TypeVar("R", bound=Record)
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_SETTINGS_BYTES:
-            raise SitecalError(
-                f"{path} is over the limit of {MAX_SETTINGS_BYTES:,} bytes for a settings file. "
-                "Check that it is the right file."
-            )
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _refuse_if_large(path.stat().st_size, path)
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SitecalError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise SitecalError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    return parse_toml(text, source=path)
+
+
+def parse_toml(text: str, *, source: object) -> dict[str, Any]:
+    _refuse_if_large(len(text.encode(errors="replace")), source)
+    try:
+        return tomllib.loads(text)
     except RecursionError as error:
-        raise SitecalError(f"{path} nests too deeply to be settings. Check the file.") from error
+        raise SitecalError(f"{source} nests too deeply to be settings. Check the file.") from error
     except ValueError as error:
         raise SitecalError(
-            f"{path} is not valid TOML: {error}. Write each setting as key = value, "
+            f"{source} is not valid TOML: {error}. Write each setting as key = value, "
             'with text in straight quotes ("...") and a point in decimals.'
         ) from error
+
+
+def _refuse_if_large(size: int, source: object) -> None:
+    if size > MAX_SETTINGS_BYTES:
+        raise SitecalError(
+            f"{source} is over the limit of {MAX_SETTINGS_BYTES:,} bytes for a settings file. "
+            "Check that it is the right file."
+        )
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:

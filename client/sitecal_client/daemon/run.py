@@ -96,7 +96,7 @@ def _take_part(
 def _log(answered: Answered, folder: SiteFolder) -> None:
     facts = {"step": answered.step, "seconds": round(answered.seconds, 3)}
     if answered.fault is None:
-        level = logging.DEBUG if answered.step == "offer" else logging.INFO
+        level = logging.DEBUG if answered.step in ("offer", "drift") else logging.INFO
         log.log(level, "Answered '%s'.", answered.step, extra=facts)
     else:
         # The detail may name patients, and logs are often shipped elsewhere.

@@ -29,4 +29,4 @@ HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
 }
 
 _OPENING: tuple[type[Step], ...] = (steps.Offer, steps.Check)
-STEPS = {step.name: step for step in (*_OPENING, *HANDLERS)}
+STEPS = {step.name: step for step in (*_OPENING, *HANDLERS, steps.AskDrift)}

@@ -22,6 +22,10 @@ address = ""
 # Where this machine accepts their calls.
 listen = ""
 
+[web]
+# The dashboard: "loopback", "off", or host:port with a TLS certificate.
+# listen = "loopback"
+
 [monitoring]
 # Nothing listens here unless it is set.
 # metrics = "127.0.0.1:9464"

@@ -20,10 +20,13 @@ from sitecal_shared.protocol.faults import Fault
 from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.results import Results, SiteSummary, TrainingResults
+from sitecal_shared.roles import Role
 from sitecal_shared.tempering import best_prior, best_temperature
 
 # Told what is happening, and the share of the study that is done. It may raise to stop the study.
 Progress = Callable[[str, float], None]
+# Told each site's role, once they have checked their cases.
+Opened = Callable[[dict[str, Role]], None]
 
 # A site that restarts this often without a round being finished is being killed by the work.
 MOST_RESTARTS = 5
@@ -44,9 +47,10 @@ def run_study(
     checkpoints: Checkpoints | None = None,
     synthetic: bool = False,
     progress: Progress = lambda doing, done: None,
+    opened: Opened = lambda roles: None,
 ) -> Outcome:
     """If a site restarts, every site makes new masking keys and the study goes on."""
-    run = _Run(link, proposal, checkpoints or InMemory(), progress)
+    run = _Run(link, proposal, checkpoints or InMemory(), progress, opened)
     restarts, reached = 0, 0
     while True:
         try:
@@ -63,13 +67,15 @@ def run_study(
                 run.forget()
 
 
-def admit_site(link: Link, proposal: Proposal, finished: Checkpoint) -> SiteSummary:
+def admit_site(
+    link: Link, proposal: Proposal, finished: Checkpoint, opened: Opened = lambda roles: None
+) -> SiteSummary:
     """Let one site adapt and calibrate a finished study's model. It joins no sum."""
     if not proposal.joining or finished.floors is None:
         raise SitecalError("A site can join only a study that has finished.")
     checkpoints = InMemory()
     checkpoints.save(finished)
-    _, (summary,) = _Run(link, proposal, checkpoints, lambda doing, done: None).calibrated()
+    _, (summary,) = _Run(link, proposal, checkpoints, lambda doing, done: None, opened).calibrated()
     return summary
 
 
@@ -77,10 +83,15 @@ class _Run:
     """A sum that the checkpoint holds is never asked for again. Sites are told the rest anew."""
 
     def __init__(
-        self, link: Link, proposal: Proposal, checkpoints: Checkpoints, progress: Progress
+        self,
+        link: Link,
+        proposal: Proposal,
+        checkpoints: Checkpoints,
+        progress: Progress,
+        opened: Opened,
     ) -> None:
         self._link, self._proposal = link, proposal
-        self._checkpoints, self._progress = checkpoints, progress
+        self._checkpoints, self._progress, self._opened = checkpoints, progress, opened
         self._known = checkpoints.load() or Checkpoint(work=proposal.work)
         if self._known.work != proposal.work:
             raise SitecalError(
@@ -117,6 +128,7 @@ class _Run:
     def calibrated(self) -> tuple[Federation, tuple[SiteSummary, ...]]:
         self._progress("Checking each site's cases", 0)
         federation = self._open()
+        self._opened({site: joined.role for site, joined in federation.joined.items()})
         self._progress("Summing statistics", 0.05)
         statistics = self._statistics(federation)
         training = self._train(federation, statistics)

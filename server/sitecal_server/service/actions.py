@@ -12,7 +12,7 @@ from sitecal_server.store.audit import record
 from sitecal_server.store.checkpoints import delete_checkpoint
 from sitecal_server.store.queue import entries_of
 from sitecal_server.store.records import OPEN, State
-from sitecal_server.store.tables import Entry, StudyResults
+from sitecal_server.store.tables import DriftRow, Entry, StudyResults
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.identity.roster import Roster
 from sitecal_shared.protocol.proposal import Proposal
@@ -105,6 +105,7 @@ def delete(coordinator: Coordinator, study: str, *, actor: str) -> Proposal:
             raise SitecalError(f"Study {proposal.id} has work in the queue. Cancel that first.")
         delete_checkpoint(session, proposal.id)
         session.execute(delete_from(StudyResults).where(StudyResults.study_id == proposal.id))
+        session.execute(delete_from(DriftRow).where(DriftRow.study_id == proposal.id))
         session.execute(delete_from(Entry).where(Entry.study_id == proposal.id))
         record(session, actor, "delete", proposal.id, repr(proposal.study.name))
     coordinator.store.empty_log()

@@ -28,6 +28,7 @@ from sitecal_server.store.records import State
 from sitecal_server.store.tables import Entry, StudyResults
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.results import Results, SiteSummary
+from sitecal_shared.roles import Role
 
 log = logging.getLogger(__name__)
 
@@ -101,11 +102,21 @@ class Attempt:
         watched = _WatchedLink(MeteredLink(link, self._context.counters), self._between_steps)
         proposal = self._entry.proposal
         if not proposal.joining:
-            return run_study(watched, proposal, checkpoints=self, progress=self._progress).results
+            return run_study(
+                watched,
+                proposal,
+                checkpoints=self,
+                synthetic=self._context.coordinator.folder.settings().synthetic,
+                progress=self._progress,
+                opened=self._opened,
+            ).results
         self._progress("Adapting and calibrating", 0)
         finished = self.load()
         assert finished
-        return admit_site(watched, proposal, finished)
+        return admit_site(watched, proposal, finished, self._opened)
+
+    def _opened(self, roles: dict[str, Role]) -> None:
+        self._note(standing=self._entry.standing.model_copy(update={"roles": roles}))
 
     def _progress(self, doing: str, done: float) -> None:
         self._stage_began = time.monotonic()

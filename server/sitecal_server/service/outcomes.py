@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy.orm import Session
 
-from sitecal_server.export import outcome_files, save_as_new
+from sitecal_server.export import model_files, outcome_files, results_files, save_as_new
 from sitecal_server.rounds.study import Outcome
 from sitecal_server.service.coordinator import Coordinator
 from sitecal_server.store.audit import record
@@ -31,6 +31,18 @@ def export(coordinator: Coordinator, study: str, out: Path, *, actor: str) -> li
     with coordinator.store.writing() as session:
         record(session, actor, "export", row.study_id, str(out.resolve()))
     return [out / name for name in files]
+
+
+def download(coordinator: Coordinator, study: str, file: str, *, actor: str) -> bytes:
+    """One file of an export. Only the model's files need its weights read."""
+    with coordinator.store.reading() as session:
+        row = _finished(session, study)
+        of_model = file in ("model.safetensors", "federation.json")
+        checkpoint = load_checkpoint(session, row.study_id) if of_model else None
+    content = (model_files(checkpoint) if checkpoint else results_files(row.results))[file]
+    with coordinator.store.writing() as session:
+        record(session, actor, "download", row.study_id, file)
+    return content
 
 
 def _finished(session: Session, study: str) -> StudyResults:

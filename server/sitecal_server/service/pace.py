@@ -8,6 +8,7 @@ class Pace:
     look_s: float = 0.5  # at the queue, and at who is online
     offer_s: float = 3  # between offers to a site that has not approved
     answer_s: float = 10  # for an answer to an offer
+    drift_s: float = 300  # between questions to a site about drift
     disk_s: float = 5  # between attempts to write to a full disk
     # Each retry adds entries to the ledger of every site that it reaches.
     first_retry_s: float = 30

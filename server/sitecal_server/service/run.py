@@ -1,4 +1,4 @@
-"""The coordinator's service: its public port, its queue and its monitoring."""
+"""The coordinator's service: its public port, its queue, its dashboard and its monitoring."""
 
 import logging
 import threading
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from sitecal_server.dashboard.app import create_dashboard
 from sitecal_server.enrolment.expiry import expiry_warnings
 from sitecal_server.enrolment.port import open_public_port
 from sitecal_server.folder import CoordinatorFolder
@@ -18,6 +19,7 @@ from sitecal_server.service.scheduler import Scheduler
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.monitoring.serve import Listening, monitored
 from sitecal_shared.storage.locks import only_instance
+from sitecal_shared.web.serving import serving
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,7 @@ class Service:
     address: str  # host:port of the public port
     monitoring: Listening
     healthy: Callable[[], bool]
+    dashboard: str | None  # its URL
 
 
 @contextmanager
@@ -53,7 +56,13 @@ def running_service(folder: CoordinatorFolder, pace: Pace = USUAL_PACE) -> Itera
 
         registry = metrics_registry(coordinator, superlink, context.counters)
         listening = stack.enter_context(monitored(settings.monitoring, registry, healthy))
+        url = None
+        if settings.web.enabled:
+            dashboard = create_dashboard(coordinator)
+            url = stack.enter_context(serving(dashboard, settings.web, folder.root))
+            log.info("The dashboard is at %s", url, extra={"url": url})
         log.info("The coordinator is running.", extra={"address": superlink.address})
+        stack.callback(log.info, "The coordinator has stopped.")
         for name, work, every_s in (
             ("presence", Presence(context).write_if_due, pace.look_s),
             ("expiry", warn_of_expiry, DAY_S),
@@ -65,8 +74,7 @@ def running_service(folder: CoordinatorFolder, pace: Pace = USUAL_PACE) -> Itera
             thread.start()
             stack.callback(thread.join)
             stack.callback(context.stop.set)
-        yield Service(coordinator, superlink.address, listening, healthy)
-    log.info("The coordinator has stopped.")
+        yield Service(coordinator, superlink.address, listening, healthy, url)
 
 
 def _repeat(

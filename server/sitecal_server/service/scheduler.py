@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from sitecal_server.service.attempt import Attempt
 from sitecal_server.service.context import Context
+from sitecal_server.service.drift import DriftPoll
 from sitecal_server.service.offering import Offers, unapproved
 from sitecal_server.service.rosters import Enrolled, enrolled, gone, renewed
 from sitecal_server.service.stops import record_stop, stop_for_want_of
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 class Scheduler:
     def __init__(self, context: Context) -> None:
         self._context, self._offers = context, Offers(context)
-        self._store = context.coordinator.store
+        self._store, self._drift = context.coordinator.store, DriftPoll(context)
 
     def take_a_turn(self) -> None:
         """Make the offers that are due, and then run one entry for as long as it goes."""
@@ -30,6 +31,7 @@ class Scheduler:
             # The rest wait for a person's decision.
             entries = [e for e in open_entries(session) if e.stop is None or e.stop.retry_at]
         if not entries:
+            self._drift.ask_those_due()
             return
         with suppress(Superseded):
             sites = enrolled(self._context.coordinator.registry)
@@ -41,6 +43,8 @@ class Scheduler:
                 chosen = next(filter(self._can_start, offered), None)
             if chosen:
                 Attempt(self._context, chosen).run()
+            else:
+                self._drift.ask_those_due()
 
     def _can_start(self, entry: Entry) -> bool:
         if entry.stop and entry.stop.retry_at and entry.stop.retry_at > datetime.now(UTC):

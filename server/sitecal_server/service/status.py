@@ -19,6 +19,7 @@ from sitecal_server.store.tables import Entry, Sighting
 from sitecal_shared.storage.locks import has_instance
 
 LOW_DISK_BYTES = 200_000_000
+FULL_DISK_BYTES = 100_000
 NOT_RUNNING = "the service, which is not running. Start it with: sitecal coordinator run"
 
 
@@ -43,11 +44,12 @@ def status(coordinator: Coordinator, study: str | None = None) -> Status:
     by_study = defaultdict(list)
     for entry in entries:
         by_study[entry.study_id].append(entry)
-    scene = _Scene(service_running, members, sites, running)
+    free = shutil.disk_usage(coordinator.folder.root).free
+    scene = _Scene(service_running, free < FULL_DISK_BYTES, members, sites, running)
     return Status(
         time=datetime.now(UTC),
         service_running=service_running,
-        warnings=_warnings(coordinator),
+        warnings=_warnings(coordinator, free),
         sites=tuple(sites.values()),
         studies=tuple(scene.study(first, rest) for first, *rest in by_study.values()),
     )
@@ -58,9 +60,8 @@ def audit_log(coordinator: Coordinator) -> list[AuditEvent]:
         return events(session)
 
 
-def _warnings(coordinator: Coordinator) -> tuple[str, ...]:
+def _warnings(coordinator: Coordinator, free: int) -> tuple[str, ...]:
     warnings = list(expiry_warnings(coordinator.folder))
-    free = shutil.disk_usage(coordinator.folder.root).free
     if free < LOW_DISK_BYTES:
         warnings.append(
             f"The coordinator's disk has {free // 10**6} MB free. Free some space: "
@@ -72,6 +73,7 @@ def _warnings(coordinator: Coordinator) -> tuple[str, ...]:
 @dataclass(frozen=True)
 class _Scene:
     service_running: bool
+    disk_full: bool
     members: Enrolled
     sites: dict[str, SiteView]
     running: Entry | None
@@ -79,7 +81,7 @@ class _Scene:
     def study(self, entry: Entry, admissions: Sequence[Entry]) -> StudyView:
         view, study, standing = self._entry(entry), entry.proposal.study, entry.standing
         rounds_left, seconds_left = study.training.rounds - standing.rounds_done, None
-        moving = entry.state is State.RUNNING and self.service_running
+        moving = entry.state is State.RUNNING and view.held_by is None
         moving &= all(holdup.reason is Reason.WORKING for holdup in view.waiting_for)
         if moving and rounds_left and standing.round_seconds:
             seconds_left = rounds_left * standing.round_seconds
@@ -97,17 +99,19 @@ class _Scene:
 
     def _entry(self, entry: Entry) -> EntryView:
         responses = entry.responses
+        waiting_for = holdups(entry, self.members, self.sites, service_running=self.service_running)
+        if self.disk_full:  # the service cannot write down who has answered since
+            waiting_for = tuple(h for h in waiting_for if h.reason is not Reason.WORKING)
         return EntryView(
             state=entry.state,
             submitted=entry.submitted,
             submitted_by=entry.submitted_by,
             fingerprint=entry.proposal.roster.fingerprint,
             approvals={s: responses.get(s, Response()).approval for s in entry.proposal.sites},
+            roles=entry.standing.roles,
             stage=entry.standing.stage,
             done=entry.standing.done,
-            waiting_for=holdups(
-                entry, self.members, self.sites, service_running=self.service_running
-            ),
+            waiting_for=waiting_for,
             held_by=self._held_by(entry),
             stop=entry.stop,
         )
@@ -117,6 +121,8 @@ class _Scene:
             return None
         if not self.service_running:
             return NOT_RUNNING
+        if self.disk_full:
+            return "space on the coordinator's disk"
         if self.running and self.running.number != entry.number:
             return f"study {self.running.study_id}, which is running"
         return None

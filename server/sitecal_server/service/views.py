@@ -7,6 +7,7 @@ from sitecal_server.store.records import State, Stop
 from sitecal_shared.protocol.proposal import Approval
 from sitecal_shared.record import Record
 from sitecal_shared.results import RoundLoss
+from sitecal_shared.roles import Role
 from sitecal_shared.storage.documents import Document
 
 
@@ -43,10 +44,11 @@ class EntryView(Record):
     submitted_by: str
     fingerprint: str
     approvals: dict[str, Approval | None]  # of every site in the roster; None until it answers
+    roles: dict[str, Role]  # empty until the sites have checked their cases
     stage: str | None
     done: float
     waiting_for: tuple[Holdup, ...]
-    held_by: str | None  # what it waits for that is not a site: the service, or another study
+    held_by: str | None  # what it waits for besides sites: the service, its disk or a study
     stop: Stop | None
 
 

@@ -3,9 +3,12 @@
 from datetime import datetime
 from enum import StrEnum
 
+from pydantic import Field
+
 from sitecal_shared.protocol.proposal import Approval
 from sitecal_shared.record import Record
 from sitecal_shared.results import RoundLoss
+from sitecal_shared.roles import Role
 
 
 class State(StrEnum):
@@ -27,6 +30,7 @@ class Standing(Record):
     rounds_done: int = 0
     round_seconds: float | None = None
     curve: tuple[RoundLoss, ...] = ()
+    roles: dict[str, Role] = Field(default_factory=dict)
 
 
 class Response(Record):

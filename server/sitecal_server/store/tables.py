@@ -10,6 +10,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from sitecal_server.store.records import Response, Standing, State, Stop
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.results import Results
+from sitecal_shared.roles import DriftStatus
 
 
 class Json(TypeDecorator[Any]):
@@ -104,6 +105,15 @@ class Sighting(Table):
     online: Mapped[bool] = mapped_column(default=False)
     last_seen: Mapped[datetime | None] = mapped_column(Utc)
     version: Mapped[str | None]
+
+
+class DriftRow(Table):
+    __tablename__ = "drift"
+
+    study_id: Mapped[str] = mapped_column(primary_key=True)
+    site: Mapped[str] = mapped_column(primary_key=True)
+    status: Mapped[DriftStatus] = mapped_column(Enum(DriftStatus))
+    answered: Mapped[datetime] = mapped_column(Utc)
 
 
 class AuditRow(Table):

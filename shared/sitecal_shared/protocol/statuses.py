@@ -3,12 +3,14 @@
 from pydantic import Field
 
 from sitecal_shared.extraction import FeatureSpace
+from sitecal_shared.limits import MAX_GROUPS
 from sitecal_shared.metrics.rates import SizeBand
+from sitecal_shared.metrics.verdicts import GroupVerdict
 from sitecal_shared.protocol.membership import SignedMember
 from sitecal_shared.protocol.proposal import Approval
 from sitecal_shared.record import Record
-from sitecal_shared.results import PublicFigures
-from sitecal_shared.roles import AdaptationVerdict, Role
+from sitecal_shared.results import Figure, PublicFigures
+from sitecal_shared.roles import AdaptationVerdict, DriftStatus, Role
 
 MAX_WEIGHTS = 100_000_000
 
@@ -34,3 +36,9 @@ class Calibrated(Record):
     adaptation: AdaptationVerdict
     guaranteed: bool
     figures: PublicFigures
+    fairness: tuple[GroupVerdict, ...] = Field(max_length=MAX_GROUPS)
+    withheld_by_policy: tuple[Figure, ...]
+
+
+class Drift(Record):
+    status: DriftStatus

@@ -12,8 +12,8 @@ from sitecal_shared.limits import MAX_SITES
 from sitecal_shared.metrics.tables import table_shapes
 from sitecal_shared.protocol.fixed_point import Layout, Number, Part
 from sitecal_shared.protocol.membership import Holding, SignedMember
-from sitecal_shared.protocol.proposal import Proposal
-from sitecal_shared.protocol.statuses import Answer, Calibrated, Done, Joined
+from sitecal_shared.protocol.proposal import Proposal, StudyId
+from sitecal_shared.protocol.statuses import Answer, Calibrated, Done, Drift, Joined
 from sitecal_shared.protocol.step import Array, Dimensions, Shapes, Stage, SumStep, TellStep
 from sitecal_shared.style import MOST_STYLES, sketch_width
 from sitecal_shared.tempering import GRID
@@ -217,7 +217,8 @@ class Calibrate(TellStep[Calibrated]):
     name, stage, status = "calibrate", Stage.CALIBRATE, Calibrated
     discloses = (
         "Whether this site adapted and has a guarantee and, as far as its policy allows, its "
-        "coverage, referrals and errors, rounded to 0.05."
+        "coverage, referrals and errors, and each group's gaps with whether they could be chance, "
+        "all rounded to 0.05. Also which figures its policy withholds."
     )
     floors: dict[float, Floors] = Field(max_length=4)  # by α
 
@@ -240,3 +241,12 @@ class EvaluateHeldOut(Evaluate):
 class EvaluateTest(Evaluate):
     name, needs = "evaluate-test", Holding.TEST
     discloses = "Test patients counted by class, group, band of probability and outcome."
+
+
+class AskDrift(TellStep[Drift]):
+    name, stage, status = "drift", Stage.EVALUATE, Drift
+    discloses = (
+        "Now and then after the study, this site's drift status and nothing more: no alarm, "
+        "alarm, not monitored, or withheld."
+    )
+    study_id: StudyId

@@ -29,10 +29,10 @@ class ListedSite:
 def list_sites(results: Results) -> list[ListedSite]:
     """By name. Sites differ in size and case mix, so an order of merit would mislead."""
     own = {site.name: site for site in results.sites}
-    summaries = sorted(results.summaries, key=_name_order)
+    summaries = sorted(results.summaries, key=lambda summary: name_order(summary.name))
     return [ListedSite(summary, own.get(summary.name)) for summary in summaries]
 
 
-def _name_order(summary: SiteSummary) -> str:
+def name_order(name: str) -> str:
     """Puts "Site 2" before "Site 10"."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), fold(summary.name))
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), fold(name))

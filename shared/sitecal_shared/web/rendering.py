@@ -40,10 +40,12 @@ class Frame:
         self.environment.filters.update(
             moment=times.moment, ago=times.ago, duration=times.duration, thousands="{:,}".format
         )
+        if not any(tab.holds("/access-log") for tab in tabs):
+            tabs = (*tabs, Tab("Access log", "/access-log", AccountRole.ADMINISTRATOR))
         self.environment.globals.update(
             app_name=name,
             product=product,
-            tabs=(*tabs, Tab("Access log", "/access-log", AccountRole.ADMINISTRATOR)),
+            tabs=tabs,
             url=url,
             report_section=report_section,
             site_section=site_section,

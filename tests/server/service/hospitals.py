@@ -68,7 +68,8 @@ class Hospitals(ExitStack):
 
         def handle(message):
             step = wire.unpack(message, wire.Request)[0].step
-            self.asked[name].append(step)
+            if step != "drift":  # which comes whenever the coordinator is idle
+                self.asked[name].append(step)
             hold = self._holds.get(name)
             if hold and hold[:2] == (step, self.asked[name].count(step)):
                 hold[2].set()

@@ -8,6 +8,7 @@ import typer
 
 from sitecal.cli import options
 from sitecal.cli.console import say, warn
+from sitecal.cli.coordinator.auditing import note
 
 if TYPE_CHECKING:
     from sitecal_server.folder import CoordinatorFolder
@@ -69,6 +70,7 @@ def invite(
 
     coordinator = CoordinatorFolder(folder)
     invitation = inviting.invite(coordinator, name, out, days=days)
+    note(folder, "invite", repr(invitation.site))
     say(f"{out} lets {invitation.site!r} join once, until {invitation.expires:%Y-%m-%d %H:%M} UTC.")
     say("Whoever holds it can join under that name, so send it as you would a password.")
     _show_tls(coordinator)
@@ -81,7 +83,9 @@ def revoke(name: Site, folder: options.CoordinatorDir) -> None:
     from sitecal_server.folder import CoordinatorFolder
 
     with closing(Registry(CoordinatorFolder(folder))) as registry:
-        say(f"{registry.revoke(name)!r} can no longer call or join, until it is invited again.")
+        revoked = registry.revoke(name)
+    say(f"{revoked!r} can no longer call or join, until it is invited again.")
+    note(folder, "revoke", repr(revoked))
 
 
 @app.command()
@@ -104,6 +108,7 @@ def renew(
     coordinator = CoordinatorFolder(folder)
     institution = _institution(certificate, key, chain)
     renew_tls(coordinator, institution=institution, new_authority=new_authority)
+    note(folder, "renew", "The authority." if new_authority else "The TLS certificate.")
     _show_tls(coordinator)
     if new_authority:
         warn(

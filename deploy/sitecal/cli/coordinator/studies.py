@@ -1,7 +1,5 @@
 """The commands that run the service and decide about studies."""
 
-import getpass
-import os
 import time
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -12,6 +10,7 @@ import typer
 from sitecal.cli import options
 from sitecal.cli.console import out as terminal
 from sitecal.cli.console import say, warn
+from sitecal.cli.coordinator.auditing import actor
 
 if TYPE_CHECKING:
     from sitecal_server.service.coordinator import Coordinator
@@ -25,7 +24,7 @@ SiteName = Annotated[str, typer.Argument(metavar="SITE", help="A site's name.")]
 
 @app.command()
 def run(folder: options.CoordinatorDir) -> None:
-    """Serve the sites and work through the queue of studies, until stopped."""
+    """Serve the sites and the dashboard, and work through the queue of studies, until stopped."""
     from sitecal_server.folder import CoordinatorFolder
     from sitecal_server.service.run import running_service
     from sitecal_shared.monitoring.logs import configure_logging
@@ -63,7 +62,7 @@ def submit(
     written = with_changes(read_toml(study), parse_assignments(settings or ()))
     chosen = validated(Study, written, source=study)
     with _opened(folder) as coordinator:
-        proposal = actions.submit(coordinator, chosen, sites=site or (), seed=seed, actor=_actor())
+        proposal = actions.submit(coordinator, chosen, sites=site or (), seed=seed, actor=actor())
     say(f"Submitted study {proposal.id}: {chosen.name}")
     _show_roster(proposal, folder)
 
@@ -103,7 +102,7 @@ def cancel(study: StudyName, folder: options.CoordinatorDir) -> None:
     from sitecal_server.service import actions
 
     with _opened(folder) as coordinator:
-        proposal = actions.cancel(coordinator, study, actor=_actor())
+        proposal = actions.cancel(coordinator, study, actor=actor())
     say(f"Cancelled what was queued of study {proposal.id}.")
 
 
@@ -113,7 +112,7 @@ def resume(study: StudyName, folder: options.CoordinatorDir) -> None:
     from sitecal_server.service import actions
 
     with _opened(folder) as coordinator:
-        proposal = actions.resume(coordinator, study, actor=_actor())
+        proposal = actions.resume(coordinator, study, actor=actor())
     say(f"Study {proposal.id} is in the queue again.")
     _warn_if_idle(folder)
 
@@ -124,7 +123,7 @@ def exclude(study: StudyName, site: SiteName, folder: options.CoordinatorDir) ->
     from sitecal_server.service import actions
 
     with _opened(folder) as coordinator:
-        proposal = actions.exclude(coordinator, study, site, actor=_actor())
+        proposal = actions.exclude(coordinator, study, site, actor=actor())
     say(f"Study {proposal.id} goes on without {site}, if the others' policies allow it.")
     _show_roster(proposal, folder)
     say("If the study has begun, they must add --allow-changed-cohort.")
@@ -136,7 +135,7 @@ def admit(study: StudyName, site: SiteName, folder: options.CoordinatorDir) -> N
     from sitecal_server.service import actions
 
     with _opened(folder) as coordinator:
-        proposal = actions.admit(coordinator, study, site, actor=_actor())
+        proposal = actions.admit(coordinator, study, site, actor=actor())
     say(f"Queued an admission to study {proposal.id}.")
     _show_roster(proposal, folder)
 
@@ -152,7 +151,7 @@ def export(
     from sitecal_shared.report.terminal import summary_table
 
     with _opened(folder) as coordinator:
-        written = outcomes.export(coordinator, study, out, actor=_actor())
+        written = outcomes.export(coordinator, study, out, actor=actor())
         terminal.print(summary_table(outcomes.results_of(coordinator, study)))
     for path in written:
         say(f"Wrote {path}")
@@ -170,7 +169,7 @@ def delete(
     if not yes:
         typer.confirm(f"Erase the model and results of study {study} for good?", abort=True)
     with _opened(folder) as coordinator:
-        proposal = actions.delete(coordinator, study, actor=_actor())
+        proposal = actions.delete(coordinator, study, actor=actor())
     say(f"Erased study {proposal.id}. Exports, backups and the sites keep their copies.")
 
 
@@ -193,7 +192,7 @@ def backup(
     from sitecal_server.service.backup import back_up
 
     with _opened(folder) as coordinator:
-        back_up(coordinator, out, actor=_actor())
+        back_up(coordinator, out, actor=actor())
     say(f"Backed up to {out}. It holds the coordinator's private keys: keep it as safe as them.")
 
 
@@ -202,14 +201,6 @@ def _opened(folder: Path) -> AbstractContextManager["Coordinator"]:
     from sitecal_server.service.coordinator import open_coordinator
 
     return open_coordinator(CoordinatorFolder(folder))
-
-
-def _actor() -> str:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user often has no name
-        user = f"uid {os.getuid()}"
-    return f"{person} as {user}" if (person := os.environ.get("SUDO_USER")) else user
 
 
 def _show_roster(proposal: "Proposal", folder: Path) -> None:

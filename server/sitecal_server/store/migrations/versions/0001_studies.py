@@ -1,4 +1,4 @@
-"""The queue, checkpoints, results, sightings of sites and the audit log."""
+"""The queue, checkpoints, results, sightings of sites, their drift and the audit log."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -42,6 +42,13 @@ def upgrade() -> None:
         sa.Column("online", sa.Boolean, nullable=False),
         sa.Column("last_seen", sa.DateTime),
         sa.Column("version", sa.String),
+    )
+    op.create_table(
+        "drift",
+        sa.Column("study_id", sa.String, primary_key=True),
+        sa.Column("site", sa.String, primary_key=True),
+        sa.Column("status", sa.String(13), nullable=False),
+        sa.Column("answered", sa.DateTime, nullable=False),
     )
     op.create_table(
         "audit",
