@@ -78,7 +78,7 @@ def _figures(release: str, rows: Sequence[Row[Any]]) -> AuditFigures:
     reports = [(row.labels[0], row.diagnosis) for row in passed if row.reason == Reason.SINGLE]
     reported = Counter(label for label, _ in reports)
     wrong = Counter(label for label, diagnosis in reports if label != diagnosis)
-    # All of them count in both bounds: leaving the referred ones out would give their decision away.
+    # All of them count in both bounds, or the bounds would give their decisions away.
     unknown = len(rows) - len(diagnosed)
     pending = sum(row.diagnosis is None for row in rows)
     by_label = {label: exact_rate(wrong[label], reported[label]) for label in sorted(reported)}
