@@ -99,6 +99,7 @@ tests:
       - {series: 'sitecal_disk_free_bytes{instance="well"}', values: 6000000000x400}
       - {series: 'sitecal_unprocessed_slides{instance="ill",cause="unlisted"}', values: 2x400}
       - {series: 'sitecal_unprocessed_slides{instance="well",cause="unlisted"}', values: 2x300 0 2x100}
+      - {series: 'sitecal_unprocessed_slides{instance="well",cause="awaited"}', values: 9x400}
       - {series: 'sitecal_watch_last_success_timestamp_seconds{instance="ill"}', values: 60x400}
       - {series: 'sitecal_watch_last_success_timestamp_seconds{instance="well"}', values: 0+60x400}
     alert_rule_test:

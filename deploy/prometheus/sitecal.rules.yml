@@ -91,8 +91,9 @@ groups:
         annotations:
           summary: No guarantee holds, so all patients are referred. Read the calibration certificate.
 
+      # A busy laboratory always has some slides that are awaited or still being written.
       - alert: SitecalSlidesUnprocessed
-        expr: sitecal_unprocessed_slides > 0
+        expr: sitecal_unprocessed_slides{cause!~"awaited|incomplete"} > 0
         for: 6h
         labels: {severity: warning}
         annotations:
