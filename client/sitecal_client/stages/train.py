@@ -13,16 +13,13 @@ from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.seeds import derived_seed
 
-# Adam's step shrinks as its gradients get noisier, so a small site would lag behind the rest.
-SMALLEST_SHARE = 1 / 8
-
 NO_TUNING: dict[str, ArrayLike] = {"tuning_loss": 0, "tuning_weight": 0}
 
 
 def train_round(session: Session, step: steps.TrainRound) -> dict[str, ArrayLike]:
     prepared = earlier(session.prepared)
     patients = len(session.held[Holding.TRAINING])
-    share = max(patients / prepared.counts.sum(), SMALLEST_SHARE)
+    share = max(patients / prepared.counts.sum(), steps.SMALLEST_SHARE)
     weights = step.weights
     if weights is None:
         weights = flat_weights(prepared.task.model(derived_seed(session.seed, "weights")))

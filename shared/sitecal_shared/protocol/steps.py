@@ -19,6 +19,9 @@ from sitecal_shared.style import MOST_STYLES, sketch_width
 from sitecal_shared.tempering import GRID
 
 COUNT = Part(number=Number.COUNT)
+# Of a training step's patients. Adam's step shrinks as its gradients get noisier, so a small site
+# would lag behind the rest.
+SMALLEST_SHARE = 1 / 8
 
 
 class Notice(TellStep[Done]):
