@@ -87,13 +87,13 @@ def simulated(root, sites):
         *cohort,
         root / "out",
         settings=QUICK,
-        progress=lambda doing, done: events.append((time.monotonic(), doing)),
+        progress=lambda doing, done: events.append((time.process_time(), doing)),
     )
     assert len(found.results.training.sites) == sites
     return {
         "seconds": time.monotonic() - start,
-        "seconds a round": round_seconds(events),
         "CPU seconds": time.process_time() - cpu,
+        "CPU seconds a round": round_seconds(events),
         "steps a round": found.results.training.steps,
         "MiB": memory_mib(os.getpid()),
     }
@@ -126,7 +126,8 @@ def main():
     measure(over_the_network, options.daemons)
     rows = measure(in_one_process, options.simulated)
     if {10, 100} <= rows.keys():
-        growth = {name: rows[100][name] / rows[10][name] for name in ("CPU seconds", "MiB")}
+        judged = "CPU seconds", "CPU seconds a round", "MiB"  # other work stretches wall time
+        growth = {name: rows[100][name] / rows[10][name] for name in judged}
         print("From 10 to 100 sites:", ", ".join(f"{x:.1f}x the {n}" for n, x in growth.items()))
         sys.exit(max(growth.values()) > MOST_GROWTH)
 

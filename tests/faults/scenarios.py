@@ -191,11 +191,13 @@ def lose_and_restore(d, name):
     d.start(name)
 
 
-def restored(d, name):
-    """From a backup of round 2 when the study has nearly ended, and from one made after it."""
-    for trap in held_at(d, [("train", 2), ("calibrate", 1)]):
-        (back_up if trap.step == "train" else lose_and_restore)(d, name)
+def restored(d, name, *, lost_at):
+    """From a backup of round 2 that the study has since left behind, and from one made after it."""
+    actions = iter([back_up, lose_and_restore])
+    for _ in held_at(d, [("train", 2), lost_at]):
+        next(actions)(d, name)
     releases = d.finish()
+    assert len(d.sent(LARGEST, "moments")) == 2  # it had to start over
     exported = export(d, "before")
     back_up(d, name)
     lose_and_restore(d, name)
@@ -218,11 +220,11 @@ def export(d, name):
 
 
 def site_restored(d):
-    return restored(d, VICTIM)
+    return restored(d, VICTIM, lost_at=("train", 3))  # rounds 2 again, 3 and 4
 
 
 def coordinator_restored(d):
-    return restored(d, COORDINATOR)
+    return restored(d, COORDINATOR, lost_at=("calibrate", 1))
 
 
 def drop_fourth_site(d, step, nth):
