@@ -14,6 +14,7 @@ from sitecal_shared.errors import SitecalError, listing
 
 # Checkpoints, releases, predictions and the ledger need room too.
 SPARE_BYTES = 10**9
+# The parts of an extraction record that an operator can know, and so declare.
 _EXAMPLES = {
     "encoder": '"uni"',
     "pooling": '"cls"',
@@ -90,7 +91,7 @@ def check_extraction(inputs: Inputs) -> Finding:
     recorded = {slide: bag.recorded for slide, bag in inputs.features().bags.items()}
     space = agree(recorded, declared, _width(inputs)).space
     known = ", ".join(f"{part} {value}" for part, value in space if value is not None)
-    if absent := [part for part, value in space if value is None]:
+    if absent := [part for part in _EXAMPLES if getattr(space, part) is None]:
         return warning(
             f"Recorded: {known}. Not recorded: {', '.join(absent)}. A study cannot tell whether "
             "other sites differ in these, and two encoders often have one width. Declare your own "
