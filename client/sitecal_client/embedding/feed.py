@@ -102,7 +102,7 @@ def _prepared(
     tiles = resize(torch.from_numpy(chunk.pixels).to(device, non_blocking=True), preprocessing)
     cells = chunk.cells
     if job.grid:
-        verdicts = screen(tiles, keep_blur=keep_blur).cpu().numpy()
+        verdicts = screen(tiles, side=job.side, keep_blur=keep_blur).cpu().numpy()
         verdicts[chunk.lost] = Verdict.LOST
         job.verdicts[cells[:, 1], cells[:, 0]] = verdicts
         if len(kept := np.flatnonzero(verdicts == Verdict.TISSUE)) < len(cells):

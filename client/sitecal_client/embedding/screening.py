@@ -15,8 +15,8 @@ _LEAST_CONTRAST = 1.5
 _STRIDE = 7  # no multiple of JPEG's blocks
 
 
-def screen(tiles: Tensor, *, keep_blur: bool) -> Tensor:
-    """A verdict for each of tiles × 3 × pixels × pixels bytes."""
+def screen(tiles: Tensor, *, side: int, keep_blur: bool) -> Tensor:
+    """A verdict for each of tiles × 3 × pixels × pixels bytes, `side` pixels across as scanned."""
     sample = tiles[..., ::_STRIDE, ::_STRIDE].float()
     high, low = sample.amax(dim=1), sample.amin(dim=1)
     grey = (high - low <= _GREY_SATURATION * high).float().mean(dim=(1, 2)) > _MOST_GREY
@@ -25,6 +25,9 @@ def screen(tiles: Tensor, *, keep_blur: bool) -> Tensor:
         return verdicts
     green = tiles[:, 1]  # the channel that both stains darken most
     lines = torch.cat([green[:, ::_STRIDE], green.mT[:, ::_STRIDE]], dim=1).float()
-    near, far = ((lines[..., k:] - lines[..., :-k]).square_().mean(dim=(1, 2)) for k in (2, 8))
+    lag = min(max(2, round(2 * tiles.shape[-1] / side)), 4)  # an enlarged tile is not a blurred one
+    near, far = (
+        (lines[..., k:] - lines[..., :-k]).square_().mean(dim=(1, 2)) for k in (lag, 4 * lag)
+    )
     blurred = (near < _LEAST_SHARPNESS * far) | (far < _LEAST_CONTRAST**2)
     return verdicts.masked_fill_(blurred & ~grey, Verdict.BLUR.value)

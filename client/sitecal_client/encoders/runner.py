@@ -15,10 +15,10 @@ from sitecal_client.training.hardware import has_native_bfloat16
 from sitecal_shared.arrays import Ints, Singles
 from sitecal_shared.errors import SitecalError
 
-# Half the 0.001 that is promised, since the first tiles are only a sample.
-LEAST_COSINE = 0.9995
+# Well above the 0.999 that is wanted of every tile, since the first tiles are only a sample.
+LEAST_COSINE = 0.9998
 LEAST_FP8_COSINE = 0.99
-_SAMPLE_TILES = {"cuda": 64, "cpu": 8}
+_SAMPLE_TILES = 64
 # From this many weights times tiles, compiling saves more time than it takes.
 _WORTH_COMPILING = 10**14
 
@@ -50,11 +50,12 @@ class Runner:
         self, loaded: Loaded, device: torch.device, *, batch: int | None = None, fp8: bool = False
     ) -> None:
         if fp8 and not has_fp8(device):
-            raise SitecalError("fp8 needs an NVIDIA Ada or Hopper GPU, or later. Leave out --fp8.")
+            raise SitecalError("fp8 needs an NVIDIA Ada or Hopper GPU, or later. Omit --fp8.")
         self.loaded, self.device, self._fp8 = loaded, device, fp8
         preprocessing = loaded.encoder.preprocessing
         self.batch = batch or _batch(device, preprocessing.pixels)
-        self.precision, self.cosine, self.compiled = Precision(), 1.0, False
+        self.precision, self.compiled = Precision(), False
+        self.cosine = 0.0  # the least with float32, for the last arithmetic that was tried
         self.prepared = False
         self._network = loaded.network
         mean, std = torch.tensor(preprocessing.mean_and_std, device=device).view(2, 3, 1, 1)
@@ -62,36 +63,9 @@ class Runner:
 
     @torch.no_grad()
     def prepare(self, tiles: Tensor, *, expected_tiles: int, compile: bool | None = None) -> None:
-        """Chooses the arithmetic by comparing with float32 on some of these tiles."""
-        sample = tiles[:: -(-len(tiles) // _SAMPLE_TILES[self.device.type])]
-        exact = self._exactly(sample)
-        finite = exact.isfinite().all(dim=1)
-        for precision in _precisions(self.device, self._fp8) if finite.any() else ():
-            network = _converted(self.loaded.network, self.device, precision)
-            if precision.fp8 and not quantise(network, self.normalised(sample, precision.dtype)):
-                raise SitecalError(
-                    "This encoder has no layers that fp8 speeds up. Leave out --fp8."
-                )
-            try:
-                vectors = self._forward(network, precision, sample)
-            except RuntimeError as error:  # a network that insists on float32 somewhere
-                _log.debug("No %s: %s", precision, error)
-                continue
-            cosine = torch.cosine_similarity(vectors, exact)[finite].nan_to_num(0).min().item()
-            self.cosine = cosine
-            if cosine >= (LEAST_FP8_COSINE if precision.fp8 else LEAST_COSINE):
-                self._network, self.precision = network, precision
-                break
-        else:
-            if self._fp8:
-                raise SitecalError(
-                    f"In fp8, this encoder's embeddings of your first tiles have a cosine of "
-                    f"{self.cosine:.4f} with float32's, and {LEAST_FP8_COSINE} is needed. "
-                    "Leave out --fp8."
-                )
-            self.cosine = 1.0
-        if self.precision != Precision() and not self.precision.mixed:
-            self.loaded.network.cpu()  # until a tile overflows
+        """On the first tiles: chooses the arithmetic, and compiles if the job will repay it."""
+        if precisions := _precisions(self.device, self._fp8):
+            self._choose(precisions, tiles[:: -(-len(tiles) // _SAMPLE_TILES)])
         if compile is None:
             weights = sum(weight.numel() for weight in self.loaded.network.parameters())
             long = weights * expected_tiles >= _WORTH_COMPILING
@@ -141,6 +115,32 @@ class Runner:
         # A CPU vectorises only along a row of like values, which a pixel's channels are not.
         return tiles.contiguous().float().mul_(self._scale).add_(self._shift).to(dtype)
 
+    def _choose(self, precisions: list[Precision], sample: Tensor) -> None:
+        exact = self._exactly(sample)
+        for precision in precisions:
+            network = _converted(self.loaded.network, self.device, precision)
+            if precision.fp8 and not quantise(network, self.normalised(sample, precision.dtype)):
+                raise SitecalError("This encoder has no layers that fp8 speeds up. Omit --fp8.")
+            try:
+                vectors = self._forward(network, precision, sample)
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError as error:  # a network that insists on float32 somewhere
+                _log.debug("No %s: %s", precision, error)
+                continue
+            self.cosine = torch.cosine_similarity(vectors, exact).nan_to_num(0).min().item()
+            if self.cosine >= (LEAST_FP8_COSINE if precision.fp8 else LEAST_COSINE):
+                self._network, self.precision = network, precision
+                if not precision.mixed:
+                    self.loaded.network.cpu()  # until a tile overflows
+                return
+        if self._fp8:
+            raise SitecalError(
+                f"In fp8, this encoder's embeddings of your first tiles have a cosine of "
+                f"{self.cosine:.4f} with float32's, and {LEAST_FP8_COSINE} is needed. Omit --fp8."
+            )
+        _log.warning("This encoder is not accurate in 16 bits, so it runs, slowly, in float32.")
+
     def _forward(self, network: Network, precision: Precision, tiles: Tensor) -> Tensor:
         inputs = self.normalised(tiles, torch.float32 if precision.mixed else precision.dtype)
         half = precision.dtype if precision.mixed else None
@@ -183,11 +183,12 @@ def has_fp8(device: torch.device) -> bool:
 def _precisions(device: torch.device, fp8: bool) -> list[Precision]:
     """Fastest first."""
     if fp8:
-        return [Precision(torch.bfloat16, fp8=True)]
-    halves = [torch.bfloat16] if has_native_bfloat16(device) else []
-    if device.type == "cuda":
-        halves.append(torch.float16)
-    return [*map(Precision, halves), *(Precision(half, mixed=True) for half in halves[-1:])]
+        return [Precision(half, fp8=True) for half in (torch.float16, torch.bfloat16)]
+    # bfloat16 takes a few real tiles below a cosine of 0.999, and a CPU has nothing else to offer.
+    if device.type == "cpu":
+        return []
+    wide = [Precision(torch.bfloat16, mixed=True)] if has_native_bfloat16(device) else []
+    return [Precision(torch.float16), Precision(torch.float16, mixed=True), *wide]
 
 
 def _converted(network: Network, device: torch.device, precision: Precision | None) -> Network:
