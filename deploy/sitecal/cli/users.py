@@ -25,12 +25,12 @@ def user_commands(side: str) -> typer.Typer:
 
     def opened(folder: Path) -> tuple["Access", str]:
         """The accounts, and whom the log names."""
-        from sitecal_shared.web.access.log import operator
+        from sitecal_shared.actor import actor
         from sitecal_shared.web.access.store import Access
 
         if not (folder / f"{side}.toml").is_file():
             raise SitecalError(f"{folder} is not a {side}'s folder: no {side}.toml. Check --dir.")
-        return Access(folder), operator()
+        return Access(folder), actor()
 
     @users.command()
     def add(

@@ -26,10 +26,10 @@ class Address(NamedTuple):
         return ip.is_loopback if ip else self.host == "localhost"
 
 
-def parse_address(text: str) -> Address:
+def parse_address(text: str, *, lowest_port: int = 1) -> Address:
     if found := _ADDRESS.fullmatch(text.strip().lower()):
         host, port = found["ipv6"] or found["host"], int(found["port"])
-        if is_host(host) and 0 < port < 2**16:
+        if is_host(host) and lowest_port <= port < 2**16:
             return Address(host, port)
     raise SitecalError(
         f"{text[:300]!r} is not an address. Write it as host:port, in ASCII and with no https://, "

@@ -1,11 +1,12 @@
 """The [monitoring] table of site.toml and coordinator.toml."""
 
 import os
-import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
+from sitecal_shared.errors import SitecalError
+from sitecal_shared.identity.address import parse_address
 from sitecal_shared.record import Record
 from sitecal_shared.settings_file import validated
 
@@ -14,10 +15,13 @@ VARIABLES = {"metrics": "SITECAL_METRICS", "health": "SITECAL_HEALTH"}
 
 
 def host_and_port(address: str) -> tuple[str, int]:
-    parts = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+):([0-9]{1,5})", address)
-    if parts is None or int(parts[2]) > 65_535:
-        raise ValueError(f'{address[:60]!r} is not host:port; write it as in "127.0.0.1:9464"')
-    return parts[1].strip("[]"), int(parts[2])
+    """Where to listen. Port 0 takes any free one."""
+    try:
+        return parse_address(address, lowest_port=0)
+    except SitecalError:
+        raise ValueError(
+            f'{address[:60]!r} is not host:port; write it as in "127.0.0.1:9464"'
+        ) from None
 
 
 def _well_formed(address: str) -> str:

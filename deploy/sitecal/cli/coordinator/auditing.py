@@ -1,17 +1,8 @@
-"""How the audit log names someone at the command line."""
+"""The coordinator's audit log, from the command line."""
 
-import getpass
-import os
 from pathlib import Path
 
-
-def actor() -> str:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user often has no name
-        user = f"uid {os.getuid()}"
-    who = f"{person} as {user}" if (person := os.environ.get("SUDO_USER")) else user
-    return f"{who} (command line)"
+from sitecal_shared.actor import actor
 
 
 def note(folder: Path, action: str, detail: str) -> None:

@@ -10,7 +10,7 @@ import typer
 from sitecal.cli import options
 from sitecal.cli.console import out as terminal
 from sitecal.cli.console import say, warn
-from sitecal.cli.coordinator.auditing import actor
+from sitecal_shared.actor import actor
 
 if TYPE_CHECKING:
     from sitecal_server.service.coordinator import Coordinator

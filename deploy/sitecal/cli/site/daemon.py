@@ -1,6 +1,5 @@
 """Running a site, and deciding and seeing what leaves it."""
 
-import getpass
 import sys
 import textwrap
 import threading
@@ -13,6 +12,7 @@ import typer
 
 from sitecal.cli import options
 from sitecal.cli.console import say, warn
+from sitecal_shared.actor import actor
 from sitecal_shared.errors import SitecalError
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def approve(
         return _list(approvals.all())
     offered = approvals.find(study)
     if decline:
-        approvals.decide(offered, Approval.DECLINED, by=getpass.getuser())
+        approvals.decide(offered, Approval.DECLINED, by=actor())
         return say(f"Declined study {offered.proposal.id}. This site sends nothing more for it.")
 
     shown = preview(site, offered.proposal)
@@ -90,7 +90,7 @@ def approve(
     elif shown.changed_cohort and not allow_changed_cohort:
         allow_changed_cohort = typer.confirm("Do you consent to repeating sums with these sites?")
     approvals.decide(
-        offered, Approval.APPROVED, by=getpass.getuser(), allow_changed_cohort=allow_changed_cohort
+        offered, Approval.APPROVED, by=actor(), allow_changed_cohort=allow_changed_cohort
     )
     return say(f"Approved study {offered.proposal.id}. `sitecal site run` does the rest.")
 

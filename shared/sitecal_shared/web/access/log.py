@@ -1,6 +1,5 @@
 """Who did what, to what, and when. The database refuses to change or delete an entry."""
 
-import getpass
 from datetime import datetime
 
 from sqlalchemy import Connection, func, insert, select
@@ -48,11 +47,3 @@ class AccessLog:
 def append(connection: Connection, time: float, who: str, action: str, target: str = "") -> None:
     """For an entry that must stand or fall with a change to the same database."""
     connection.execute(insert(log).values(time=time, who=who, action=action, target=target))
-
-
-def operator() -> str:
-    """Who the log names for something done at the command line."""
-    try:
-        return f"{getpass.getuser()} (command line)"
-    except (KeyError, OSError):  # a container's user may have no name
-        return "(command line)"
