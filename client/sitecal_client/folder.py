@@ -58,6 +58,8 @@ class SiteSettings(Record):
     features: Path
     role: Role | None = None
     columns: Columns = Columns()
+    # Where a table to be predicted has this column, it says whose patient each is.
+    site_column: str | None = None
     words: dict[str, str] = Field(default_factory=dict)
     extraction: dict[str, str | float] = Field(default_factory=dict)
     policy: Policy = Policy()

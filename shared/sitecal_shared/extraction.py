@@ -1,6 +1,6 @@
 """How a cohort's embeddings were made."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
@@ -38,3 +38,5 @@ class ExtractionRecord(Record):
     tool: str | None = None
     tissue_mask: str | None = None
     quantisation: str | None = None
+    # Seen in the features, not declared. Files of one tile each could be either.
+    bags: Literal["tiles", "one vector for each slide"] | None = None

@@ -247,3 +247,9 @@ def test_a_numeric_group_needs_bins(simulate, cases):
         simulate(cases, columns=columns)
     groups = simulate(cases, {"groups.age": [50]}, columns=columns).results.held_out.groups
     assert [row.labels for row in groups[-1].coverage] == [("under 50",), ("50 and over",)]
+
+
+def test_a_site_that_could_calibrate_is_told_so(simulate, cases):
+    sites = by_name(simulate(cases, roles={"East": "predict"}))
+    assert "has 56 labelled patients, but its role (predict)" in sites["East"].guarantee.notes[0]
+    assert not any("its role" in note for note in sites["Outpost"].guarantee.notes)

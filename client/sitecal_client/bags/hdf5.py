@@ -111,8 +111,7 @@ def _own(file: h5py.File) -> dict[str, object]:
         raise BadBag("a file from a newer sitecal")
     parts = dict(record["extraction"])
     parts.update(parts.pop("space"))
-    del parts["width"]
-    return parts
+    return {part: value for part, value in parts.items() if value is not None and part != "width"}
 
 
 def _trident(file: h5py.File, path: Path) -> dict[str, object]:

@@ -18,6 +18,7 @@ class FeatureSource(ABC):
     """Indexed once and never changed, so simulated sites can share one."""
 
     description: str
+    one_vector_each = False
 
     @abstractmethod
     def locate(self, slide: str) -> Hashable | None:

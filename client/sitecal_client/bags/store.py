@@ -128,6 +128,9 @@ def _write(
         raise refusal(faults, slides)
     width = next(iter(bags.values())).width
     record = agree({slide: bag.recorded for slide, bag in bags.items()}, declared, width)
+    if source.one_vector_each or any(bag.tiles > 1 for bag in bags.values()):
+        kind = "one vector for each slide" if source.one_vector_each else "tiles"
+        record = record.model_copy(update={"bags": kind})
 
     # Copied even after faults in the survey, so that one error names every bad bag.
     draft.mkdir()

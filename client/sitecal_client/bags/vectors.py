@@ -26,6 +26,8 @@ _NUMBERED = re.compile(r"(.*?)(\d{1,9})")
 
 
 class VectorTable(FeatureSource):
+    one_vector_each = True
+
     def __init__(self, source: Path | pd.DataFrame) -> None:
         table = open_table(source, _ID_NAMES, "the feature table")
         self.description = table.name

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from sitecal_client.release.manifest import Issue, Manifest, Measured
 from sitecal_shared.metrics.rates import Rate
+from sitecal_shared.report.wording import percent, percent_interval
 
 if TYPE_CHECKING:
     from sitecal_client.release.pipeline import Pipeline
@@ -63,8 +64,7 @@ def _measured(evaluation: Measured) -> Iterator[str]:
 def rate_text(rate: Rate | None) -> str:
     if rate is None:
         return "no such patients"
-    interval = f"95% interval {rate.low:.0%} to {rate.high:.0%}"
-    return f"{rate.count} of {rate.total}, {rate.value:.0%} ({interval})"
+    return f"{rate.count} of {rate.total}, {percent(rate)} (95% interval {percent_interval(rate)})"
 
 
 def _section(title: str, lines: Iterable[str]) -> str:

@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 
 from sitecal_client.bags.features import open_features
-from sitecal_client.cases.cohort import build_cohort
 from sitecal_client.cases.columns import Columns
-from sitecal_client.cases.table import read_cases
 from sitecal_client.daily.drift import is_suspended
 from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import SiteFolder
 from sitecal_client.patients import gather_patients
+from sitecal_client.release.new_cases import new_cohort, read_new_cases, with_slides_that_shaped
 from sitecal_client.release.predictions import prediction_table, without_guarantee
 from sitecal_client.release.release import Release, load_release
 from sitecal_client.release.scoring import score_patients
@@ -49,17 +48,11 @@ def predict(
     settings = folder.settings()
     release = load_release(folder, release_name)
     study = release.manifest.study_to_predict
-    given = read_cases(
-        cases,
-        slides=slides,
-        columns=settings.columns.model_copy(update=columns.model_dump(exclude_defaults=True)),
-        groups=list(study.groups),
-        need_labels=False,
-    )
+    given = read_new_cases(cases, slides, columns, settings, study)
     frame = Forgotten(folder).removed_from(given)
     if frame.empty:
         raise SitecalError("This site has forgotten every patient in the table. Give others.")
-    listed = build_cohort(frame, study, words=settings.words)
+    listed = new_cohort(frame, study, settings)
     with scratch_bags(folder) as bags:
         patients = gather_patients(listed, open_features(features), settings, store_folder=bags)
         rows = np.arange(len(patients.cohort))
@@ -70,7 +63,8 @@ def predict(
     others = [site for site in frame["site"].unique() if release.manifest.is_other_site(site)]
     elsewhere = usage.index.isin(frame["patient"][frame["site"].isin(others)])
     suspended = is_suspended(folder, release.manifest)
-    shaped = usage["shaped"].to_numpy()
+    renamed = usage.index.isin(with_slides_that_shaped(frame, folder, release.manifest))
+    shaped = usage["shaped"].to_numpy() | renamed
     decisions = without_guarantee(
         release.manifest.calibration.predict(scores), shaped | elsewhere | suspended
     )

@@ -46,7 +46,7 @@ def _require_same_extraction(pipeline: Pipeline, patients: Patients) -> None:
     differences = [
         f"{part} is {given[part] or 'not recorded'}, and was {was or 'not recorded'}"
         for part, was in calibrated.items()
-        if given[part] != was
+        if given[part] != was and (part != "bags" or None not in (given[part], was))
     ]
     if differences:
         raise SitecalError(

@@ -112,7 +112,9 @@ def _publish(
     )
     issue = Issue(
         time=datetime.now(UTC),
-        origin=f"Calibrated in study {session.proposal.id}.",
+        origin=" ".join(
+            [f"Calibrated in study {session.proposal.id}.", *_advice(session, release)]
+        ),
         adaptation=frozen.adaptation,
         has_patient_ids=patients.cohort.has_patient_ids,
         held_out=Measured.of(results.held_out),
@@ -140,6 +142,19 @@ def _calibrates(session: Session) -> Flags:
     return session.among_frozen(Holding.HELD_OUT if too_few else Holding.CALIBRATION)
 
 
+def _advice(session: Session, release: Release) -> list[str]:
+    """For a site that lacks a guarantee only because its patients were put to other uses."""
+    counted = session.rows(Split.TRAIN, Split.TUNE, Split.CALIBRATE, Split.PREDICT)
+    labelled = int((session.labels[counted] >= 0).sum())
+    short = release.manifest.calibration.evidence.shortfall == "patients"
+    if not short or labelled < fewest_patients(session.study.calibration):
+        return []
+    return [
+        f"This site has {labelled:,} labelled patients, but its role ({session.assignment.role}) "
+        "or its split column leaves too few to calibrate. In the calibrate role, it has enough."
+    ]
+
+
 def _outcomes(session: Session, decisions: Decisions, holding: Holding) -> Outcomes:
     chosen, rows = session.among_frozen(holding), session.held[holding]
     return Outcomes(
@@ -153,6 +168,7 @@ def _results(session: Session, release: Release, data: CalibrationData) -> SiteR
     study, patients = session.study, session.patients
     held_out, test = session.among_frozen(Holding.HELD_OUT), session.among_frozen(Holding.TEST)
     rules, test_rules = compare_rules(data, study, [held_out, test])
+    guarantee = release.manifest.calibration.guarantee
     return SiteResults(
         name=session.name,
         role=session.assignment.role,
@@ -162,7 +178,9 @@ def _results(session: Session, release: Release, data: CalibrationData) -> SiteR
         patients_without_features=len(patients.without_features),
         temperature=release.pipeline.temperature,
         adaptation=earlier(session.frozen).adaptation,
-        guarantee=release.manifest.calibration.guarantee,
+        guarantee=guarantee.model_copy(
+            update={"notes": (*_advice(session, release), *guarantee.notes)}
+        ),
         held_out=evaluate(session.tables[Holding.HELD_OUT], study, exact=True),
         test=evaluate(session.tables[Holding.TEST], study, exact=True) if test.any() else None,
         rules=rules,

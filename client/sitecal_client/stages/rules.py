@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from sitecal_client.release.predictions import without_guarantee
 from sitecal_shared.arrays import Flags, Ints
 from sitecal_shared.conformal.calibration import (
     Calibration,
@@ -37,6 +38,9 @@ class CalibrationData:
             expected_counts=self.expected_counts,
             contributed=self.contributed,
         )
+        if not calibration.guarantee.holds:
+            # Without one out-of-domain patient the rest might have one, but the site has none.
+            left_out = without_guarantee(left_out, left_out.passed)
         return calibration, decisions.replacing(self.calibrates, left_out)
 
 

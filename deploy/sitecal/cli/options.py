@@ -32,6 +32,7 @@ Seed = Annotated[int, typer.Option(help="The same seed gives the same result.", 
 PatientColumn = Annotated[str | None, _column("Patient ids.")]
 SlideColumn = Annotated[str | None, _column("Slide names.")]
 LabelColumn = Annotated[str | None, _column("Diagnoses.")]
+SiteColumn = Annotated[str | None, _column("Each patient's hospital.")]
 SplitColumn = Annotated[str | None, _column("train, tune, calibrate or test.")]
 GroupColumns = Annotated[
     list[str] | None, _column("A group's column, as in sex=gender. Repeatable.", "GROUP=COLUMN")

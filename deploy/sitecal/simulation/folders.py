@@ -62,6 +62,7 @@ def create_sites(
     features: Path,
     roles: Mapping[str, Role],
     seed: int,
+    site_column: str | None = None,
 ) -> dict[str, SiteFolder]:
     # One key for all, so that a patient's split does not depend on how sites are drawn.
     split_key = derived_bytes(seed, "split key")
@@ -69,7 +70,9 @@ def create_sites(
     for name, folder in folders.items():
         given = {"name": name, "cases": CASES, "features": features, "role": roles.get(name)}
         settings = validated(
-            SiteSettings, {**given, "policy": ANY_COHORT}, source="the site column"
+            SiteSettings,
+            {**given, "site_column": site_column, "policy": ANY_COHORT},
+            source="the site column",
         )
         folder.create(settings, split_key=split_key)
         tables[name].to_parquet(folder.root / CASES, index=False)

@@ -102,7 +102,12 @@ def simulate(
             features.rename(columns=str).to_parquet(out / "features.parquet")
             features = out / "features.parquet"
         folders = create_sites(
-            out / "sites", tables, features=features.absolute(), roles=site_roles, seed=seed
+            out / "sites",
+            tables,
+            features=features.absolute(),
+            roles=site_roles,
+            seed=seed,
+            site_column=site_column or columns.site,
         )
         proposal = approved_proposal(folders, chosen, seed=seed)
         main = partial(run_study, proposal=proposal, synthetic=synthetic, progress=progress)

@@ -124,6 +124,12 @@ class _Words:
                 f", besides {_count(evidence.out_of_domain, 'out-of-domain')} whom no check "
                 "caught. Those count as misses"
             )
+            strangers = evidence.out_of_domain
+            if strangers >= self.settings.alpha * (self.patients + strangers):
+                return (
+                    f"Nothing is guaranteed. {has}, and at that rate no number of patients gives "
+                    f"{self.coverage}. Every patient is referred."
+                )
         asks = self.target if self.patients + needed == self.fewest else "risk control"
         if evidence.shortfall == "miss-risk":
             asks = f"a mean cost of misses within {self.settings.miss_risk:g}"

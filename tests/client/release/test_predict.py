@@ -16,7 +16,7 @@ from sitecal_client.release.predict import predict
 from sitecal_client.release.release import load_release
 from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.errors import SitecalError
-from tests.small_study import read_table
+from tests.small_study import read_table, set_settings
 
 
 @pytest.fixture
@@ -153,3 +153,29 @@ def test_the_certificate_gives_the_guarantee_and_each_labels_error(north, simula
         assert (
             f"A report of {row.labels[0]} was wrong: {row.rate.count} of {row.rate.total}" in text
         )
+
+
+def test_a_training_slide_is_known_under_any_id(north, cases, cohort):
+    shaped = run(north, cases, cohort[1]).shaped_the_model
+    slides = cases[cases["patient"].isin(shaped)][["slide"]] + ".svs"
+    for table in (slides, slides.assign(patient="new " + slides["slide"])):
+        assert set(run(north, table, cohort[1]).table["decision"]) == {"refer"}
+
+
+def test_other_sites_are_known_by_the_column_that_the_study_used(north, cohort):
+    set_settings(north, site_column="hospital")
+    everyone = read_table(cohort[0]).rename(columns={"site": "Hospital"}).assign(site="kidney")
+    assert len(run(north, everyone, cohort[1]).from_other_sites) == 188
+    assert not run(north, everyone.drop(columns="Hospital"), cohort[1]).from_other_sites
+
+
+def test_a_label_that_the_study_does_not_know_is_passed_on(north, cases, cohort):
+    two = cases.drop_duplicates("patient")[:2].assign(label=["subtype a", "Sarcoma"])
+    assert list(run(north, two, cohort[1]).table["label"]) == ["Subtype A", "Sarcoma"]
+
+
+def test_slide_vectors_are_refused_by_a_release_of_tiles_but_a_lone_tile_is_not(north, tmp_path):
+    table, folder = one_slide(tmp_path / "new", np.ones((1, 64)))
+    assert len(run(north, table, folder).table) == 1
+    with pytest.raises(SitecalError, match="one vector for each slide, and was tiles"):
+        run(north, table, pd.DataFrame(np.ones((1, 64))).assign(slide="s"))

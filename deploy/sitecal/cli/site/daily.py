@@ -31,6 +31,7 @@ def predict(
     patient_column: options.PatientColumn = None,
     slide_column: options.SlideColumn = None,
     label_column: options.LabelColumn = None,
+    site_column: options.SiteColumn = None,
     group_column: options.GroupColumns = None,
 ) -> None:
     """Predict new patients with the site's frozen, calibrated release."""
@@ -49,7 +50,11 @@ def predict(
             features,
             slides=slides,
             columns=options.named_columns(
-                group_column, patient=patient_column, slide=slide_column, label=label_column
+                group_column,
+                patient=patient_column,
+                slide=slide_column,
+                label=label_column,
+                site=site_column,
             ),
             release_name=release,
         )
@@ -72,5 +77,10 @@ def predict(
     if predicted.suspended:
         warn("A drift alarm has suspended this release's guarantee. Run: sitecal site status")
     else:
-        say(predicted.release.manifest.calibration.guarantee.sentence)
-    say(f"{reported:,} reported and {len(predicted.table) - reported:,} referred: {out}")
+        guarantee = predicted.release.manifest.calibration.guarantee
+        say(guarantee.sentence)
+        if guarantee.holds and guarantee.gate == "none":
+            warn("This release has no domain check, so a case of another disease may be reported.")
+    reasons = predicted.table["reason"][predicted.table["decision"] == "refer"].value_counts()
+    why = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()) or "none"
+    say(f"{reported:,} reported and {len(predicted.table) - reported:,} referred ({why}): {out}")

@@ -1,0 +1,48 @@
+"""A table of patients to predict, which need not be as tidy as a study's."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from sitecal_client.bags.names import slide_key
+from sitecal_client.cases.cohort import Cohort, build_cohort
+from sitecal_client.cases.columns import USUAL_NAMES, Columns, find_column
+from sitecal_client.cases.reading import open_table
+from sitecal_client.cases.table import read_cases
+from sitecal_client.cases.words import one_spelling, word_key
+from sitecal_client.folder import SiteFolder, SiteSettings
+from sitecal_client.release.manifest import Manifest
+from sitecal_client.release.usage import read_usage
+from sitecal_shared.study import Study
+
+Table = Path | pd.DataFrame
+
+
+def read_new_cases(
+    cases: Table, slides: Table | None, named: Columns, settings: SiteSettings, study: Study
+) -> pd.DataFrame:
+    columns = settings.columns.model_copy(update=named.model_dump(exclude_defaults=True))
+    if columns.site is None and (usual := settings.site_column):
+        table = open_table(cases, [usual, *USUAL_NAMES["slide"]], "the case table")
+        if find_column(table.header, [usual], table.name) is not None:
+            columns = columns.model_copy(update={"site": usual})
+    groups = list(study.groups)
+    return read_cases(cases, slides=slides, columns=columns, groups=groups, need_labels=False)
+
+
+def new_cohort(frame: pd.DataFrame, study: Study, settings: SiteSettings) -> Cohort:
+    """No prediction depends on a label, so one that the study does not know is only passed on."""
+    known = {word_key(w) for w in ("", *study.classes, *study.out_of_domain, *settings.words)}
+    labels = one_spelling(frame["label"], word_key).unique()
+    others = (*study.out_of_domain, *(label for label in labels if word_key(label) not in known))
+    widened = study.model_copy(update={"out_of_domain": others})
+    return build_cohort(frame, widened, words=settings.words)
+
+
+def with_slides_that_shaped(frame: pd.DataFrame, folder: SiteFolder, of: Manifest) -> pd.Series:
+    """Patients who, under whatever id, bring a slide that trained, tuned or adapted the model."""
+    usage = read_usage(folder.usage(of.pipeline_sha256))
+    snapshot = folder.study(of.study_id).cases
+    studied = pd.read_parquet(snapshot) if snapshot.exists() else frame.iloc[:0]
+    shaped = studied["slide"][studied["patient"].isin(usage.index[usage["shaped"]])]
+    return frame["patient"][frame["slide"].map(slide_key).isin(set(shaped.map(slide_key)))]
