@@ -85,16 +85,30 @@ def usual_reading(bags):
     return sum(len(batch) for batch in loader)
 
 
-def usual(network, bags, waves, batch=128):
-    """In its steady state: starting the workers, and their first batches, are left out."""
-    tiles = Tiles(bags, UNI.preprocessing)
-    del tiles.tiles[waves * THREADS * batch :]
+def usual_loop(network, tiles, batch):
+    """The time at which each batch was done."""
     loader = torch.utils.data.DataLoader(tiles, batch, num_workers=THREADS, pin_memory=True)
     times = []
     with torch.no_grad(), torch.autocast("cuda", torch.float16):
         for inputs in loader:
             network(inputs.cuda(non_blocking=True)).cpu()
             times.append(time.perf_counter())
+    return times
+
+
+def usual(network, bags):
+    """As those tools run: a loader for each slide."""
+    slides, start = [Tiles([bag], UNI.preprocessing) for bag in bags], time.perf_counter()
+    for tiles in slides:
+        usual_loop(network, tiles, 256)
+    return sum(map(len, slides)) / (time.perf_counter() - start)
+
+
+def usual_at_best(network, bags, batch=128):
+    """One loader for all slides, timed only once every worker is under way."""
+    tiles = Tiles(bags, UNI.preprocessing)
+    del tiles.tiles[len(tiles) - len(tiles) % (THREADS * batch) :]
+    times = usual_loop(network, tiles, batch)
     return (len(tiles) - THREADS * batch) / (times[-1] - times[THREADS - 1])
 
 
@@ -122,9 +136,7 @@ def on_cpu(folders, scratch, rounds):
         for kind, clock in enumerate(("second", "processor second")):
             theirs, mine = (statistics.median(row[who][kind] for row in timed) for who in (0, 1))
             figures = f"usual {theirs:,.0f}, ours {mine:,.0f}, {mine / theirs:.1f}x"
-            print(
-                f"{scan} reading, tiles a {clock}: {figures}"
-            )
+            print(f"{scan} reading, tiles a {clock}: {figures}")
 
 
 def on_gpu(folders, scratch, modes):
@@ -145,9 +157,11 @@ def on_gpu(folders, scratch, modes):
         for scan, sources in folders.items():
             rate, bags = ours(runner, sources, scratch)
             print(f"  {scan} ours {rate:,.0f} tiles/s, {rate / alone:.0%} of the encoder's")
-            if scan not in baselines:
-                baselines[scan] = usual(network.to(device), bags, 10 if scan == "20x" else 5)
-            print(f"  {scan} usual {baselines[scan]:,.0f} tiles/s: {rate / baselines[scan]:.2f}x")
+            for loop in (usual, usual_at_best):
+                if (scan, loop) not in baselines:
+                    baselines[scan, loop] = loop(network.to(device), bags[:2])
+                theirs = baselines[scan, loop]
+                print(f"    {loop.__name__} {theirs:,.0f} tiles/s; ours is {rate / theirs:.2f}x")
 
     for mode in modes:
         try:

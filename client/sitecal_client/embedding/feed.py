@@ -17,8 +17,10 @@ from sitecal_client.slides.slide import BadSlide, Pixels
 from sitecal_client.slides.tissue import Verdict
 from sitecal_shared.arrays import Ints
 
-# A GPU wants few, large copies. A CPU wants a chunk to stay in its cache.
-_CHUNK_BYTES = {"cuda": 64 << 20, "cpu": 8 << 20}
+# On a GPU each step of staging waits its turn behind the encoder, however few tiles it has, so
+# chunks are large. On a CPU a chunk should stay in the cache.
+_CHUNK_BYTES = {"cuda": 256 << 20, "cpu": 8 << 20}
+_CHUNK_TILES = 512
 # Each slide in a batch holds a claim, and so an open file.
 _MOST_PIECES = 64
 
@@ -42,7 +44,8 @@ def read(
             return torch.empty(shape, dtype=torch.uint8, pin_memory=True).numpy()
 
     for job, chunks in jobs:
-        for chunk in chunks(pool, max(1, _CHUNK_BYTES[device.type] // (3 * job.side**2)), allocate):
+        size = min(max(_CHUNK_BYTES[device.type] // (3 * job.side**2), 1), _CHUNK_TILES)
+        for chunk in chunks(pool, size, allocate):
             yield job, chunk
             if job.problem:
                 break

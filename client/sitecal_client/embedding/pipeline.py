@@ -21,7 +21,7 @@ from sitecal_client.slides.slide import BadSlide
 from sitecal_shared.arrays import Ints, Singles
 from sitecal_shared.errors import SitecalError
 
-_SLIDES_AHEAD, _CHUNKS_AHEAD, _BATCHES_AHEAD, _WRITES_BEHIND = 2, 6, 3, 8
+_SLIDES_AHEAD, _CHUNKS_AHEAD, _BATCHES_AHEAD, _WRITES_BEHIND = 2, 4, 3, 8
 
 
 @dataclass

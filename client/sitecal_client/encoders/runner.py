@@ -55,7 +55,6 @@ class Runner:
         preprocessing = loaded.encoder.preprocessing
         self.batch = batch or _batch(device, preprocessing.pixels)
         self.precision, self.compiled = Precision(), False
-        self.cosine = 0.0  # the least with float32, for the last arithmetic that was tried
         self.prepared = False
         self._network = loaded.network
         mean, std = torch.tensor(preprocessing.mean_and_std, device=device).view(2, 3, 1, 1)
@@ -116,7 +115,7 @@ class Runner:
         return tiles.contiguous().float().mul_(self._scale).add_(self._shift).to(dtype)
 
     def _choose(self, precisions: list[Precision], sample: Tensor) -> None:
-        exact = self._exactly(sample)
+        exact, best = self._exactly(sample), 0.0
         for precision in precisions:
             network = _converted(self.loaded.network, self.device, precision)
             if precision.fp8 and not quantise(network, self.normalised(sample, precision.dtype)):
@@ -128,8 +127,9 @@ class Runner:
             except RuntimeError as error:  # a network that insists on float32 somewhere
                 _log.debug("No %s: %s", precision, error)
                 continue
-            self.cosine = torch.cosine_similarity(vectors, exact).nan_to_num(0).min().item()
-            if self.cosine >= (LEAST_FP8_COSINE if precision.fp8 else LEAST_COSINE):
+            cosine = torch.cosine_similarity(vectors, exact).nan_to_num(0).min().item()
+            best = max(best, cosine)
+            if cosine >= (LEAST_FP8_COSINE if precision.fp8 else LEAST_COSINE):
                 self._network, self.precision = network, precision
                 if not precision.mixed:
                     self.loaded.network.cpu()  # until a tile overflows
@@ -137,7 +137,7 @@ class Runner:
         if self._fp8:
             raise SitecalError(
                 f"In fp8, this encoder's embeddings of your first tiles have a cosine of "
-                f"{self.cosine:.4f} with float32's, and {LEAST_FP8_COSINE} is needed. Omit --fp8."
+                f"{best:.4f} with float32's, and {LEAST_FP8_COSINE} is needed. Omit --fp8."
             )
         _log.warning("This encoder is not accurate in 16 bits, so it runs, slowly, in float32.")
 

@@ -134,6 +134,8 @@ def _series_id(source: Source) -> str | None:
 def _require_distinct_names(sources: Iterable[Source]) -> None:
     named: dict[str, Path] = {}
     for source in sources:
+        if str(source.path).encode(errors="ignore") != os.fsencode(source.path):
+            raise SitecalError(f"The name {str(source.path)!a} is not UTF-8. Rename it.")
         # Many disks ignore letter case.
         if (other := named.setdefault(source.name.casefold(), source.path)) != source.path:
             raise SitecalError(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 
 import numpy as np
 
@@ -18,8 +19,8 @@ from sitecal_client.slides.stored import StoredLevel
 from sitecal_shared.arrays import Flags, Ints
 
 Allocate = Callable[[tuple[int, ...]], Pixels]
-# Long enough that Python's share of a read is small, and short enough to stay in a core's cache.
-_RUN_PIXELS = 1 << 19
+# Long enough that Python's share of a read is small, and short enough to share a chunk out.
+_RUN_PIXELS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -59,14 +60,13 @@ class TileReader:
             own = np.s_[start : start + size]
             reads = []
             for box in self._runs(cells[own], read_before):
-                targets = []
-                for tile in self._tiles_under(box):
-                    chunk, place = divmod(tile, size)
+                targets = {}
+                for chunk in {tile // size for tile in self._under(box)[2].ravel().tolist()} - {-1}:
                     if chunk not in buffers:
-                        count = min(size, len(cells) - chunk * size)
-                        buffers[chunk] = allocate((count, grid.side, grid.side, 3))
-                    targets.append((tile, buffers[chunk][place]))
-                reads.append(pool.submit(self._paste, box, targets))
+                        length = min(size, len(cells) - chunk * size)
+                        buffers[chunk] = allocate((length, grid.side, grid.side, 3))
+                    targets[chunk] = buffers[chunk]
+                reads.append(pool.submit(self._fill, box, targets, size))
             yield Chunk(cells[own], buffers.pop(number), self._lost[own], reads)
 
     def _runs(self, cells: Ints, read_before: set[tuple[int, int]]) -> Iterator[Box]:
@@ -87,33 +87,50 @@ class TileReader:
                 runs[-1][2] += 1
             else:
                 runs.append([row, column, 1])
-        for row, column, count in runs:
-            yield Box(x + column * width, y + row * height, count * width, height)
+        for row, column, length in runs:
+            yield Box(x + column * width, y + row * height, length * width, height)
 
-    def _tiles_under(self, box: Box) -> list[int]:
+    def _under(self, box: Box) -> tuple[int, int, Ints]:
+        """The corner, from the box's own, of the cells that it overlaps; and their tiles, or -1."""
         grid, side = self._grid, self._grid.side
         x, y = box.x - grid.x, box.y - grid.y
-        under = self._numbers[
-            max(y // side, 0) : -(-(y + box.height) // side),
-            max(x // side, 0) : -(-(x + box.width) // side),
-        ]
-        return [tile for tile in under.ravel().tolist() if tile >= 0]
+        column, row = max(x // side, 0), max(y // side, 0)
+        rows, columns = -(-(y + box.height) // side), -(-(x + box.width) // side)
+        return column * side - x, row * side - y, self._numbers[row:rows, column:columns]
 
-    def _paste(self, box: Box, targets: list[tuple[int, Pixels]]) -> None:
+    def _fill(self, box: Box, chunks: dict[int, Pixels], size: int) -> None:
+        left, top, under = self._under(box)
         try:
             pixels = self._read(box)
         except Unreadable:
             if box.width == (width := self._blocks.width):
-                self._lost[self._tiles_under(box)] = True
+                self._lost[under[under >= 0]] = True
             else:
                 for x in range(box.x, box.x + box.width, width):
-                    self._paste(box._replace(x=x, width=width), targets)
+                    self._fill(box._replace(x=x, width=width), chunks, size)
             return
-        for tile, target in targets:
-            x, y, side, _ = self._grid.box(*self._cells[tile].tolist())
-            left, right = max(x, box.x), min(x + side, box.x + box.width)
-            top, bottom = max(y, box.y), min(y + side, box.y + box.height)
-            if left < right:
-                target[top - y : bottom - y, left - x : right - x] = pixels[
-                    top - box.y : bottom - box.y, left - box.x : right - box.x
-                ]
+        side = self._grid.side
+        for y, tiles in zip(count(top, side), under.tolist()):
+            low, high = max(-y, 0), min(box.height - y, side)
+            for x, first, length, start, stop in _spans(tiles, left, side, box.width, size):
+                part = pixels[y + low : y + high, x + start : x + start + length * (stop - start)]
+                chunk, place = divmod(first, size)
+                target = chunks[chunk][place : place + length, low:high, start:stop]
+                target[:] = part.reshape(high - low, length, -1, 3).swapaxes(0, 1)
+
+
+def _spans(tiles: list[int], left: int, side: int, width: int, size: int) -> list[list[int]]:
+    """Neighbours that one copy can fill: the first's x and number, how many, and which columns.
+
+    Each copy hands Python's lock to another thread, and that costs more than the copy.
+    """
+    spans: list[list[int]] = []
+    previous = -1
+    for x, tile in zip(count(left, side), tiles):
+        columns = [max(-x, 0), min(width - x, side)]
+        if previous >= 0 and tile > 0 and tile % size and spans[-1][3:] == columns:
+            spans[-1][2] += 1
+        elif tile >= 0:
+            spans.append([x, tile, 1, *columns])
+        previous = tile
+    return spans

@@ -109,7 +109,7 @@ def stored_level(slide: Slide, level: int, samples: list[Box]) -> StoredLevel | 
             if len(pages) != 1 or not _is_plain_jpeg(pages[0]):
                 return None
             stored = StoredLevel(slide, level, pages[0])
-    except (ValueError, OverflowError):  # a directory that only OpenSlide makes sense of
+    except Exception:  # a directory that only OpenSlide makes sense of
         return None
     return stored if stored.agrees_with_openslide(samples) else None
 
