@@ -63,11 +63,13 @@ def test_a_study_from_submission_to_drift_is_shown_and_audited(cohort, tmp_path)
         assert ada.submit(f"{here}/exclude", {"site": "West"}).status_code == 303
         assert "no results yet" in api.get(f"/results/{study}/results.json").json()["error"]
         proposal = proposal_of(four.coordinator, study)
+        four.waits_for(proposal, **dict.fromkeys(THREE, "pending"))
         four.approve(proposal)
         assert four.reaches(proposal, "finished").roles == dict.fromkeys(THREE, "train")
 
         assert api.get(here).json()["admissible"] == ["West"]
         assert api.post(f"{here}/admit", json={"site": "West"}).status_code == 200
+        four.reaches(proposal, lambda view: view.admissions[0].approvals["West"] == "pending")
         roster = four.coordinator.registry.roster(["West"])
         four.approve(proposal.model_copy(update={"roster": roster, "joining": True}))
         four.reaches(proposal, lambda view: view.admissions[0].state == "finished")
