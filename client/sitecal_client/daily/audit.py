@@ -57,7 +57,7 @@ def audits_pending(connection: Connection) -> int:
 
 def audit_figures(store: Store) -> list[AuditFigures]:
     """For each release that predicted an audited patient, in order of arrival."""
-    by_release = defaultdict(list)
+    by_release: dict[str, list[Any]] = defaultdict(list)
     made = predictions.c
     with store.reading() as connection:
         for row in connection.execute(

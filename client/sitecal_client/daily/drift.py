@@ -34,7 +34,7 @@ class DriftPoint(Record):
 
 def latest_alarm(connection: Connection) -> Alarm | None:
     row = connection.execute(select(alarms).order_by(alarms.c.id.desc()).limit(1)).first()
-    return row and Alarm(**row._mapping)
+    return Alarm(**row._mapping) if row else None
 
 
 def suspending_alarm(connection: Connection, manifest: Manifest) -> Alarm | None:

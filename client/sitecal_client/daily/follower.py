@@ -48,11 +48,11 @@ class Follower:
         self._forgotten = Forgotten(folder)
         self._release = load_release(folder)
         self._intake = Intake(folder, self._release, audit_share=watch.audit_share)
-        self._inbox = Inbox(folder, settings, watch, self._release.manifest.study.calibration.group)
+        self._inbox = Inbox(folder, settings, watch, self._release.manifest)
         self._due: set[str] = set()
         self._leftovers_due = False
         self._last_seen: dict[str, dict[str, Any]] = {}
-        self._failed: set[str] = set()
+        self._failed: dict[str, dict[str, Any]] = {}
         self._retry_at = 0.0
         remove_abandoned_scratch(folder)
 
@@ -69,8 +69,9 @@ class Follower:
             self._due |= changed
             self._leftovers_due = True
         if time.monotonic() >= self._retry_at:  # a share or a GPU may have failed, not the slide
-            self._due |= self._failed
-            self._failed, self._retry_at = set(), time.monotonic() + RETRY_SECONDS
+            self._due.update(self._failed)
+            self._last_seen = self._failed | self._last_seen
+            self._failed, self._retry_at = {}, time.monotonic() + RETRY_SECONDS
         ready = self._examine_those_due(stop) if self._due else {}
         if self._leftovers_due:
             with self._writing() as connection:
@@ -118,7 +119,7 @@ class Follower:
             with self._writing() as connection:
                 if isinstance(outcome, Failed):
                     done = [outcome.patient]
-                    self._record_failure(connection, outcome, ready[outcome.patient].entry)
+                    self._record_failure(connection, outcome, ready[outcome.patient])
                 else:
                     done = sorted(outcome.cohort.patients, key=place.__getitem__)
                     self._intake.record(connection, outcome, {name: ready[name] for name in done})
@@ -126,11 +127,11 @@ class Follower:
             if stop.is_set():
                 return
 
-    def _record_failure(self, connection: Connection, failed: Failed, entry: Entry) -> None:
-        states: dict[str, tuple[Cause, str] | None] = dict.fromkeys(entry.slides)
+    def _record_failure(self, connection: Connection, failed: Failed, tried: Ready) -> None:
+        states: dict[str, tuple[Cause, str] | None] = dict.fromkeys(tried.entry.slides)
         states |= {slide: (Cause.FAILED, fault) for slide, fault in failed.faults.items()}
         set_slides(connection, open_case(connection, failed.patient), states)
-        self._failed.add(failed.patient)
+        self._failed[failed.patient] = tried.inputs
 
     @contextmanager
     def _writing(self) -> Iterator[Connection]:

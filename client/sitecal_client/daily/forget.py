@@ -79,7 +79,7 @@ def _slides_of(store: Store, patient: str) -> set[str] | None:
         )
         found.update(rows["slide"][rows["patient"] == patient])
     with suppress(SitecalError):
-        listing = settings.watch and read_listing(folder, settings, settings.watch, None)
+        listing = settings.watch and read_listing(folder, settings, settings.watch)
         if listing and patient in listing.entries:
             found.update(listing.entries[patient].slides or [""])
     with store.reading() as connection:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 from sitecal_client.bags.features import FeatureSource, open_features
@@ -10,6 +11,7 @@ from sitecal_client.daily.forgotten import file_key
 from sitecal_client.daily.listing import Entry, Listing, read_listing
 from sitecal_client.daily.tables import Cause
 from sitecal_client.folder import SiteFolder, SiteSettings, WatchSettings
+from sitecal_client.release.manifest import Manifest, load_issue
 from sitecal_shared.errors import SitecalError
 
 Stamp = tuple[int, int, int]
@@ -23,9 +25,16 @@ _LOCKED = (
 
 class Inbox:
     def __init__(
-        self, folder: SiteFolder, settings: SiteSettings, watch: WatchSettings, group: str | None
+        self, folder: SiteFolder, settings: SiteSettings, watch: WatchSettings, manifest: Manifest
     ) -> None:
-        self._read = lambda: read_listing(folder, settings, watch, group)
+        self._read = partial(
+            read_listing,
+            folder,
+            settings,
+            watch,
+            group=manifest.study.calibration.group,
+            needs_ids=load_issue(folder, manifest.name).has_patient_ids,
+        )
         self._tables = [folder.root / table for table in (watch.cases, watch.slides) if table]
         self._root = (folder.root / watch.features).resolve()
         self._table_stamps: list[Stamp] = []

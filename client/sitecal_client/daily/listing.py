@@ -16,6 +16,7 @@ from sitecal_client.cases.table import ROUNDED_ID, patients_from_slides
 from sitecal_client.cases.words import level_key
 from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import SiteFolder, SiteSettings, WatchSettings
+from sitecal_shared.errors import SitecalError
 from sitecal_shared.text import fold
 
 _ROUNDED = re.compile(ROUNDED_ID)
@@ -38,7 +39,12 @@ class Listing:
 
 
 def read_listing(
-    folder: SiteFolder, settings: SiteSettings, watch: WatchSettings, group: str | None
+    folder: SiteFolder,
+    settings: SiteSettings,
+    watch: WatchSettings,
+    *,
+    group: str | None = None,
+    needs_ids: bool = False,
 ) -> Listing:
     """Labels are never read: nothing says why a patient has one."""
     forgotten = Forgotten(folder)
@@ -55,6 +61,13 @@ def read_listing(
         ragged += more
     else:
         slides, ragged = _read(folder.root / watch.cases, facts | {"slide": columns.slide}, "slide")
+        if "patient" not in slides:
+            slides, has_ids = patients_from_slides(slides)
+            if needs_ids and not has_ids:
+                raise SitecalError(
+                    f"{folder.root / watch.cases} has no patient column, and the release was "
+                    "calibrated on patients, not slides. Add one called 'patient'."
+                )
         patients = slides
     _add_slides(listing, slides, forgotten)
     for patient in patients["patient"].tolist() if watch.slides else ():
@@ -76,10 +89,7 @@ def _read(path: Path, wanted: Wanted, *needed: str) -> tuple[pd.DataFrame, Ragge
             raise no_column([table], f"{name} column", f"Call it {name!r}.")
     cells = pd.concat(table.chunks(list(positions.values())))
     rows = pd.DataFrame({name: as_text(cells[place]) for place, name in enumerate(positions)})
-    rows = rows[(rows != "").any(axis="columns")]
-    if "patient" not in rows:
-        rows, _ = patients_from_slides(rows)
-    return rows, ragged
+    return rows[(rows != "").any(axis="columns")], ragged
 
 
 def _add_slides(listing: Listing, rows: pd.DataFrame, forgotten: Forgotten) -> None:

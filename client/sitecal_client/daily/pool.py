@@ -53,7 +53,7 @@ def gather_pool(connection: Connection, folder: SiteFolder, manifest: Manifest) 
     answered = [
         row
         for row in connection.execute(
-            select(predictions, cases.c["patient", "arrival", "diagnosis", "consecutive"])
+            select(predictions, *cases.c["patient", "arrival", "diagnosis", "consecutive"])
             .select_from(predicted_cases)
             .where(is_recent, cases.c.audit == Audit.ANSWERED)
             .order_by(cases.c.arrival)

@@ -65,9 +65,8 @@ def open_case(connection: Connection, patient: str) -> Row[Any]:
 
 def set_slides(connection: Connection, case: Row[Any], states: SlideStates, **changes: Any) -> None:
     connection.execute(_CLEAR, {"case": case.id})
-    add_slides(
-        connection, case.id, ((name, *(state or (None, ""))) for name, state in states.items())
-    )
+    rows = ((name, state or (None, "")) for name, state in states.items())
+    add_slides(connection, case.id, ((name, cause, why) for name, (cause, why) in rows))
     causes = {state[0] for state in states.values() if state}
     hold = next((cause for cause in Cause if cause in causes), None)
     change_case(connection, case, hold=hold, **changes)

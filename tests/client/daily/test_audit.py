@@ -66,7 +66,7 @@ def test_chosen_patients_never_enter_the_audit(ward):
 def test_a_table_is_taken_whole_or_not_at_all_and_corrections_are_kept(ward):
     ward.set(watch__audit_share=1, words={"ccRCC": "Subtype B"})
     first, second = ward.arrive(2)
-    with pytest.raises(SitecalError, match="'Subtpye A'.*'Subtype A'"):
+    with pytest.raises(SitecalError, match=r"'Subtpye A'.*'Subtype A'"):
         record_diagnoses(ward.store, {first: "ccrcc", second: "Subtpye A"}, actor="a")
     assert ward.awaiting() == [first, second]
     assert record_diagnoses(ward.store, {first: "ccrcc", "x": "?"}, actor="a").unknown == ("x",)

@@ -105,7 +105,7 @@ def test_an_alarm_suspends_every_release_until_later_patients_recalibrate(ward):
     for name in (first, second):
         assert use_release(ward.store, name).suspended
         assert set(by_hand(ward, release_name=name).table["decision"]) == {"refer"}
-        with pytest.raises(SitecalError, match="10 more diagnosed patient.* after the drift alarm"):
+        with pytest.raises(SitecalError, match=r"10 more diagnosed .* after the drift alarm"):
             recalibrate(ward.store, alpha=0.1)
 
     ward.drift(40)

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from sitecal_client.bags.folder import FeatureFolder
 from sitecal_client.cases.columns import Columns
-from sitecal_client.daily import inbox, scoring
+from sitecal_client.daily import follower, inbox, scoring
 from sitecal_client.daily.metrics import DailyCollector
 from sitecal_client.daily.status import standing, workload
 from sitecal_client.daily.watcher import Watcher, watch
@@ -109,6 +109,26 @@ def test_t8_bad_slides_and_rows_are_shown_and_block_nobody_else(ward):
     ward.settle()
     assert ward.case("a").prediction
     assert ward.unprocessed() == {"unlisted": 6}
+
+
+def test_a_failure_is_tried_again_and_stays_shown_meanwhile(ward, monkeypatch):
+    monkeypatch.setattr(follower, "RETRY_SECONDS", 0)
+    with monkeypatch.context() as patched:
+        patched.setattr(scoring, "score_patients", None)
+        (patient,) = ward.arrive(1)
+        ward.watcher.look()
+        assert ward.unprocessed() == {"failed": 1}
+    ward.watcher.look()
+    assert ward.case(patient).prediction
+
+
+def test_slides_do_not_stand_in_for_patients_unasked(ward):
+    ward.list.write_text("MRN,slide\n1,a\n1,b\n")
+    ward.watcher.look()
+    assert "no patient column" in workload(ward.store).problem
+    ward.set(columns__patient="MRN")
+    ward.settle()
+    assert len(ward.case("1").slides) == 2
 
 
 def test_a_corrected_patient_id_withdraws_the_mistyped_ones_prediction(ward):

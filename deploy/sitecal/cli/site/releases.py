@@ -93,5 +93,6 @@ def forget(
     for path in erasure.untouched:
         say(f"  {path}")
     if erasure.slides:
-        say(f"  their slides: {listing(erasure.slides, len(erasure.slides))}")
+        named = listing(erasure.slides, len(erasure.slides))
+        say(f"  their slides, and unlisted files named after them: {named}")
     say("  files that you exported, and backups")
