@@ -35,7 +35,13 @@ class DisclosureGate:
         self._unwritten: list[Disclosure] = []
 
     def status(
-        self, proposal: Proposal, step: TellStep[Any], status: Record, asked: Asked
+        self,
+        proposal: Proposal,
+        step: TellStep[Any],
+        status: Record,
+        asked: Asked,
+        *,
+        by: str | None = None,
     ) -> bytes:
         if type(status) is not step.status:
             raise TypeError(f"'{step.name}' may answer only with {step.status.__name__}")
@@ -44,7 +50,7 @@ class DisclosureGate:
         # These are asked again and again, and the same answer tells nothing new.
         repeated = isinstance(step, Offer | AskDrift)
         if not (repeated and self._last_answer(proposal, step) == content):
-            self._record(_disclosure(message, proposal, step, content=content))
+            self._record(_disclosure(message, proposal, step, content=content, decided_by=by))
         return message
 
     def admit(self, session: Session, step: SumStep, *, allow_changed_cohort: bool) -> None:
@@ -93,10 +99,12 @@ class DisclosureGate:
         )
         return message
 
-    def fault(self, fault: Fault, digest: str) -> bytes:
+    def fault(self, fault: Fault, digest: str, proposal: Proposal | None) -> bytes:
         """On a full disk the code goes first, and is recorded ahead of the next answer."""
         message = pack(Reply(request=digest, fault=fault), {})
-        self._unwritten.append(Disclosure.of(message, what=f"That it {EXPLANATIONS[fault]}."))
+        self._unwritten.append(
+            Disclosure.of(message, **_study(proposal), what=f"That it {EXPLANATIONS[fault]}.")
+        )
         with suppress(OSError):
             self._catch_up()
         return message
@@ -118,5 +126,8 @@ class DisclosureGate:
 
 
 def _disclosure(message: bytes, proposal: Proposal, step: Step, **facts: Any) -> Disclosure:
-    study = {"study": proposal.study.name, "study_id": proposal.id}
-    return Disclosure.of(message, **study, step=step.name, what=step.discloses, **facts)
+    return Disclosure.of(message, **_study(proposal), step=step.name, what=step.discloses, **facts)
+
+
+def _study(proposal: Proposal | None) -> dict[str, str]:
+    return {"study": proposal.study.name, "study_id": proposal.id} if proposal else {}

@@ -20,6 +20,7 @@ from sitecal_shared.roles import Role
 from sitecal_shared.settings_file import read_toml, validated
 from sitecal_shared.storage.atomic import write_bytes
 from sitecal_shared.study import Name
+from sitecal_shared.web.settings import WebSettings
 
 
 class Policy(Record):
@@ -66,6 +67,7 @@ class SiteSettings(Record):
     coordinator: CoordinatorSettings | None = None
     watch: WatchSettings | None = None
     monitoring: MonitoringSettings = MonitoringSettings()
+    web: WebSettings = WebSettings()
 
 
 class StudyFolder:
@@ -99,8 +101,8 @@ class SiteFolder:
     def settings(self) -> SiteSettings:
         if not self.settings_file.exists():
             raise SitecalError(
-                f"{self.root} is not a site folder: it has no site.toml. After a simulation, "
-                "the site folders are in OUT/sites."
+                f"{self.root} is not a site folder: it has no site.toml. Check --dir, or make one "
+                "with `sitecal site join`. A simulation's are in OUT/sites."
             )
         return validated(SiteSettings, read_toml(self.settings_file), source=self.settings_file)
 

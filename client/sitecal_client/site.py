@@ -68,15 +68,18 @@ class Site:
         if self._answered[0] == digest:
             return self._answered[1]
         start, name, fault = time.monotonic(), "unknown", None
+        proposal = self._session.proposal if self._session else None
         try:
             request, step = _read(message)
-            name = step.name
+            name, proposal = step.name, getattr(step, "proposal", proposal)
             with self._folder.lock():
                 answer = self._answer(request, step, digest)
             self._answered = digest, answer
+            if isinstance(step, Check):
+                self._folder.last_error.unlink(missing_ok=True)
         except Exception as error:
             fault = self._diagnose(error)
-            answer = self._gate.fault(fault, digest)
+            answer = self._gate.fault(fault, digest, proposal)
         self._observe(Answered(name, time.monotonic() - start, len(answer), fault))
         return answer
 
@@ -84,9 +87,9 @@ class Site:
         asked = Asked(digest, request.counter)
         if isinstance(step, Offer):
             self._session = None  # offers come between studies, so the last one's memory can go
-            approval = self._approvals.receive(step.proposal, self._folder.settings()).approval
-            answer = Answer(approval=approval, version=version("sitecal"))
-            return self._gate.status(step.proposal, step, answer, asked)
+            offered = self._approvals.receive(step.proposal, self._folder.settings())
+            answer = Answer(approval=offered.approval, version=version("sitecal"))
+            return self._gate.status(step.proposal, step, answer, asked, by=offered.decided_by)
         if isinstance(step, AskDrift):
             self._session = None  # as with an offer
             offered = self._latest_offer(step.study_id)

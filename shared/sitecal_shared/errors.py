@@ -25,7 +25,7 @@ def explain(error: ValidationError) -> str:
     for fault in error.errors(include_url=False)[:10]:
         key = ".".join(str(part) for part in fault["loc"])
         if fault["type"] == "extra_forbidden":
-            cause = "unknown key; check its spelling against docs/settings.md"
+            cause = "unknown key; check its spelling, and the [table] that it is under"
         elif fault["type"] == "missing":
             cause = "missing; add it"
         elif fault["type"] == "value_error":

@@ -15,6 +15,7 @@ from sitecal_server.asking import SitesFailed
 from sitecal_server.federation import Federation
 from sitecal_server.rounds.offers import offer
 from sitecal_server.rounds.study import run_study
+from sitecal_shared.actor import actor
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.identity.roster import Roster
 from sitecal_shared.protocol.faults import Fault
@@ -63,6 +64,7 @@ def test_approval_takes_the_rosters_fingerprint(folders, unseen):
     assert standing(folders, unseen) == "pending"
     site_command(north, "approve", unseen.id, "--fingerprint", fingerprint.replace(" ", "-"))
     assert standing(folders, unseen) == "approved"
+    assert f"Decided: by {actor()}" in site_command(north, "ledger")
 
 
 def test_a_changed_study_seed_or_roster_needs_approval_again(folders):

@@ -173,7 +173,7 @@ def refusal(faults: Mapping[str, str], slides: Sequence[str]) -> SitecalError:
             slides_by_fault[faults[slide]].append(slide)
     # Where every slide has one fault, the names add nothing.
     lines = (
-        f"  {fault}: {listing(named, 5 if len(named) == len(slides) else len(named))}\n"
+        f"  {fault}: {listing(named, 5 if len(named) == len(slides) else len(named))}.\n"
         for fault, named in slides_by_fault.items()
     )
     cure = ", or remove those slides from the case table" if len(faults) < len(slides) else ""

@@ -118,7 +118,7 @@ def _positions(
         raise SitecalError(
             f"The case table has the {what} {listing(unknown, 10)}, which the study does not "
             f"know. The study has {listing(names[:-1], 30)}. Correct or blank those cells, "
-            "map the words onto the study's, or add them to the study."
+            "map them under [words] in site.toml, or add them to the study."
         )
     return np.array(found, np.int64)[codes]
 

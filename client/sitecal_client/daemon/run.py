@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from sitecal_client.daemon.connection import serve
@@ -71,6 +71,7 @@ def _take_part(
 
     # A wrong clock is set right, and a key or an address renewed, without a restart.
     while not stop.is_set():
+        coordinator = None
         try:
             coordinator = folder.settings().coordinator
             if coordinator is None:
@@ -88,9 +89,17 @@ def _take_part(
             )
         except SitecalError as error:
             metrics.connected.set(0)
+            if coordinator and not stop.wait(1) and _has_left(folder):
+                continue  # its key went with it, which is no fault
             if complaint != (complaint := str(error)):
                 log.error("%s", complaint)
             stop.wait(RETRY_S)
+
+
+def _has_left(folder: SiteFolder) -> bool:
+    with suppress(SitecalError):
+        return folder.settings().coordinator is None
+    return False
 
 
 def _log(answered: Answered, folder: SiteFolder) -> None:

@@ -15,8 +15,11 @@ from sitecal_client.release.basis import Basis, load_basis
 from sitecal_client.release.manifest import Manifest, make_current
 from sitecal_client.release.reissue import reissue
 from sitecal_client.release.release import Release, load_release
+from sitecal_shared.conformal.gate import gate_in_force
 from sitecal_shared.conformal.ranks import exact
 from sitecal_shared.errors import SitecalError
+
+NOTABLY_LOOSER = 1.05
 
 
 def recalibrate(store: Store, *, alpha: float | None = None) -> Release:
@@ -44,7 +47,7 @@ def recalibrate(store: Store, *, alpha: float | None = None) -> Release:
                 f"{left_out} Record more diagnoses, or give another --alpha."
             )
         draft = draft.model_copy(update={"after_alarm": pool.after_alarm})
-        origin = _origin(release.name, pool) + left_out
+        origin = _origin(release.name, pool) + left_out + _looser_gate(release.manifest, pool)
         new = reissue(folder, release.name, draft, pool.basis, gate=pool.gate, origin=origin)
         make_current(folder, new.name)
         return new
@@ -98,6 +101,17 @@ def _origin(parent: str, pool: Pool) -> str:
     else:
         who = f"{len(pool.basis) - audited:,} of the study's patients and {audited:,} audited"
     return f"Recalibrated from release {parent}, on {who}."
+
+
+def _looser_gate(parent: Manifest, pool: Pool) -> str:
+    old = parent.calibration.gate
+    new = gate_in_force(pool.basis.scores, parent.study.calibration, pool.gate)
+    if old is None or (new is not None and new.cutoff <= NOTABLY_LOOSER * old.cutoff):
+        return ""
+    return (
+        " Its domain check is looser than that release's, so more cases of other diseases will be "
+        "reported, and wrongly. Recalibrate again as more patients are diagnosed."
+    )
 
 
 def _left_out(pool: Pool, *, lost: int) -> str:

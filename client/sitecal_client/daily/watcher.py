@@ -79,7 +79,8 @@ class Watcher:
             problem = "".join(traceback.format_exception(error))
         if problem != self._problem:
             log.warning(
-                "Watching failed with %s, and goes on. For the cause, run: sitecal site status",
+                "Reading site.toml or new cases failed with %s. For the cause, run: "
+                "sitecal site status",
                 type(error).__name__,
             )
         self._problem = problem

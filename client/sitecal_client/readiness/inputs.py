@@ -18,6 +18,7 @@ from sitecal_client.cases.words import respell, word_key
 from sitecal_client.enrolment.probe import Probe, probe
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_client.patients import site_cases
+from sitecal_shared.protocol.proposal import Approval
 from sitecal_shared.settings_file import read_toml, validated
 from sitecal_shared.study import Study
 
@@ -73,6 +74,11 @@ class Inputs:
 
     @_read_once("the study")
     def given_study(self) -> Study | None:
+        if self.asked_study is None:
+            offers = [
+                o for o in Approvals(self.folder).all() if o.approval is not Approval.DECLINED
+            ]
+            self.asked_study = offers[-1].code if offers else None
         if self.asked_study is None:
             return None
         path = Path(self.asked_study)

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sitecal_client.cases.export import write_csv
+from sitecal_client.daily.drift import is_suspended
 from sitecal_client.release.basis import Basis
 from sitecal_client.release.manifest import Issue, Manifest, Measured
 from sitecal_client.release.predictions import prediction_table, without_guarantee
@@ -85,7 +86,7 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
     cell = session.policy.smallest_cell
     return Calibrated(
         adaptation=frozen.adaptation.verdict,
-        guaranteed=calibration.guarantee.holds,
+        guaranteed=calibration.guarantee.holds and not is_suspended(session.folder, manifest),
         figures=public_figures(held_out, named=named, smallest_cell=cell),
         fairness=group_verdicts(held_out, study, smallest_cell=cell) if "fairness" in named else (),
         withheld_by_policy=tuple(figure for figure in get_args(Figure) if figure not in named),
@@ -143,7 +144,11 @@ def _calibrates(session: Session) -> Flags:
 
 
 def _advice(session: Session, release: Release) -> list[str]:
-    """For a site that lacks a guarantee only because its patients were put to other uses."""
+    """What stands between this site and a guarantee, where the calibration cannot know it."""
+    if is_suspended(session.folder, release.manifest):
+        return [
+            "A drift alarm came after its patients, so it is suspended until it is recalibrated."
+        ]
     counted = session.rows(Split.TRAIN, Split.TUNE, Split.CALIBRATE, Split.PREDICT)
     labelled = int((session.labels[counted] >= 0).sum())
     short = release.manifest.calibration.evidence.shortfall == "patients"

@@ -27,7 +27,7 @@ EXPLANATIONS = {
     Fault.LOST: "has lost its saved state of this study, as after a restore from a backup",
     Fault.CHANGED: "no longer has the data that it began with; restore them, or submit anew",
     Fault.DISK: "has a full disk; its operator must free some space",
-    Fault.INPUT: "cannot use its case table or features; its operator has the details",
+    Fault.INPUT: "cannot use its settings, case table or features; its operator has the details",
     Fault.MALFORMED: "could not read the request; run one version of sitecal everywhere",
     Fault.ORDER: "got a step out of order or a second time, and refused it",
     Fault.KEYS: "could not verify the other sites' keys; compare the rosters",

@@ -26,7 +26,7 @@ SMALLEST_SHARE = 1 / 8
 
 class Notice(TellStep[Done]):
     status = Done
-    discloses = "That the step was done, and nothing else."
+    discloses = "That a step of the study was done here, and nothing else."
 
 
 class Offer(TellStep[Answer]):
@@ -73,7 +73,10 @@ class Standardise(Notice):
 
 class Scatter(SumStep):
     name, stage, needs = "scatter", Stage.STATISTICS, Holding.TRAINING
-    discloses = "The spread of training patients' mean embeddings, in at most 64 random directions."
+    discloses = (
+        "For the domain check, how much training patients' embeddings vary, in a summary of at "
+        "most 64 dimensions."
+    )
     patients: int = Field(ge=1)
 
     def layout(self, dimensions: Dimensions) -> Layout:
@@ -160,7 +163,10 @@ class TuningLoss(WeightsStep):
 
 class TemperatureLosses(WeightsStep):
     name, stage = "temperature", Stage.TUNE
-    discloses = "The number of tuning patients, and their summed loss at each temperature and bias."
+    discloses = (
+        "The number of tuning patients, and their summed loss under each way of rescaling the "
+        "model's confidence."
+    )
 
     def layout(self, dimensions: Dimensions) -> Layout:
         return {"losses": Part(GRID), "patients": COUNT}

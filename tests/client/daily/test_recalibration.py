@@ -9,6 +9,7 @@ from sitecal_client.daily.drift import drift_chart
 from sitecal_client.daily.recalibration import recalibrate
 from sitecal_client.daily.releases import list_releases, use_release
 from sitecal_client.daily.status import standing
+from sitecal_client.ledger import Ledger
 from sitecal_client.release.basis import load_basis
 from sitecal_client.release.manifest import current_name, load_manifest, release_names
 from sitecal_client.release.predict import predict
@@ -115,6 +116,7 @@ def test_an_alarm_suspends_every_release_until_later_patients_recalibrate(ward):
     third = recalibrate(ward.store)
     assert calibrated_on(ward) == set(after)
     assert third.manifest.calibration.gate.source == "calibration"
+    assert ["looser" in r.issue.origin for r in list_releases(ward.store)][::2] == [False, True]
     assert "report" in {ward.case(name).decision for name in ward.drift(20)}
     assert [release.holds for release in list_releases(ward.store)] == [False, False, True]
     assert use_release(ward.store, first).suspended
@@ -135,6 +137,9 @@ def test_a_new_study_clears_no_alarm_and_rescores_the_audited(ward):
     after = list(ward.truth)[standing(ward.store).alarm.arrival :]
     assert another_study(ward) == current_name(ward.folder)
     assert not standing(ward.store).release.holds
+    assert "suspended" in standing(ward.store).release.issue.origin
+    told = [e.disclosure for e in Ledger(ward.folder.ledger).entries]
+    assert [d.content["guaranteed"] for d in told if d.step == "calibrate"] == [True, False]
 
     (ward.features / f"slide-of-{after.pop()}.h5").unlink()
     basis = load_basis(ward.folder, recalibrate(ward.store).name)

@@ -1,6 +1,5 @@
 """`sitecal site audit`."""
 
-import getpass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +8,7 @@ import typer
 from sitecal.cli import options
 from sitecal.cli.console import say, warn
 from sitecal.cli.site.common import open_store, show_table
+from sitecal_shared.actor import actor
 from sitecal_shared.errors import SitecalError, listing
 
 if TYPE_CHECKING:
@@ -48,16 +48,14 @@ def audit(
         raise typer.BadParameter("it goes with --table", param_hint="--consecutive")
     store = open_store(folder)
     if patient is not None and diagnosis is not None:
-        actor = by or getpass.getuser()
-        done = diagnoses.record_diagnosis(
-            store, patient, diagnosis, actor=actor, correcting=correct
-        )
+        who = by or actor()
+        done = diagnoses.record_diagnosis(store, patient, diagnosis, actor=who, correcting=correct)
         say("Recorded." if done.new else "That was already recorded.")
     elif table:
         done = diagnoses.record_diagnoses(
             store,
             diagnoses.read_diagnoses(table, store.folder.settings().columns),
-            actor=by or getpass.getuser(),
+            actor=by or actor(),
             consecutive=consecutive,
             correcting=correct,
         )

@@ -30,7 +30,7 @@ def check(
         str | None,
         typer.Option(
             help="A study file, or the id of an offered study.",
-            show_default="the table's classes",
+            show_default="the latest offered, or else the table's classes",
         ),
     ] = None,
 ) -> None:

@@ -13,7 +13,7 @@ import typer
 from sitecal.cli import options
 from sitecal.cli.console import say, warn
 from sitecal_shared.actor import actor
-from sitecal_shared.errors import SitecalError
+from sitecal_shared.errors import SitecalError, listing
 
 if TYPE_CHECKING:
     from sitecal_client.approvals import Offered
@@ -83,7 +83,8 @@ def approve(
     elif not sys.stdin.isatty():
         return say(
             f"This study is {offered.approval}. To approve it, compare the fingerprint with the "
-            f'other sites, then run:\n  sitecal site approve {offered.code} --fingerprint "DIGITS"'
+            "other sites, then run this, whose code stands for exactly what you see above:\n"
+            f'  sitecal site approve {offered.code} --fingerprint "DIGITS"'
         )
     elif not typer.confirm("Do the other sites read the same fingerprint, and do you approve?"):
         return say(f"Nothing was changed. This study is {offered.approval}.")
@@ -110,13 +111,16 @@ def _show(offered: "Offered", shown: "Preview") -> None:
     proposal = offered.proposal
     joining = ", finished: this site would only take its model" if proposal.joining else ""
     say(f"Study {proposal.id}, seed {proposal.seed}{joining}\n")
-    say(textwrap.indent(shown.settings, "    "))
+    say(f"{proposal.study.name}: a model that tells apart {listing(proposal.study.classes, 30)}.")
+    say("An embedding is a list of numbers that describes a piece of a slide, and a loss is a")
+    say("measure of the model's error. Masked numbers look random until all sites' are added.\n")
     _bullets("Sent under this site's name", shown.named)
     _bullets(
         "Sent masked, so that only the sum over sites can be read", shown.summed or ["Nothing."]
     )
     _bullets("Never sent", ["Ids, slides, one patient's data, and this site's thresholds."])
     _bullets("This site's policy", shown.policy)
+    say("Settings:\n" + textwrap.indent(shown.settings, "    "))
     _bullets("Sites", proposal.sites)
     say(f"Roster fingerprint: {proposal.roster.fingerprint}\n")
     if shown.changed_cohort:

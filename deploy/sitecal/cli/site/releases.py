@@ -29,7 +29,10 @@ def recalibrate(
         store = open_store(folder)
         release = recalibration.recalibrate(store, alpha=alpha)
     say(f"Release {release.name} is now current. {load_issue(store.folder, release.name).origin}")
-    say(release.manifest.calibration.guarantee.sentence)
+    guarantee = release.manifest.calibration.guarantee
+    say(guarantee.sentence)
+    own = listing(dict.fromkeys(row.label for row in guarantee.classes if row.basis == "own"), 30)
+    say(f"Classes with a guarantee of their own: {own or 'none'}.")
     say(f"Calibration certificate: {store.folder.releases / release.name / CERTIFICATE}")
 
 
@@ -58,7 +61,8 @@ def _about(release: "ReleaseSummary") -> str:
     state = "guaranteed" if guarantee.holds else "no guarantee"
     return (
         f"{release.study}, {local_time(release.issue.time)}, alpha {guarantee.alpha}, "
-        f"{guarantee.patients:,} patients, {'suspended by drift' if release.suspended else state}"
+        f"{guarantee.patients:,} patients past the domain check, "
+        f"{'suspended by drift' if release.suspended else state}"
     )
 
 
