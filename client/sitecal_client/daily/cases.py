@@ -3,11 +3,22 @@
 import json
 from collections import defaultdict
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import pandas as pd
 from pydantic import Field, TypeAdapter, ValidationError
-from sqlalchemy import ColumnElement, Connection, Row, func, literal_column, select, tuple_
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    FromClause,
+    Row,
+    Select,
+    func,
+    literal_column,
+    or_,
+    select,
+    tuple_,
+)
 
 from sitecal_client.daily.records import decision_of
 from sitecal_client.daily.store import Store
@@ -26,6 +37,7 @@ from sitecal_shared.record import Record
 from sitecal_shared.text import fold
 
 LARGEST_PAGE = 1000
+MOST_MATCHES = 1000  # of ids, and of slides' names; a search is sorted afresh for each page
 EXPORT_HEADER = b"patient,arrival,decision,reason,set,"
 
 _ORDERS = {"changed": "changed", "patient": "search_key"}
@@ -35,6 +47,7 @@ _CURSOR = TypeAdapter(tuple[float | str, int])
 class Prediction(Record):
     time: datetime
     release: str
+    model: str  # as `Manifest.model`; it outlives a withdrawn release
     slides: tuple[str, ...]
     probabilities: dict[str, float]
     labels: tuple[str, ...]  # the set
@@ -42,6 +55,7 @@ class Prediction(Record):
     ood_score: float
     epistemic: float
     aleatoric: float
+    noise: float  # the patient's own draw, for APS
     level: int  # its row of the release's thresholds
 
     @property
@@ -87,13 +101,16 @@ class CaseQuery(Record):
     order: Literal["changed", "patient", "confidence", "ood_score"] = "changed"
     descending: bool = True
     after: str | None = None  # the `next` of the page before
+    backwards: bool = False  # then `after` is a page's `previous`, or None for the last page
     limit: int = Field(default=50, ge=1, le=LARGEST_PAGE)
 
 
 class CasePage(Record):
     cases: tuple[Case, ...]
+    previous: str | None
     next: str | None
     total: int | None  # not counted for a search
+    cut_short: bool  # the search has over `MOST_MATCHES`, and the rest are on no page
 
 
 class UnprocessedSlide(Slide):
@@ -104,23 +121,30 @@ class UnprocessedSlide(Slide):
 def list_cases(store: Store, query: CaseQuery) -> CasePage:
     key: ColumnElement[Any] = literal_column(f"cases.{_ORDERS.get(query.order, query.order)}")
     narrowed = query.model_dump(include={"decision", "reason"}, exclude_none=True)
-    chosen = select(cases.c.id, key).filter_by(**narrowed).limit(query.limit + 1)
-    chosen = chosen.order_by(*(c.desc() if query.descending else c for c in (key, cases.c.id)))
-    if start := fold(query.search):
-        of_slides = select(slides.c.case_id).where(_starts(slides.c.search_key, start))
-        chosen = chosen.where(_starts(cases.c.search_key, start) | cases.c.id.in_(of_slides))
+    matches, source = _matches(query.search), cast(FromClause, cases)
+    if matches:
+        found_by = or_(*(cases.c.id.in_(ids.limit(MOST_MATCHES)) for ids in matches))
+        # The limit keeps SQLite from walking a filter's whole index in search of a few ids.
+        source = select(cases).where(found_by).limit(2 * MOST_MATCHES).subquery("cases")
+    falling = query.descending != query.backwards
+    chosen = select(source.c.id, key).filter_by(**narrowed).limit(query.limit + 1)
+    chosen = chosen.order_by(*(c.desc() if falling else c for c in (key, source.c.id)))
     if query.after:
-        place, cursor = tuple_(key, cases.c.id), _cursor(query.after)
-        chosen = chosen.where(place < cursor if query.descending else place > cursor)
+        place, cursor = tuple_(key, source.c.id), _cursor(query.after)
+        chosen = chosen.where(place < cursor if falling else place > cursor)
     counted = select(func.coalesce(func.sum(tallies.c.patients), 0)).filter_by(**narrowed)
     with store.reading() as connection:
         rows = connection.execute(chosen).all()
-        page = rows[: query.limit]
+        page, step = rows[: query.limit], -1 if query.backwards else 1
+        behind = json.dumps(page[0][::-1]) if page and query.after else None
+        ahead = json.dumps(page[-1][::-1]) if len(rows) > len(page) else None
         found = _load(connection, cases.c.id.in_([row.id for row in page]))
         return CasePage(
-            cases=tuple(found[row.id] for row in page),
-            next=json.dumps(page[-1][::-1]) if len(rows) > len(page) else None,
-            total=None if start else connection.scalar(counted),
+            cases=tuple(found[row.id] for row in page[::step]),
+            previous=ahead if query.backwards else behind,
+            next=behind if query.backwards else ahead,
+            total=None if matches else connection.scalar(counted),
+            cut_short=any(connection.scalar(ids.offset(MOST_MATCHES).limit(1)) for ids in matches),
         )
 
 
@@ -158,15 +182,21 @@ def unprocessed_slides(
         return [UnprocessedSlide(**row._mapping) for row in rows]
 
 
-def cases_table(store: Store) -> pd.DataFrame:
-    """A row for each patient, then one for each slide that is nobody's."""
+def cases_table(store: Store, query: CaseQuery | None = None) -> pd.DataFrame:
+    """A row for each patient whom the query keeps. If it keeps all, slides of nobody's follow."""
+    query = query or CaseQuery()
+    narrowed = query.model_dump(include={"decision", "reason"}, exclude_none=True)
+    kept = [cases.c[name] == value for name, value in narrowed.items()]
+    if matches := _matches(query.search):
+        kept.append(or_(*map(cases.c.id.in_, matches)))
     with store.reading() as connection:
-        rows = [_exported(case) for case in _load(connection).values()]
+        rows = [_exported(case) for case in _load(connection, *kept).values()]
         rows += (
             {"decision": Decision.UNPROCESSED, "reason": cause, "slides": name, "detail": detail}
             for name, cause, detail in connection.execute(
                 select(slides.c.name, slides.c.cause, slides.c.detail).filter_by(case_id=None)
             )
+            if not kept
         )
     table = pd.DataFrame(rows)
     first = ["patient", "arrival", "decision", "reason", "set"]
@@ -213,9 +243,21 @@ def _exported(case: Case) -> dict[str, object]:
     return row
 
 
-def _starts(column: ColumnElement[str], start: str) -> ColumnElement[bool]:
-    """As a range, which an index serves and in which no character is a wildcard."""
-    return column.between(start, start + "\U0010ffff")
+def _matches(search: str) -> list[Select[Any]]:
+    """The ids of the cases found by patient, and of those found by slide. None for no search."""
+    if not (start := fold(search)):
+        return []
+    # As a range, which an index serves and in which no character is a wildcard.
+    return [
+        select(case_id)
+        .where(key.between(start, start + "\U0010ffff"), case_id.is_not(None))
+        .order_by(key)
+        .correlate(None)
+        for case_id, key in (
+            (cases.c.id, cases.c.search_key),
+            (slides.c.case_id, slides.c.search_key),
+        )
+    ]
 
 
 def _cursor(after: str) -> tuple[float | str, int]:

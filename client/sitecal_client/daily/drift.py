@@ -56,12 +56,14 @@ def drift_state(connection: Connection, release: str) -> tuple[int, float]:
     return (row.arrivals, row.statistic) if row else (0, DriftMonitor(()).statistic)
 
 
-def drift_chart(store: Store, release: str, most: int = CHART_POINTS) -> list[DriftPoint]:
-    """Evenly spaced points that end with the latest."""
+def drift_chart(
+    store: Store, release: str, most: int = CHART_POINTS, block: int = 1
+) -> list[DriftPoint]:
+    """Evenly spaced points, whole blocks of patients apart, that end with the latest block."""
     points = drift_points.c
     with store.reading() as connection:
         last, _ = drift_state(connection, release)
-        steps = range(last, 0, -max(1, -(-last // most)))
+        steps = range(last - last % block, 0, -block * max(1, -(-last // (most * block))))
         rows = connection.execute(
             select(points.step, points.time, points.statistic)
             .where(points.release == release, points.step.in_(steps))

@@ -80,7 +80,7 @@ class Inbox:
             return Cause.FAILED, "It has several sets of features. Keep one, or list its subfolder."
         if isinstance(place, Path) and is_unfinished(place):
             return _LOCKED
-        return hashlib.sha256(self.features.fingerprint(slide)).hexdigest()[:32]
+        return look_of(self.features, slide)
 
     def completed(self, entry: Entry) -> int:
         """When the last of these slides was written; 0 in a table of vectors."""
@@ -132,6 +132,11 @@ class Inbox:
                 continue
             stamps[entry.path] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
         return stamps
+
+
+def look_of(features: FeatureSource, slide: str) -> str:
+    """What a case's `inputs` keep of a slide."""
+    return hashlib.sha256(features.fingerprint(slide)).hexdigest()[:32]
 
 
 def _stamp(path: Path) -> Stamp:

@@ -1,6 +1,9 @@
 """Gated attention pooling (ABMIL), with TRUECAM's layers."""
 
+from collections.abc import Iterable
+
 import numpy as np
+import torch
 from torch import Tensor
 
 from sitecal_client.models.ops import Dense, Ops
@@ -23,3 +26,6 @@ class GatedAttention(WeightedPooling):
         before, after = self.settings.input_dropout, self.settings.dropout
         hidden = ops.hidden(tiles, self.project, before=before, after=after)
         return hidden, ops.gated_scores(hidden, self.gate, self.score, after)
+
+    def attention(self, pieces: Iterable[Tensor]) -> Tensor:
+        return torch.cat([self.encode(tiles, Ops())[1] for tiles in pieces]).softmax(0)

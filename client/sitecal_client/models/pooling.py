@@ -33,6 +33,10 @@ class Pooling(nn.Module, ABC):
     def pool_pieces(self, pieces: Iterable[Tensor]) -> Tensor:
         """[1, features], for one bag whose tiles are too many to hold at once."""
 
+    def attention(self, pieces: Iterable[Tensor]) -> Tensor | None:
+        """[T], summing to 1: each tile's share of one bag. None if the pooling has no attention."""
+        return None
+
 
 class WeightedPooling(Pooling):
     """The mean of a value for each tile, weighted by the softmax of a score for each tile."""

@@ -1,7 +1,7 @@
 """A web application that has its login, frame and access log, and awaits its own pages."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -22,11 +22,15 @@ def create_app(
     templates: str,
     tabs: Sequence[Tab],
     access: Access | None = None,
+    resolve: Callable[[str], str] = str,
 ) -> WebApp:
-    """`templates` names a package with a `templates` folder. Its app.css joins the stylesheet."""
+    """`templates` names a package with a `templates` folder. Its app.css joins the stylesheet.
+
+    `resolve` turns a target in the access log into what the log's page shows.
+    """
     frame = Frame(PRODUCTS[side], name, templates, tabs)
     web = WebApp(access or Access(folder), frame)
     where = shlex.quote(str(folder.resolve()))
     add_login(web, f"sitecal {side} user add NAME --role administrator --dir {where}")
-    add_common_pages(web)
+    add_common_pages(web, resolve)
     return web

@@ -1,5 +1,6 @@
 """What both applications serve: the static files, the access log and the API's description."""
 
+from collections.abc import Callable
 from importlib.resources import files
 
 from starlette.responses import JSONResponse, Response
@@ -12,7 +13,7 @@ from sitecal_shared.web.routes import WebApp
 from sitecal_shared.web.visit import Visit
 
 
-def add_common_pages(web: WebApp) -> None:
+def add_common_pages(web: WebApp, resolve: Callable[[str], str]) -> None:
     static = files(__package__) / "static"
     _add_static(web, "style.css", "text/css", web.frame.stylesheet())
     for name, kind in (("live.js", "text/javascript"), ("favicon.svg", "image/svg+xml")):
@@ -21,7 +22,9 @@ def add_common_pages(web: WebApp) -> None:
     @web.page("/access-log", "web/access_log.html", role=AccountRole.ADMINISTRATOR)
     def access_log(page: PageNumber = 1) -> LogPage:
         """Who did what, newest first."""
-        return web.access.log.page(page)
+        kept = web.access.log.page(page)
+        shown = (e.model_copy(update={"target": resolve(e.target)}) for e in kept.entries)
+        return LogPage(entries=tuple(shown), paging=kept.paging)
 
     @web.download("/openapi.json", role=AccountRole.VIEWER)
     def openapi() -> Response:

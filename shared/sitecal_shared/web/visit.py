@@ -61,7 +61,7 @@ class Visit:
         return self.identified is not None and self.identified.role.includes(AccountRole(role))
 
     def log(self, action: str, target: str = "") -> None:
-        """Add to the access log, as in `visit.log("viewed a case", patient)`."""
+        """Add to the access log, as in `visit.log("exported cases")`. It cannot be erased."""
         self.access.log.record(self.user.in_log, action, target)
 
     def begin_form(self, identity: str) -> None:

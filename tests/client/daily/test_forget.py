@@ -20,6 +20,7 @@ from sitecal_server.asking import SitesFailed
 from sitecal_server.rounds.study import run_study
 from sitecal_shared.errors import SitecalError
 from tests.client.daily.ward import Ward
+from tests.client.worklist.scenes import worklist
 from tests.small_study import QUICK, direct_link, propose, read_table
 
 
@@ -54,6 +55,13 @@ def test_a_watched_patient_leaves_no_byte_and_is_not_read_again(ward):
         ward.rows[60:] = [(patient, slide)]
         ward.save_list()
         ward.settle()
+    with worklist(ward.folder) as site:
+        person, page = site.person("pathologist"), f"/cases/{ward.case(patient).id}"
+        assert patient in person.get(page).text
+        assert patient in person.get(f"{page}/attention", params={"slide": "late-block"}).text
+        assert patient in person.get("/cases.csv", params={"search": patient}).text
+        given = {"patient": patient, "diagnosis": ward.truth[patient]}
+        assert person.submit("/diagnoses", given).status_code == 303
     ward.diagnose(ward.truth)
     old = recalibrate(ward.store).name
     ward.arrive(5)

@@ -1,0 +1,80 @@
+"""A prediction beside the thresholds, the gate and the error rates of the release that made it."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from sitecal_client.daily.cases import Prediction
+from sitecal_client.folder import SiteFolder
+from sitecal_client.release.manifest import load_issue, load_manifest, release_names
+from sitecal_shared.conformal.nonconformity import label_scores
+from sitecal_shared.conformal.patients import UNLABELLED, Reason, Scores
+from sitecal_shared.metrics.rates import Rate
+from sitecal_shared.record import Record
+
+
+class Candidate(Record):
+    label: str
+    probability: float
+    in_set: bool
+    # The label is in the set if its score is at most the threshold, and the domain check passed.
+    score: float
+    threshold: float | None  # None where the release has been withdrawn
+    wrong: Rate | None  # among this site's held-out patients for whom it alone was reported
+
+
+class Explanation(Record):
+    withdrawn: bool  # the release, when a patient was forgotten
+    score: Literal["lac", "aps"] | None  # under lac, a score is 1 minus the probability
+    level: str | None  # the patient's, where thresholds depend on a group
+    candidates: tuple[Candidate, ...]  # likeliest first
+    any_label_wrong: Rate | None
+    passed_domain_check: bool
+    domain_cutoff: float | None  # None without a check
+    most_uncertainty: float  # the entropy of equal probabilities
+
+
+def explain(folder: SiteFolder, made: Prediction) -> Explanation:
+    classes = list(made.probabilities)
+    calibration = measured = None
+    if made.release in release_names(folder):
+        calibration = load_manifest(folder, made.release).calibration
+        measured = load_issue(folder, made.release).held_out
+    rows = measured.reported_error_by_label if measured else ()
+    wrong = {row.labels: row.rate for row in rows}
+    kind = calibration.settings.score if calibration else None
+    scores = label_scores(_as_scores(made), kind or "lac", len(classes))[0]
+    grouped = calibration is not None and bool(calibration.levels)
+    thresholds = calibration.thresholds[made.level if grouped else 0] if calibration else None
+    candidates = (
+        Candidate(
+            label=label,
+            probability=made.probabilities[label],
+            in_set=label in made.labels,
+            score=scores[index],
+            threshold=thresholds[index] if thresholds else None,
+            wrong=wrong.get((label,)),
+        )
+        for index, label in enumerate(classes)
+    )
+    return Explanation(
+        withdrawn=calibration is None,
+        score=kind,
+        level=calibration.levels[made.level] if calibration and grouped else None,
+        candidates=tuple(sorted(candidates, key=lambda candidate: -candidate.probability)),
+        any_label_wrong=measured.reported_error if measured else None,
+        passed_domain_check=made.reason != Reason.OUT_OF_DOMAIN,
+        domain_cutoff=calibration.gate.cutoff if calibration and calibration.gate else None,
+        most_uncertainty=math.log(len(classes)),
+    )
+
+
+def _as_scores(made: Prediction) -> Scores:
+    return Scores(
+        probabilities=np.array([list(made.probabilities.values())]),
+        labels=np.array([UNLABELLED]),
+        ood=np.array([made.ood_score]),
+        noise=np.array([made.noise]),
+        level=np.array([made.level]),
+    )

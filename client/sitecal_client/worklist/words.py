@@ -1,0 +1,47 @@
+"""Decisions and their reasons, for a pathologist."""
+
+from sitecal_client.daily.tables import Cause, Decision
+from sitecal_shared.conformal.patients import Reason
+from sitecal_shared.report.wording import REFERRALS
+
+# Those who need a pathologist come first. Each has its name and its badge's tone.
+DECISIONS = {
+    Decision.REFER: ("Referred", "warn"),
+    Decision.AUDIT: ("Awaiting audit", "busy"),
+    Decision.UNPROCESSED: ("Unprocessed", "bad"),
+    Decision.REPORT: ("Reported", "good"),
+}
+_CAUSES = {
+    Cause.BAD_ROW: "Fault in the case list",
+    Cause.FAILED: "Unusable features",
+    Cause.AWAITED: "No features yet",
+    Cause.INCOMPLETE: "Still being written",
+    Cause.UNLISTED: "Not in the case list",
+}
+REASONS = {Reason.SINGLE: "One label", Decision.AUDIT: "Drawn at random", **REFERRALS, **_CAUSES}
+FILTERS = {
+    Decision.REFER: "Referred",
+    **{reason: f"Referred: {name.lower()}" for reason, name in REFERRALS.items()},
+    Decision.AUDIT: "Awaiting audit",
+    Decision.UNPROCESSED: "Unprocessed",
+    Decision.REPORT: "Reported",
+}
+EXPLANATIONS = {
+    Reason.SINGLE: "Exactly one label met this site’s threshold.",
+    Reason.MULTIPLE: "More than one label met this site’s threshold. A pathologist must decide.",
+    Reason.EMPTY: "No label met this site’s threshold. A pathologist must decide.",
+    Reason.OUT_OF_DOMAIN: (
+        "The slides are unlike those that the model learnt from, so it gives no set, and its "
+        "probabilities should not be trusted. A pathologist must decide."
+    ),
+    Reason.NO_GUARANTEE: (
+        "No guarantee covered this patient: the site had too few calibration patients or a drift "
+        "alarm, or the patient shaped the model or belongs to another site. A pathologist must "
+        "decide."
+    ),
+}
+
+
+def probability(value: float) -> str:
+    """Never 0% or 100%, which would read as certainty."""
+    return "<0.1%" if value < 0.001 else ">99.9%" if value > 0.999 else f"{value:.1%}"
