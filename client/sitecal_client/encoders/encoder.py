@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 Channels = tuple[float, float, float]
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -30,7 +30,7 @@ class Encoder:
     tile_um: float = 128
     preprocessing: Preprocessing = Preprocessing()
     architecture: str = ""  # timm's name for it
-    arguments: Mapping[str, object] = field(default_factory=dict)
+    arguments: Mapping[str, Any] = field(default_factory=dict)
     # One that turns the tiles' vectors into one for the slide.
     slide_encoder: Literal["titan", "gigapath"] | None = None
     publisher_code: bool = False

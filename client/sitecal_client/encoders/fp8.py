@@ -34,7 +34,7 @@ class Fp8Linear(nn.Module):
             out_dtype=inputs.dtype,
             use_fast_accum=True,
         )
-        return product.unflatten(0, inputs.shape[:-1])
+        return torch.unflatten(product, 0, inputs.shape[:-1])
 
 
 def quantise(network: Network, tiles: Tensor) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import timm
 import torch
-from timm.layers import SwiGLUPacked
+from timm.layers.mlp import SwiGLUPacked
 from timm.models._hub import load_model_config_from_path
 from torch import Tensor, nn
 
@@ -46,7 +46,7 @@ class Built:
 
 
 def timm_architecture(encoder: Encoder) -> Any:
-    arguments: dict[str, Any] = {**encoder.arguments}
+    arguments = {**encoder.arguments}
     if arguments.get("mlp_layer") == "swiglu":
         arguments["mlp_layer"] = SwiGLUPacked
     return timm.create_model(encoder.architecture, num_classes=0, **arguments)

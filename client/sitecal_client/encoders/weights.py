@@ -21,6 +21,7 @@ _HUB_TIMEOUT_S = 10
 
 def weights_folder(encoder: Encoder, given: Path | None) -> Path:
     """The given folder, else the hub's cache. The network is tried only if both are missing."""
+    hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # for a publisher's code too
     if given is not None:
         if missing := _missing(encoder, given):
             raise SitecalError(
@@ -81,7 +82,6 @@ def _missing(encoder: Encoder, folder: Path) -> str | None:
 
 def _download(encoder: Encoder) -> Path:
     repository = encoder.repository
-    hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
         # One short attempt. Without a network, a download would retry for minutes.
         about = hub.model_info(repository, timeout=_HUB_TIMEOUT_S)

@@ -59,7 +59,7 @@ def read_overview(slide: Slide, grid: Grid, pool: Executor) -> Overview:
                     fill(*part)
         else:
             size = target.shape[1], target.shape[0]
-            target[:] = piece.resize(size, Image.Resampling.BOX, exact, reducing_gap=1)
+            target[:] = np.asarray(piece.resize(size, Image.Resampling.BOX, exact, reducing_gap=1))
 
     step = max(1, int(_PIECE_PIXELS / side))
     pieces = product(_parts(range(grid.columns), step), _parts(range(grid.rows), step))

@@ -15,6 +15,7 @@ from sitecal_client.embedding.recipe import Recipe, Setup
 from sitecal_client.embedding.run import embed
 from sitecal_client.encoders.catalogue import CATALOGUE
 from sitecal_client.encoders.loading import load_encoder
+from sitecal_client.encoders.publishers import gigapath_slide
 from sitecal_shared.errors import SitecalError
 from tests.client.slides.scans import scan
 
@@ -143,8 +144,6 @@ def test_conch_is_built_by_its_package_and_checked(install, tmp_path):
 
 
 def test_gigapaths_slide_encoder_gets_its_own_grid(install, tmp_path):
-    from sitecal_client.encoders.publishers import gigapath_slide
-
     install("gigapath", "slide_encoder", GIGAPATH)
     torch.save({"model": {"weight": torch.ones(1, 1)}}, tmp_path / "slide_encoder.pth")
     slide = gigapath_slide(CATALOGUE["gigapath-slide"], tmp_path)
