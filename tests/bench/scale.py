@@ -126,7 +126,8 @@ def main():
     measure(over_the_network, options.daemons)
     rows = measure(in_one_process, options.simulated)
     if {10, 100} <= rows.keys():
-        judged = "CPU seconds", "CPU seconds a round", "MiB"  # other work stretches wall time
+        # Other work stretches wall time, and a round among 10 sites is too short to time well.
+        judged = "CPU seconds", "MiB"
         growth = {name: rows[100][name] / rows[10][name] for name in judged}
         print("From 10 to 100 sites:", ", ".join(f"{x:.1f}x the {n}" for n, x in growth.items()))
         sys.exit(max(growth.values()) > MOST_GROWTH)

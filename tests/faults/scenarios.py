@@ -179,6 +179,7 @@ def back_up(d, name):
         d.command(name, "backup", "--out", copy)
     else:
         d.stop(name)
+        d.relays[name].reset()
         shutil.copytree(d.folders[name], copy, ignore=shutil.ignore_patterns("bags"))
         d.start(name)
 
