@@ -28,11 +28,11 @@ def plan(settings: TrainingSettings, *, patients: int, sites: int, width: int) -
     whole = settings.batching == "whole"
     per_step = settings.patients_per_step or (sites if whole else 64)
     rate = 1e-3 * min(REFERENCE_WIDTH / width, 1) * math.sqrt(min(per_step / 64, 1))
-    # Many sites draw more than `per_step` between them, and so need fewer steps for one pass.
+    # Many sites draw more than `per_step` between them, and so take fewer and larger steps.
     drawn = per_step * max(1, sites * SMALLEST_SHARE)
     return Schedule(
         rounds=settings.rounds,
         steps=settings.steps or max(FEWEST_STEPS, math.ceil(patients / drawn)),
         patients_per_step=per_step,
-        peak_learning_rate=settings.learning_rate or rate,
+        peak_learning_rate=settings.learning_rate or rate * math.sqrt(drawn / per_step),
     )
