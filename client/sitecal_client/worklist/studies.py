@@ -9,6 +9,7 @@ from sitecal_client.daily.store import Store
 from sitecal_client.preview import Preview, preview
 from sitecal_shared.protocol.proposal import Approval
 from sitecal_shared.record import Record
+from sitecal_shared.report.sites import name_order
 from sitecal_shared.web.access.roles import AccountRole
 from sitecal_shared.web.routes import WebApp
 from sitecal_shared.web.visit import Done, NotFound, Visit
@@ -63,7 +64,7 @@ def add_studies(web: WebApp, store: Store) -> None:
             id=proposal.id,
             name=proposal.study.name,
             seed=proposal.seed,
-            sites=tuple(proposal.sites),
+            sites=tuple(sorted(proposal.sites, key=name_order)),
             joining=proposal.joining,
             finished=folder.study(proposal.id).results.exists(),
         )

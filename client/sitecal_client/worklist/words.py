@@ -11,15 +11,20 @@ DECISIONS = {
     Decision.UNPROCESSED: ("Unprocessed", "bad"),
     Decision.REPORT: ("Reported", "good"),
 }
-_CAUSES = {
+_CAUSES: dict[str, str] = {
     Cause.BAD_ROW: "Fault in the case list",
     Cause.FAILED: "Unusable features",
     Cause.AWAITED: "No features yet",
     Cause.INCOMPLETE: "Still being written",
     Cause.UNLISTED: "Not in the case list",
 }
-REASONS = {Reason.SINGLE: "One label", Decision.AUDIT: "Drawn at random", **REFERRALS, **_CAUSES}
-FILTERS = {
+REASONS: dict[str, str] = {
+    Reason.SINGLE: "One label",
+    Decision.AUDIT: "Drawn at random",
+    **{reason.value: name for reason, name in REFERRALS.items()},
+    **_CAUSES,
+}
+FILTERS: dict[str, str] = {
     Decision.REFER: "Referred",
     **{reason: f"Referred: {name.lower()}" for reason, name in REFERRALS.items()},
     Decision.AUDIT: "Awaiting audit",
@@ -35,13 +40,14 @@ EXPLANATIONS = {
         "probabilities should not be trusted. A pathologist must decide."
     ),
     Reason.NO_GUARANTEE: (
-        "No guarantee covered this patient: the site had too few calibration patients or a drift "
-        "alarm, or the patient shaped the model or belongs to another site. A pathologist must "
-        "decide."
+        "The site had too few calibration patients or a drift alarm, or this patient shaped the "
+        "model or belongs to another site. A pathologist must decide."
     ),
 }
 
 
 def probability(value: float) -> str:
     """Never 0% or 100%, which would read as certainty."""
-    return "<0.1%" if value < 0.001 else ">99.9%" if value > 0.999 else f"{value:.1%}"
+    if value < 0.001:  # a rare class's threshold can be down here
+        return "<0.0001%" if value < 1e-6 else f"{100 * value:.1g}%"
+    return ">99.9%" if value > 0.999 else f"{value:.1%}"

@@ -39,7 +39,7 @@ def attention_chart(
         tag = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "edgecolor": INK}
         for number, tile in enumerate(numbered, 1):
             x, y = corners[tile] + side / 2
-            axes.text(x, y, str(number), ha="center", va="center", size=7, bbox=tag)
+            axes.text(x, y, str(number), ha="center", va="center", bbox=tag)
         axes.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]), xticks=[], yticks=[])
         axes.set(aspect="equal", facecolor="#d9dee4")
         axes.spines[:].set_visible(False)

@@ -37,7 +37,7 @@ def press(page, role, name):
 
 
 def test_open_a_referred_case_and_record_an_audit_diagnosis_by_keyboard(browser, site, ward):
-    referred = [name for name in ward.arrive(20) if ward.case(name).reason == "multiple"][-1]
+    referred = [name for name in ward.arrive(100) if ward.case(name).reason == "multiple"][-1]
     add_coordinates(ward, referred)
     ward.set(watch__audit_share=1)
     [audited] = ward.arrive(1)
