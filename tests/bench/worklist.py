@@ -14,6 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import sitecal
+from sitecal.demo.hospitals import CLASSES
 from sitecal_client.daily.audit import audit_queue
 from sitecal_client.daily.diagnoses import record_diagnoses
 from tests.client.daily.ward import Ward, later_patients
@@ -23,6 +24,7 @@ from tests.small_study import QUICK, write_cohort
 DISTINCT = 250
 REPEATS = 31
 MOST_SLOWDOWN = 2
+AFRESH = "Figures, just after a diagnosis"
 PAGES = {
     "First page": "/",
     "Last page": "/?page=last",
@@ -35,7 +37,9 @@ PAGES = {
     "Search that all match": "/?search=p",
     "A case": "/cases/{case}",
     "Audit queue": "/audit",
+    "Drift": "/drift",
     "Figures": "/figures",
+    AFRESH: "/figures",
 }
 
 
@@ -71,8 +75,11 @@ def compare(sites):
     print("page: processor ms, few and many (ratio); clock ms likewise; processor ms at first")
     for what, path in PAGES.items():
         times = defaultdict(list)
-        for _ in range(1 + REPEATS):
-            for number, (person, case) in enumerate(sites):
+        for turn in range(1 + REPEATS):
+            for number, (person, store, case) in enumerate(sites):
+                if what == AFRESH:
+                    given = {audit_queue(store)[0].patient: CLASSES[turn % len(CLASSES)]}
+                    record_diagnoses(store, given, actor="bench")
                 times[number].append(timed(person, path.format(case=case)))
         parts = []
         for kind in (0, 1):
@@ -95,8 +102,8 @@ def main():
             fill(ward, cases, root / name)
             ward.restart()  # or the collector would walk the watcher's memory of every case
             case = next(found for p, _ in ward.rows if (found := ward.case(p)).prediction)
-            sites.append((stack.enter_context(worklist(ward.folder)), case.id))
-        if compare([(site.person(), case) for site, case in sites]) > MOST_SLOWDOWN:
+            sites.append((stack.enter_context(worklist(ward.folder)), ward.store, case.id))
+        if compare([(site.person(), *rest) for site, *rest in sites]) > MOST_SLOWDOWN:
             sys.exit(f"A page is more than {MOST_SLOWDOWN} times as slow.")
 
 

@@ -1,7 +1,7 @@
 """The audit: who awaits a diagnosis, and what the diagnoses say of the predictions."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Row, func, select
@@ -59,41 +59,56 @@ def audit_figures(store: Store) -> list[AuditFigures]:
     """For each release that predicted an audited patient, in order of arrival."""
     by_release: dict[str, list[Any]] = defaultdict(list)
     made = predictions.c
+    groups = (
+        select(cases.c.diagnosis, func.count().label("patients"), made.id)
+        .add_columns(func.min(cases.c.arrival).label("first"))
+        .select_from(predicted_cases)
+        .where(cases.c.audit.in_(list(Audit)))
+        .group_by(cases.c.diagnosis, made.labels, made.reason, made.release)
+        .subquery()
+    )
     with store.reading() as connection:
+        # Patients who are alike are counted together, and one's prediction stands for them all.
         for row in connection.execute(
-            select(made.release, made.reason, made.labels, made.probabilities, cases.c.diagnosis)
-            .select_from(predicted_cases)
-            .where(cases.c.audit.in_(list(Audit)))
-            .order_by(cases.c.arrival)
+            select(groups, made.release, made.reason, made.labels, made.probabilities)
+            .join_from(groups, predictions, made.id == groups.c.id)
+            .order_by(groups.c.first)
         ):
             by_release[row.release].append(row)
     return [_figures(release, rows) for release, rows in by_release.items()]
 
 
+def _patients(rows: Iterable[Row[Any]]) -> int:
+    return sum(row.patients for row in rows)
+
+
 def _figures(release: str, rows: Sequence[Row[Any]]) -> AuditFigures:
     diagnosed = [row for row in rows if row.diagnosis not in (None, UNOBTAINABLE)]
-    passed = [row for row in diagnosed if row.reason != Reason.OUT_OF_DOMAIN]
-    covered = [row.diagnosis in row.labels for row in passed if row.reason != Reason.NO_GUARANTEE]
-    anyway = [row.diagnosis in row.labels for row in passed if row.reason == Reason.NO_GUARANTEE]
-    reports = [(row.labels[0], row.diagnosis) for row in passed if row.reason == Reason.SINGLE]
-    reported = Counter(label for label, _ in reports)
-    wrong = Counter(label for label, diagnosis in reports if label != diagnosis)
+    covered, anyway = Counter[bool](), Counter[bool]()
+    reported, wrong = Counter[str](), Counter[str]()
+    for row in diagnosed:
+        held = row.diagnosis in row.labels
+        if row.reason != Reason.OUT_OF_DOMAIN:
+            (anyway if row.reason == Reason.NO_GUARANTEE else covered)[held] += row.patients
+        if row.reason == Reason.SINGLE:
+            reported[row.labels[0]] += row.patients
+            wrong[row.labels[0]] += 0 if held else row.patients
     # All of them count in both bounds, or the bounds would give their decisions away.
-    unknown = len(rows) - len(diagnosed)
-    pending = sum(row.diagnosis is None for row in rows)
+    unknown = _patients(rows) - _patients(diagnosed)
+    pending = _patients(row for row in rows if row.diagnosis is None)
     by_label = {label: exact_rate(wrong[label], reported[label]) for label in sorted(reported)}
     return AuditFigures(
         release=release,
-        diagnosed=len(diagnosed),
+        diagnosed=_patients(diagnosed),
         pending=pending,
         unobtainable=unknown - pending,
-        other_diagnoses=sum(row.diagnosis not in row.probabilities for row in diagnosed),
-        coverage=exact_rate(sum(covered), len(covered)),
-        unguaranteed_coverage=exact_rate(sum(anyway), len(anyway)),
-        reported_error=exact_rate(wrong.total(), len(reports)),
+        other_diagnoses=_patients(r for r in diagnosed if r.diagnosis not in r.probabilities),
+        coverage=exact_rate(covered[True], covered.total()),
+        unguaranteed_coverage=exact_rate(anyway[True], anyway.total()),
+        reported_error=exact_rate(wrong.total(), reported.total()),
         reported_error_by_label={label: rate for label, rate in by_label.items() if rate},
-        lowest_coverage=sum(covered) / (len(covered) + unknown) if unknown else None,
+        lowest_coverage=covered[True] / (covered.total() + unknown) if unknown else None,
         highest_reported_error=(
-            (wrong.total() + unknown) / (len(reports) + unknown) if unknown else None
+            (wrong.total() + unknown) / (reported.total() + unknown) if unknown else None
         ),
     )

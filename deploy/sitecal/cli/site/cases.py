@@ -45,7 +45,9 @@ def cases(
         page = list_cases(store, validated(CaseQuery, given, source="the options"))
         if page.cases:
             show_table(("Patient", "Decision", "Reason", "Set"), map(_row, page.cases))
-        if page.next:
+        if page.cut_short:
+            say("Too many match to search them all. Give more of the id, or use --out.")
+        elif page.next:
             say(f"These are the latest {limit:,}. For all of them, use --out.")
         if decision in (None, "unprocessed") and not search:
             _show_unprocessed(store, limit)

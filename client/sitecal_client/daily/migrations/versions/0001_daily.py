@@ -48,7 +48,7 @@ _INDEXES = [
         for narrowed in ((), ("decision",), ("reason",))
         for order in ("changed", "search_key", "confidence", "ood_score")
     ),
-    ("cases", "audit", "arrival"),
+    ("cases", "audit", "arrival", "prediction_id", "diagnosis"),
     ("slides", "case_id"),
     ("slides", "search_key"),
     ("slides", "cause"),
