@@ -1,6 +1,7 @@
 """The studies that a site was offered, and what its policy or its operator decided."""
 
 from datetime import UTC, datetime
+from operator import attrgetter
 from pathlib import Path
 
 from sitecal_client.folder import SiteFolder, SiteSettings
@@ -76,9 +77,10 @@ class Approvals:
     def find(self, study: str) -> Offered:
         """The latest proposal with this code, study id or study name."""
         everything = self.all()
-        for offered in reversed(everything):
-            if study in (offered.code, offered.proposal.id, offered.proposal.study.name):
-                return offered
+        # Names come last: a coordinator could name one study after another's code.
+        for key in map(attrgetter, ("code", "proposal.id", "proposal.study.name")):
+            if found := [offered for offered in everything if key(offered) == study]:
+                return found[-1]
         known = listing(dict.fromkeys(offered.proposal.id for offered in everything)) or "none"
         raise SitecalError(f"This site was offered no study {study!r}. It was offered: {known}.")
 

@@ -82,6 +82,14 @@ def test_a_changed_study_seed_or_roster_needs_approval_again(folders):
     assert len(Approvals(folders["North"]).pending()) == 1
 
 
+def test_a_study_named_after_anothers_code_does_not_take_its_approval(folders, unseen):
+    approvals, settings = Approvals(folders["North"]), folders["North"].settings()
+    code = approvals.receive(unseen, settings).code
+    impostor = unseen.model_copy(update={"id": "cd" * 6, "study": quick_study(name=code)})
+    approvals.receive(impostor, settings)
+    assert approvals.find(code).proposal == unseen
+
+
 def test_a_roster_with_another_key_under_this_sites_name_is_refused(folders, unseen):
     roster = Roster(identities={**unseen.roster.identities, "North": "ab" * 32})
     forged = unseen.model_copy(update={"roster": roster})

@@ -178,7 +178,7 @@ def refusal(faults: Mapping[str, str], slides: Sequence[str]) -> SitecalError:
     )
     cure = ", or remove those slides from the case table" if len(faults) < len(slides) else ""
     return SitecalError(
-        f"The features of {len(faults)} of {len(slides)} slides cannot be used.\n{''.join(lines)}"
+        f"The features of {len(faults)} of {len(slides)} slides cannot be used:\n{''.join(lines)}"
         f"Extract them again{cure}."
     )
 

@@ -28,5 +28,5 @@ HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
     steps.EvaluateTest: calibrate.tables,
 }
 
-_OPENING: tuple[type[Step], ...] = (steps.Offer, steps.Check)
-STEPS = {step.name: step for step in (*_OPENING, *HANDLERS, steps.AskDrift)}
+_IN_ORDER: list[type[Step]] = [steps.Offer, steps.Check, *HANDLERS, steps.AskDrift]
+STEPS = {step.name: step for step in _IN_ORDER}
