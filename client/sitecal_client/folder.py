@@ -9,6 +9,7 @@ from filelock import FileLock
 from pydantic import Field
 
 from sitecal_client.cases.columns import Columns
+from sitecal_client.embedding.recipe import Setup
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.identity.roster import Fingerprint, create_identity
 from sitecal_shared.limits import MAX_SITES, MAX_TABLE_ROWS
@@ -63,11 +64,13 @@ class SiteSettings(Record):
     site_column: str | None = None
     words: dict[str, str] = Field(default_factory=dict)
     extraction: dict[str, str | float] = Field(default_factory=dict)
+    embedding: Setup = Setup()  # for new patients' slides; the release supplies the recipe
     policy: Policy = Policy()
     coordinator: CoordinatorSettings | None = None
     watch: WatchSettings | None = None
     monitoring: MonitoringSettings = MonitoringSettings()
     web: WebSettings = WebSettings()
+    synthetic: bool = False  # a demonstration: every page of the worklist says so
 
 
 class StudyFolder:
@@ -160,6 +163,10 @@ class SiteFolder:
     @property
     def bags(self) -> Path:
         return self.root / "bags"
+
+    @property
+    def embedded(self) -> Path:
+        return self.root / "embedded"
 
     @property
     def pipelines(self) -> Path:

@@ -1,41 +1,32 @@
 """A folder with one feature file for each slide."""
 
 import os
-import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sitecal_client.bags.bag import BadBag, Bag
 from sitecal_client.bags.hdf5 import open_hdf5
-from sitecal_client.bags.names import slide_key
+from sitecal_client.bags.index import FileIndex
 from sitecal_client.bags.source import FeatureSource
 from sitecal_shared.errors import SitecalError, listing
 
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt")
 OWN_RECIPE = "recipe.json"  # marks a folder that `sitecal embed` filled
-_TOOL_FOLDER = re.compile(r"h5_files|pt_files|(slide_)?features_.+")
 
 
 class FeatureFolder(FeatureSource):
     def __init__(self, root: Path) -> None:
         self.description = str(root)
         self._root = root.resolve()
-        self._files: dict[str, list[Path]] = defaultdict(list)
-        for entry in feature_files(self._root):
-            self._files[slide_key(entry.name)].append(Path(entry.path))
-        if not self._files:
+        self._index = FileIndex(self._root, map(Path, feature_files(self._root)))
+        if not self._index:
             raise SitecalError(
                 f"{root} holds no .h5 or .pt feature files. "
-                "Give the folder that the feature extractor wrote."
+                "Give the folder that `sitecal embed`, or another extractor, wrote."
             )
 
     def locate(self, slide: str) -> Path | None:
-        *folders, name = re.split(r"[/\\]", slide)
-        files = self._files.get(slide_key(name), [])
-        if folders := [folder for folder in folders if folder not in ("", ".")]:
-            exact = [file for file in files if self._folders(file) == folders]
-            files = exact or [file for file in files if self._may_be_in(file, folders)]
+        files = self._index.reached(slide)
         if len(files) > 1:
             # CLAM saves each slide twice; the tensor comes last, so it is complete.
             tensors = {file.parent.parent for file in files if file.parent.name == "pt_files"}
@@ -53,7 +44,7 @@ class FeatureFolder(FeatureSource):
         return files[0] if files else None
 
     def held(self) -> Iterable[str]:
-        return (files[0].name for files in self._files.values())
+        return self._index.names()
 
     def open(self, slide: str) -> Bag:
         path = self._path(slide)
@@ -75,15 +66,10 @@ class FeatureFolder(FeatureSource):
             raise KeyError(slide)
         return path
 
-    def _folders(self, file: Path) -> list[str]:
-        return list(file.parent.parts[len(self._root.parts) :])
 
-    def _may_be_in(self, file: Path, folders: list[str]) -> bool:
-        """`a/S1` never reaches `b/S1.h5`, but `/scans/S1.svs` reaches `pt_files/S1.pt`."""
-        own = self._folders(file)
-        if own and _TOOL_FOLDER.fullmatch(own[-1]) and not _TOOL_FOLDER.fullmatch(folders[-1]):
-            return True
-        return all(mine == named for mine, named in zip(own[::-1], folders[::-1], strict=False))
+def has_feature_files(folder: Path) -> bool:
+    """Or had them: a folder that `sitecal embed` filled is never taken for one of slides."""
+    return (folder / OWN_RECIPE).exists() or any(feature_files(folder))
 
 
 def feature_files(folder: Path, seen: set[Path] | None = None) -> Iterator[os.DirEntry[str]]:

@@ -1,5 +1,6 @@
 """What every source of features offers."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -62,3 +63,8 @@ class FeatureSource(ABC):
                 "Check that these are the right features, and the right slide column."
             )
         return match
+
+
+def look_of(features: FeatureSource, slide: str) -> str:
+    """What is kept of a slide's fingerprint, which may name it."""
+    return hashlib.sha256(features.fingerprint(slide)).hexdigest()[:32]

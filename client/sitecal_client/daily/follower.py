@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from sqlalchemy import Connection
@@ -21,7 +21,7 @@ from sitecal_client.daily.records import (
     open_case,
     set_slides,
 )
-from sitecal_client.daily.scoring import Failed, Scorer
+from sitecal_client.daily.scoring import Failed, Scorer, Stopped
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import Cause
 from sitecal_client.folder import SiteSettings, WatchSettings
@@ -48,7 +48,7 @@ class Follower:
         self._forgotten = Forgotten(folder)
         self._release = load_release(folder)
         self._intake = Intake(folder, self._release, audit_share=watch.audit_share)
-        self._inbox = Inbox(folder, settings, watch, self._release.manifest)
+        self._inbox = Inbox(folder, settings, watch, self._release)
         self._due: set[str] = set()
         self._leftovers_due = False
         self._last_seen: dict[str, dict[str, Any]] = {}
@@ -78,7 +78,8 @@ class Follower:
                 record_leftovers(connection, self._inbox, self._forgotten)
             self._leftovers_due = False
         if ready:
-            self._predict(ready, stop)
+            with suppress(Stopped):
+                self._predict(ready, stop)
 
     def _examine_those_due(self, stop: threading.Event) -> dict[str, Ready]:
         entries, ready = self._inbox.listing.entries, {}
@@ -112,9 +113,8 @@ class Follower:
         assert self._inbox.features
         order = sorted(ready, key=lambda patient: self._inbox.completed(ready[patient].entry))
         place = {patient: position for position, patient in enumerate(order)}
-        scorer = Scorer(
-            self._store.folder, self._settings, self._release, self._inbox.features, self._compute
-        )
+        folder, features = self._store.folder, self._inbox.features
+        scorer = Scorer(folder, self._settings, self._release, features, self._compute, stop)
         for outcome in scorer.score({patient: ready[patient].entry for patient in order}):
             with self._writing() as connection:
                 if isinstance(outcome, Failed):

@@ -14,6 +14,7 @@ from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import cases, predictions, progress, slides
 from sitecal_client.daily.withdrawal import usage_files, withdraw_releases
 from sitecal_client.folder import SiteFolder
+from sitecal_client.release.kept_bags import KeptBags
 from sitecal_client.release.manifest import load_manifest, release_names
 from sitecal_client.release.usage import read_usage
 from sitecal_shared.errors import SitecalError
@@ -54,6 +55,7 @@ def forget(store: Store, patient: str) -> Erasure:
         # First, so that from here on nothing reads them in.
         forgotten.add(patients=[patient], slides=own)
         replaced = withdraw_releases(store, patient)
+        KeptBags(folder).erase(patient, own)
         erase_copies(folder, patient, own)
         _erase_from_database(store, patient, forgotten)
     return Erasure(
@@ -69,6 +71,7 @@ def _slides_of(store: Store, patient: str) -> set[str] | None:
     """None if nothing here knows the patient."""
     folder, settings = store.folder, store.folder.settings()
     found = {slide for study in folder.studies() for slide in slides_in(study.cases, patient)}
+    found.update(KeptBags(folder).slides_of(patient))
     # The operator's own tables may be away or faulty, which must not stop an erasure.
     with suppress(SitecalError):
         rows = read_cases(

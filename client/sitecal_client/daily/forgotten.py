@@ -31,10 +31,10 @@ class Forgotten:
         return self._folder.split_key()
 
     def has_patient(self, patient: str) -> bool:
-        return bool(self.hashes) and self._hash("patient", patient) in self.hashes
+        return bool(self.hashes) and self.keyed_hash("patient", patient) in self.hashes
 
     def has_slide(self, slide: str) -> bool:
-        return bool(self.hashes) and self._hash("slide", file_key(slide)) in self.hashes
+        return bool(self.hashes) and self.keyed_hash("slide", file_key(slide)) in self.hashes
 
     def removed_from(self, rows: "pd.DataFrame") -> "pd.DataFrame":
         if not self.hashes:
@@ -42,8 +42,8 @@ class Forgotten:
         return rows[~rows["patient"].map(self.has_patient).astype(bool)].reset_index(drop=True)
 
     def add(self, *, patients: Iterable[str] = (), slides: Iterable[str] = ()) -> None:
-        new = {self._hash("patient", patient) for patient in patients}
-        new |= {self._hash("slide", file_key(slide)) for slide in slides}
+        new = {self.keyed_hash("patient", patient) for patient in patients}
+        new |= {self.keyed_hash("slide", file_key(slide)) for slide in slides}
         if not new <= self.hashes:
             with FileLock(self._path.with_suffix(".lock")):
                 self.hashes = self._read() | new
@@ -52,7 +52,7 @@ class Forgotten:
     def _read(self) -> frozenset[str]:
         return frozenset(load_document(self._path, _Hashes).hashes if self._path.exists() else ())
 
-    def _hash(self, kind: str, name: str) -> str:
+    def keyed_hash(self, kind: str, name: str) -> str:
         # UTF-8 never contains 0xfe, so this is no patient's split and no other purpose's key.
         message = b"\xfe" + f"{kind} {name}".encode(errors="backslashreplace")
         return hmac.digest(self._key, message, "sha256").hex()

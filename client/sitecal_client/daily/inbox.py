@@ -1,22 +1,23 @@
 """The case list and the features as last seen, read again only when they change."""
 
-import hashlib
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
 from sitecal_client.bags.features import FeatureSource, open_features
 from sitecal_client.bags.folder import feature_files, is_unfinished
+from sitecal_client.bags.source import look_of
 from sitecal_client.daily.forgotten import file_key
 from sitecal_client.daily.listing import Entry, Listing, read_listing
+from sitecal_client.daily.scans import Scans
 from sitecal_client.daily.tables import Cause
 from sitecal_client.folder import SiteFolder, SiteSettings, WatchSettings
-from sitecal_client.release.manifest import Manifest, load_issue
+from sitecal_client.release.manifest import load_issue
+from sitecal_client.release.release import Release
+from sitecal_client.slides.folder import Stamp
 from sitecal_shared.errors import SitecalError
 
-Stamp = tuple[int, int, int]
-
-_AWAITED = Cause.AWAITED, "It has no features yet."
+_AWAITED = Cause.AWAITED, "It is not in the watched folder yet."
 _LOCKED = (
     Cause.INCOMPLETE,
     "The extractor has not finished: TRIDENT's .lock is there, or CLAM's .pt is not.",
@@ -25,18 +26,19 @@ _LOCKED = (
 
 class Inbox:
     def __init__(
-        self, folder: SiteFolder, settings: SiteSettings, watch: WatchSettings, manifest: Manifest
+        self, folder: SiteFolder, settings: SiteSettings, watch: WatchSettings, release: Release
     ) -> None:
         self._read = partial(
             read_listing,
             folder,
             settings,
             watch,
-            group=manifest.study.calibration.group,
-            needs_ids=load_issue(folder, manifest.name).has_patient_ids,
+            group=release.manifest.study.calibration.group,
+            needs_ids=load_issue(folder, release.name).has_patient_ids,
         )
         self._tables = [folder.root / table for table in (watch.cases, watch.slides) if table]
         self._root = (folder.root / watch.features).resolve()
+        self._scans = Scans(self._root, release.pipeline.extraction)
         self._table_stamps: list[Stamp] = []
         self._file_stamps: dict[str, Stamp] = {}
         self._patients_by_key: dict[str, list[str]] = {}
@@ -46,6 +48,8 @@ class Inbox:
     def refresh(self) -> set[str] | None:
         """The patients whose rows or files have changed, or None if nothing at all has."""
         table_stamps, file_stamps = [_stamp(table) for table in self._tables], self._scan()
+        if slides := None if file_stamps else self._scans.current():
+            file_stamps = {str(place): stamp for place, stamp in slides.stamps.items()}
         new_rows, new_files = table_stamps != self._table_stamps, file_stamps != self._file_stamps
         if not (new_rows or new_files):
             return None
@@ -53,7 +57,7 @@ class Inbox:
         if new_rows:
             listing = self._read()
         if new_files:
-            features = open_features(self._root) if file_stamps else None
+            features = (slides or open_features(self._root)) if file_stamps else None
         # Nothing below can fail, so no change is ever seen and then lost.
         changed = set()
         if new_rows:
@@ -77,7 +81,7 @@ class Inbox:
             if not self.features or (place := self.features.locate(slide)) is None:
                 return _AWAITED
         except SitecalError:
-            return Cause.FAILED, "It has several sets of features. Keep one, or list its subfolder."
+            return Cause.FAILED, "Several files have its name. Keep one, or list its subfolder."
         if isinstance(place, Path) and is_unfinished(place):
             return _LOCKED
         return look_of(self.features, slide)
@@ -132,11 +136,6 @@ class Inbox:
                 continue
             stamps[entry.path] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
         return stamps
-
-
-def look_of(features: FeatureSource, slide: str) -> str:
-    """What a case's `inputs` keep of a slide."""
-    return hashlib.sha256(features.fingerprint(slide)).hexdigest()[:32]
 
 
 def _stamp(path: Path) -> Stamp:

@@ -68,7 +68,7 @@ def _rescored(folder: SiteFolder, release: Release, pool: Pool) -> Basis:
     basis = given.take(~pd.Index(given.patients).isin(pool.by_other_model))
     if not settings.watch:
         return basis
-    inbox = Inbox(folder, settings, settings.watch, release.manifest)
+    inbox = Inbox(folder, settings, settings.watch, release)
     inbox.refresh()
     if not inbox.features:
         return basis

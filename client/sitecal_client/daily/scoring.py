@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -15,13 +16,21 @@ from sitecal_client.cases.columns import GROUP_PREFIX
 from sitecal_client.daily.listing import Entry
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_client.patients import gather_patients
+from sitecal_client.release.new_slides import embed_new_slides
 from sitecal_client.release.release import Release
 from sitecal_client.release.scoring import score_patients
 from sitecal_client.release.scratch import scratch_bags
+from sitecal_client.slides.folder import SlideFolder
 from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.errors import SitecalError
 
 PATIENTS_AT_ONCE = 64
+# Enough to repay loading the encoder, and few enough that a study's step need not wait long.
+EMBEDDED_AT_ONCE = 8
+
+
+class Stopped(Exception):
+    """In the middle of embedding. Finished slides are kept."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +54,52 @@ class Scorer:
     release: Release
     features: FeatureSource
     compute: AbstractContextManager[object]
+    stop: threading.Event | None = None
 
     def score(self, entries: Mapping[str, Entry]) -> Iterator[Scored | Failed]:
         """Earlier patients never come after later ones, though a `Scored` is sorted by id."""
         waiting = list(entries.items())
-        for start in range(0, len(waiting), PATIENTS_AT_ONCE):
-            yield from self._isolating(waiting[start : start + PATIENTS_AT_ONCE])
+        slides = self.features if isinstance(self.features, SlideFolder) else None
+        size = EMBEDDED_AT_ONCE if slides else PATIENTS_AT_ONCE
+        for batch in (waiting[start : start + size] for start in range(0, len(waiting), size)):
+            yield from self._embedding(slides, batch) if slides else self._isolating(batch)
+
+    def _embedding(
+        self, slides: SlideFolder, batch: list[tuple[str, Entry]]
+    ) -> Iterator[Scored | Failed]:
+        patients = {slide: patient for patient, entry in batch for slide in entry.slides}
+        extraction = self.release.pipeline.extraction
+        try:
+            bags = embed_new_slides(
+                self.folder,
+                extraction,
+                slides,
+                patients,
+                compute=self.compute,
+                progress=self._go_on,
+            )
+        except (OSError, Stopped):
+            raise
+        except Exception as error:
+            known = isinstance(error, SitecalError)
+            fault = str(error) if known else f"Embedding failed with {error!r}"
+            for patient, entry in batch:
+                if known or len(batch) == 1:
+                    yield Failed(patient, dict.fromkeys(entry.slides, fault))
+                else:
+                    yield from self._embedding(slides, [(patient, entry)])
+            return
+        whole = {}
+        for patient, entry in batch:
+            if faults := {name: bags.faults[name] for name in entry.slides if name in bags.faults}:
+                yield Failed(patient, faults)
+            else:
+                whole[patient] = entry
+        yield from replace(self, features=bags).score(whole)
+
+    def _go_on(self, doing: str, done: float) -> None:
+        if self.stop and self.stop.is_set():
+            raise Stopped
 
     def _isolating(self, batch: list[tuple[str, Entry]]) -> Iterator[Scored | Failed]:
         outcome = self._attempt(batch)

@@ -40,8 +40,20 @@ def embed(
 
     One bad slide never stops the others: its outcome says what is wrong with it.
     """
-    recipe, setup = recipe or Recipe(), setup or Setup()
     sources = find_sources(slides, skip=out)
+    return embed_sources(sources, out, recipe or Recipe(), setup or Setup(), progress)
+
+
+def embed_sources(
+    sources: Sequence[Source],
+    out: Path,
+    recipe: Recipe,
+    setup: Setup,
+    progress: Progress | None,
+    *,
+    summarise: bool = True,
+) -> Embedded:
+    """For slides that are already found and named. A summary names every one of them."""
     devices = chosen_devices(setup)[: len(sources)]
     folder, account = BagFolder(out), _Account(sources, progress)
     remove_drafts(out)
@@ -51,7 +63,7 @@ def embed(
         else:
             embed_in_workers(devices, sources, out, recipe, setup, account.report, account.advance)
     finally:
-        if account.begun:
+        if summarise and account.begun:
             folder.summarise(account.outcomes.values())
     return Embedded(folder, list(account.outcomes.values()))
 

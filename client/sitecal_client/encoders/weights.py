@@ -34,11 +34,15 @@ def weights_folder(encoder: Encoder, given: Path | None) -> Path:
             f"No encoder is called {encoder.name!r}. Choose one from `sitecal encoders`, or name a "
             "timm model, as in timm/resnet18.a1_in1k."
         )
-    for name in CHECKPOINTS:
+    return cached_weights(encoder) or _download(encoder)
+
+
+def cached_weights(encoder: Encoder) -> Path | None:
+    for name in CHECKPOINTS if encoder.repository else ():
         cached = hub.try_to_load_from_cache(encoder.repository, name)
         if isinstance(cached, str) and not _missing(encoder, Path(cached).parent):
             return Path(cached).parent
-    return _download(encoder)
+    return None
 
 
 def checkpoint(folder: Path) -> Path:

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sitecal_client.bags.features import open_features
+from sitecal_client.bags.features import FeatureSource, open_features
 from sitecal_client.cases.columns import Columns
 from sitecal_client.daily.drift import is_suspended
 from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import SiteFolder
 from sitecal_client.patients import gather_patients
 from sitecal_client.release.new_cases import new_cohort, read_new_cases, with_slides_that_shaped
+from sitecal_client.release.new_slides import Progress, embed_new_slides, slides_in
 from sitecal_client.release.predictions import prediction_table, without_guarantee
 from sitecal_client.release.release import Release, load_release
 from sitecal_client.release.scoring import score_patients
@@ -28,7 +29,7 @@ from sitecal_shared.errors import SitecalError
 class Predicted:
     table: pd.DataFrame
     release: Release
-    missing: pd.DataFrame  # the patient and slide of each slide without features
+    missing: pd.DataFrame  # the patient and slide of each slide without features, and any reason
     without_features: tuple[str, ...]  # patients who have no row in the table
     shaped_the_model: tuple[str, ...]
     from_other_sites: tuple[str, ...]
@@ -44,7 +45,9 @@ def predict(
     slides: Path | pd.DataFrame | None = None,
     columns: Columns,
     release_name: str | None = None,
+    progress: Progress = lambda doing, done: None,
 ) -> Predicted:
+    """`features` may be a folder of slides. `slides` is a table that says whose each is."""
     settings = folder.settings()
     release = load_release(folder, release_name)
     study = release.manifest.study_to_predict
@@ -53,8 +56,9 @@ def predict(
     if frame.empty:
         raise SitecalError("This site has forgotten every patient in the table. Give others.")
     listed = new_cohort(frame, study, settings)
+    source, faults = _features(folder, release, features, frame, progress)
     with scratch_bags(folder) as bags:
-        patients = gather_patients(listed, open_features(features), settings, store_folder=bags)
+        patients = gather_patients(listed, source, settings, store_folder=bags)
         rows = np.arange(len(patients.cohort))
         scores = score_patients(release.pipeline, study, patients, rows, folder.split_key())
 
@@ -68,6 +72,7 @@ def predict(
     decisions = without_guarantee(
         release.manifest.calibration.predict(scores), shaped | elsewhere | suspended
     )
+    missing = frame.loc[frame["slide"].isin(patients.missing_slides), ["patient", "slide"]]
     return Predicted(
         table=prediction_table(
             release,
@@ -78,10 +83,30 @@ def predict(
             decisions=decisions,
         ),
         release=release,
-        missing=frame.loc[frame["slide"].isin(patients.missing_slides), ["patient", "slide"]],
+        missing=missing.assign(reason=missing["slide"].map(faults)) if faults else missing,
         without_features=patients.without_features,
         shaped_the_model=tuple(patients.ids(rows[shaped])),
         from_other_sites=tuple(patients.ids(rows[elsewhere])),
         forgotten=given["patient"].nunique() - len(listed),
         suspended=suspended,
     )
+
+
+def _features(
+    folder: SiteFolder,
+    release: Release,
+    given: Path | pd.DataFrame,
+    frame: pd.DataFrame,
+    progress: Progress,
+) -> tuple[FeatureSource, dict[str, str]]:
+    """With the reason for each slide that could not be embedded."""
+    extraction = release.pipeline.extraction
+    if not isinstance(given, Path) or not (slides := slides_in(given, extraction)):
+        return open_features(given), {}
+    slides.require_some(list(frame["slide"]))
+    patients = dict(zip(frame["slide"], frame["patient"], strict=True))
+    bags = embed_new_slides(folder, extraction, slides, patients, progress=progress)
+    if not bags.files:
+        reasons = [f"\n  {slide}: {fault}" for slide, fault in bags.faults.items()]
+        raise SitecalError(f"No slide could be embedded.{''.join(reasons[:5])}")
+    return bags, bags.faults

@@ -1,5 +1,6 @@
 """Finding the slides in files, folders and tables, and naming their bags."""
 
+import glob
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +30,14 @@ class Source:
     name: str  # its bag's path in the output folder, without ".h5"
     # A stray is a plain image among whole slides: a scanner's preview, or a label's photograph.
     kind: Literal["slide", "patch", "stray"]
+    series: tuple[Path, ...] = ()  # a DICOM slide's other files
+
+    def files(self) -> list[Path]:
+        """All that hold its pixels."""
+        path, beside = self.path, glob.escape(self.path.stem)
+        patterns = {".mrxs": f"{beside}/*", ".vms": f"{beside}*", ".vmu": f"{beside}*"}
+        pattern = patterns.get(path.suffix.lower())
+        return [path, *self.series, *(path.parent.glob(pattern) if pattern else ())]
 
 
 def find_sources(given: Sequence[Path], *, skip: Path | None = None) -> list[Source]:
@@ -36,8 +45,7 @@ def find_sources(given: Sequence[Path], *, skip: Path | None = None) -> list[Sou
     found: dict[Path, Source] = {}
     for path in (Path(os.path.normpath(path.absolute())) for path in given):
         if path.is_dir():
-            seen = {path.resolve(), *([skip.resolve()] if skip else [])}
-            sources = _folder_sources(path, seen)
+            sources = _folder_sources(path, skip)
         elif not path.is_file():
             raise SitecalError(f"{path} does not exist. Give slides, folders or a table of files.")
         elif path.suffix.lower() in _TABLES:
@@ -49,8 +57,13 @@ def find_sources(given: Sequence[Path], *, skip: Path | None = None) -> list[Sou
         for source in sources:
             found.setdefault(source.path, source)
     sources = _one_for_each_dicom_series(found.values())
-    _require_distinct_names(sources)
+    require_distinct_names(sources)
     return sources
+
+
+def folder_sources(root: Path, *, skip: Path | None, whole_only: bool) -> list[Source]:
+    """There may be none, and their names may clash. With `whole_only`, none is a patch."""
+    return _one_for_each_dicom_series(_folder_sources(root, skip, whole_only=whole_only))
 
 
 def _source(path: Path, root: Path) -> Source:
@@ -60,14 +73,15 @@ def _source(path: Path, root: Path) -> Source:
     return Source(path, "/".join([*folders, slide_key(path.name)]), "patch" if plain else "slide")
 
 
-def _folder_sources(root: Path, seen: set[Path]) -> list[Source]:
+def _folder_sources(root: Path, skip: Path | None, *, whole_only: bool = False) -> list[Source]:
+    seen = {root.resolve(), *([skip.resolve()] if skip else [])}
     sources = [
         _source(path, root)
-        for path in _files(root, seen)
+        for path in visible_files(root, seen)
         # DICOM files often have no extension, or a number for one.
         if path.suffix.lower() in (*_SLIDES, *_TIFFS, *_IMAGES) or OpenSlide.detect_format(path)
     ]
-    if all(source.kind == "patch" for source in sources):
+    if not whole_only and all(source.kind == "patch" for source in sources):
         return sources
     # Among slides, a TIFF that OpenSlide does not recognise is a damaged slide.
     return [
@@ -78,7 +92,7 @@ def _folder_sources(root: Path, seen: set[Path]) -> list[Source]:
     ]
 
 
-def _files(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def visible_files(folder: Path, seen: set[Path]) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.name.startswith(".") or path.name == "lost+found":
             continue
@@ -87,7 +101,7 @@ def _files(folder: Path, seen: set[Path]) -> Iterator[Path]:
                 yield path
         elif (real := path.resolve()) not in seen:
             seen.add(real)
-            yield from _files(path, seen)
+            yield from visible_files(path, seen)
 
 
 def _listed(table_path: Path) -> list[Path]:
@@ -113,6 +127,8 @@ def _one_for_each_dicom_series(sources: Iterable[Source]) -> list[Source]:
     slides_in: dict[Path, int] = defaultdict(int)
     for (folder, _), files in series.items():
         slides_in[folder] += files[0].kind == "slide"
+    for files in series.values():
+        files[0] = replace(files[0], series=tuple(file.path for file in files[1:]))
     # Its files are called 1.dcm, 2.dcm and so on: the name that people use is the folder's.
     return [
         replace(files[0], name=files[0].name.rpartition("/")[0] or folder.name)
@@ -131,7 +147,7 @@ def _series_id(source: Source) -> str | None:
         return None
 
 
-def _require_distinct_names(sources: Iterable[Source]) -> None:
+def require_distinct_names(sources: Iterable[Source]) -> None:
     named: dict[str, Path] = {}
     for source in sources:
         if str(source.path).encode(errors="ignore") != os.fsencode(source.path):

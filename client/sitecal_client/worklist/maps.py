@@ -1,20 +1,24 @@
-"""Showing a slide's attention: as a page with its numbers, and as an image for the case's page."""
+"""Showing a slide's attention: as a page, as an image for the case's page, and as files."""
 
-import numpy as np
-from markupsafe import Markup
+from base64 import b64encode
+from typing import Annotated
+
+from pydantic import Field
 from starlette.responses import Response
 
+from sitecal_client.daily.cases import Case
 from sitecal_client.daily.store import Store
-from sitecal_client.worklist.attention import AttentionMaps, NoMap
+from sitecal_client.worklist.attention import Attention, AttentionMaps, NoMap
 from sitecal_client.worklist.case import viewed_case
-from sitecal_shared.charts.attention import attention_chart
+from sitecal_client.worklist.pictures import GEOJSON, PNG, Export, chart, foremost_tiles
 from sitecal_shared.charts.sentence import sentence_image
 from sitecal_shared.record import Record
 from sitecal_shared.web.access.roles import AccountRole
+from sitecal_shared.web.downloads import attachment
 from sitecal_shared.web.routes import WebApp
 from sitecal_shared.web.visit import NotFound, Visit
 
-NUMBERED = 5
+_VIEWED = "viewed an attention map"
 
 
 class Tiles(Record):
@@ -22,6 +26,10 @@ class Tiles(Record):
     side: float
     shares: list[float]
     foremost: list[int]  # the tiles with most attention, in falling order
+    pictures: list[str]  # of those, at full resolution: PNG in base 64
+    why_no_pictures: str | None
+    for_qupath: bool
+    svg: Annotated[str, Field(exclude=True)]
 
 
 class SlideMap(Record):
@@ -32,30 +40,28 @@ class SlideMap(Record):
     why_not: str | None
 
 
-def draw(tiles: Tiles) -> Markup:
-    corners, shares = np.array(tiles.corners), np.array(tiles.shares)
-    return attention_chart(corners, tiles.side, shares, numbered=tiles.foremost, key="attention")
-
-
 def add_maps(web: WebApp, store: Store) -> None:
     maps = AttentionMaps(store)
-    web.frame.environment.globals.update(draw_map=draw)
+
+    def logged(visit: Visit, case_id: int, slide: str, action: str) -> Case:
+        case = viewed_case(store, visit, case_id, action).case
+        if slide not in (own.name for own in case.slides):
+            raise NotFound("This case has no such slide. Choose one on the case’s page.")
+        return case
+
+    def exported(visit: Visit, case_id: int, slide: str, export: Export) -> Response:
+        try:
+            content = export.content(maps.of(logged(visit, case_id, slide, export.action), slide))
+        except NoMap as reason:
+            raise NotFound(str(reason)) from reason
+        return attachment(content, export.file_name(slide), export.media_type)
 
     @web.page("/cases/{case_id}/attention", "attention.html", role=AccountRole.VIEWER)
     def attention(visit: Visit, case_id: int, slide: str) -> SlideMap:
         """Each tile's place and share of the model's attention, or why there is no map."""
-        case = viewed_case(store, visit, case_id, "viewed an attention map").case
-        if slide not in (own.name for own in case.slides):
-            raise NotFound("This case has no such slide. Choose one on the case’s page.")
-        tiles = why_not = None
+        case, tiles, why_not = logged(visit, case_id, slide, _VIEWED), None, None
         try:
-            found = maps.of(case, slide)
-            tiles = Tiles(
-                corners=found.layout.corners.tolist(),
-                side=found.layout.side,
-                shares=found.shares.tolist(),
-                foremost=np.argsort(-found.shares)[:NUMBERED].tolist(),
-            )
+            tiles = _tiles(maps.of(case, slide), drawn=not visit.by_api)
         except NoMap as reason:
             why_not = str(reason)
         return SlideMap(
@@ -65,6 +71,36 @@ def add_maps(web: WebApp, store: Store) -> None:
     @web.download("/cases/{case_id}/attention.svg", role=AccountRole.VIEWER)
     def attention_image(visit: Visit, case_id: int, slide: str) -> Response:
         """The map as an image, or else the reason as one."""
-        found = attention(visit, case_id, slide)
-        image = draw(found.tiles) if found.tiles else sentence_image(found.why_not or "")
+        try:
+            image = chart(maps.of(logged(visit, case_id, slide, _VIEWED), slide)).svg()
+        except NoMap as reason:
+            image = sentence_image(str(reason))
         return Response(image, media_type="image/svg+xml")
+
+    @web.download("/cases/{case_id}/attention.png", role=AccountRole.VIEWER)
+    def export_map(visit: Visit, case_id: int, slide: str) -> Response:
+        """The map as a file."""
+        return exported(visit, case_id, slide, PNG)
+
+    @web.download("/cases/{case_id}/attention.geojson", role=AccountRole.VIEWER)
+    def export_for_qupath(visit: Visit, case_id: int, slide: str) -> Response:
+        """A QuPath object for each tile, with its attention. Only for bags that sitecal made."""
+        return exported(visit, case_id, slide, GEOJSON)
+
+
+def _tiles(found: Attention, *, drawn: bool) -> Tiles:
+    pictures, why_none = [], None
+    try:
+        pictures = [b64encode(file).decode() for file in foremost_tiles(found)]
+    except NoMap as reason:
+        why_none = str(reason)
+    return Tiles(
+        corners=found.layout.corners.tolist(),
+        side=found.layout.side,
+        shares=found.shares.tolist(),
+        foremost=found.foremost,
+        pictures=pictures,
+        why_no_pictures=why_none,
+        for_qupath=found.record is not None,
+        svg=chart(found).svg() if drawn else "",
+    )

@@ -13,8 +13,8 @@ DECISIONS = {
 }
 _CAUSES: dict[str, str] = {
     Cause.BAD_ROW: "Fault in the case list",
-    Cause.FAILED: "Unusable features",
-    Cause.AWAITED: "No features yet",
+    Cause.FAILED: "Unusable slide or features",
+    Cause.AWAITED: "No slide or features yet",
     Cause.INCOMPLETE: "Still being written",
     Cause.UNLISTED: "Not in the case list",
 }

@@ -23,10 +23,14 @@ CoordinatorDir = Annotated[
 Cases = Annotated[Path, typer.Option(help="The case table: CSV, TSV, Excel or Parquet.")]
 Features = Annotated[
     Path,
-    typer.Option(help="A folder of CLAM, TRIDENT or STAMP features, or a table of slide vectors."),
+    typer.Option(help="A folder of slides or of their features, or a table of slide vectors."),
 ]
 Slides = Annotated[
-    Path | None, typer.Option(help="A slide table, if the case table lists only patients.")
+    Path | None,
+    typer.Option(
+        metavar="TABLE",
+        help="A slide table, if the case table lists only patients. Slide files go in --features.",
+    ),
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.", min=0)]
 PatientColumn = Annotated[str | None, _column("Patient ids.")]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from sitecal_client.approvals import Approvals
+from sitecal_client.embedding.recipe import Setup
 from sitecal_client.folder import Policy, SiteFolder, SiteSettings
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.identity.roster import Roster, public_identity
@@ -63,15 +64,17 @@ def create_sites(
     roles: Mapping[str, Role],
     seed: int,
     site_column: str | None = None,
+    embedding: Setup | None = None,
 ) -> dict[str, SiteFolder]:
     # One key for all, so that a patient's split does not depend on how sites are drawn.
     split_key = derived_bytes(seed, "split key")
     folders = {name: SiteFolder(parent / folder_name(name)) for name in tables}
+    common = {"site_column": site_column, "policy": ANY_COHORT, "embedding": embedding or Setup()}
     for name, folder in folders.items():
         given = {"name": name, "cases": CASES, "features": features, "role": roles.get(name)}
         settings = validated(
             SiteSettings,
-            {**given, "site_column": site_column, "policy": ANY_COHORT},
+            {**given, **common},
             source="the site column",
         )
         folder.create(settings, split_key=split_key)
@@ -83,11 +86,15 @@ def approved_proposal(folders: Mapping[str, SiteFolder], study: Study, *, seed: 
     identities = {name: public_identity(folder.identity) for name, folder in folders.items()}
     study_id = derived_bytes(seed, "study", study.model_dump_json()).hex()[:12]
     proposal = Proposal(id=study_id, study=study, seed=seed, roster=Roster(identities=identities))
+    approve_everywhere(folders, proposal, by="the simulation")
+    return proposal
+
+
+def approve_everywhere(folders: Mapping[str, SiteFolder], proposal: Proposal, *, by: str) -> None:
     for folder in folders.values():
         approvals = Approvals(folder)
         offered = approvals.receive(proposal, folder.settings())
-        approvals.decide(offered, Approval.APPROVED, by="the simulation")
-    return proposal
+        approvals.decide(offered, Approval.APPROVED, by=by)
 
 
 def folder_name(site: str) -> str:

@@ -7,11 +7,14 @@ from pathlib import Path
 
 from sitecal_shared.errors import SitecalError
 
+BAGS = "features"
 OURS = ("sites", "coordinator", "features.parquet", "missing.csv", "results.json", "report.html")
 
 
 def require_unused(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    """Bags from an attempt that failed are no results, and may have taken hours."""
+    resumable = out / BAGS if (out / BAGS / ".sitecal").is_dir() else None
+    if out.exists() and (not out.is_dir() or any(path != resumable for path in out.iterdir())):
         raise SitecalError(
             f"{out} is already in use, and sitecal overwrites no results. "
             "Choose another --out, or remove it."

@@ -18,7 +18,8 @@ from sitecal.simulation.folders import (
 )
 from sitecal.simulation.inputs import Table, study_and_cases
 from sitecal.simulation.notices import about_results
-from sitecal.simulation.output import claimed, require_unused
+from sitecal.simulation.output import BAGS, claimed, require_unused
+from sitecal.simulation.slides import embed_listed, recipe_and_setup, refuse_slides
 from sitecal_client.bags.features import FeatureSource, open_features
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.export import as_written, write_csv
@@ -67,6 +68,8 @@ def simulate(
     processes: bool = False,
     slides: PathOrFrame | None = None,
     columns: Columns | Mapping[str, object] | None = None,
+    encoder: str | PathLike[str] | None = None,
+    embedding: Mapping[str, object] | None = None,
     synthetic: bool = False,
     progress: Progress = lambda doing, done: None,
 ) -> Simulation:
@@ -75,6 +78,9 @@ def simulate(
     `settings` changes the study by dotted keys, as in {"calibration.alpha": 0.05}. `roles` maps a
     site to "train", "calibrate" or "predict". With `processes`, each site is its own process and
     speaks Flower over TLS. `synthetic` says so in the report. Bad input raises SitecalError.
+
+    With an `encoder` (a name, or a folder of weights), `features` is a folder of slides, and
+    `embedding` may hold this machine's options, as in {"mpp": 0.5}. `slides` is always a table.
     """
     out = Path(out).absolute()
     require_unused(out)
@@ -91,7 +97,13 @@ def simulate(
     )
     tables = tables_by_site(frame)
     site_roles = resolve_roles(roles or {}, tables)
-    features = _table(features)
+    features, setup = _table(features), None
+    if encoder is None:
+        refuse_slides(features)
+    else:
+        recipe, setup = recipe_and_setup(encoder, embedding or {})
+        embed_listed(features, list(frame["slide"]), out / BAGS, recipe, setup, _half(progress, 0))
+        features, progress = out / BAGS, _half(progress, 1)
     source = open_features(features)
     missing = frame[frame["slide"].isin(source.require_some(list(frame["slide"])).missing)]
 
@@ -108,6 +120,7 @@ def simulate(
             roles=site_roles,
             seed=seed,
             site_column=site_column or columns.site,
+            embedding=setup,
         )
         proposal = approved_proposal(folders, chosen, seed=seed)
         main = partial(run_study, proposal=proposal, synthetic=synthetic, progress=progress)
@@ -119,6 +132,10 @@ def simulate(
     for notice in about_results(results):
         log.warning("%s", notice)
     return Simulation(results, out / "report.html", {n: f.root for n, f in folders.items()})
+
+
+def _half(progress: Progress, number: int) -> Progress:
+    return lambda doing, done: progress(doing, (number + done) / 2)
 
 
 def _table(given: PathOrFrame) -> Table:

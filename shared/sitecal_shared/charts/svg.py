@@ -1,10 +1,11 @@
-"""Matplotlib figures as SVG that can sit inside a page."""
+"""Matplotlib figures as SVG that can sit inside a page, or as PNG."""
 
 import io
 import re
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
@@ -43,12 +44,7 @@ def to_svg(
 ) -> Markup:
     """`key` must differ between the charts of one page, which keeps their ids apart."""
     out = io.StringIO()
-    style = matplotlib.style.context(["default", _STYLE | {"svg.hashsalt": key}])
-    with _STYLE_LOCK, style, warnings.catch_warnings():
-        # The browser draws the text, with its own fonts.
-        warnings.filterwarnings("ignore", message="Glyph .* missing from")
-        figure = Figure(figsize=inches, layout="constrained")
-        draw(figure)
+    with _drawn(draw, key, inches) as figure:
         figure.savefig(
             out, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
         )
@@ -57,6 +53,26 @@ def to_svg(
     attributes_on = re.sub(r'<g id="[^"]*"', "<g", attributes_on)
     opening = Markup('<svg role="img" aria-label="{}" stroke-linejoin="round"').format(description)
     return opening + Markup(re.sub(r"\n\s*", "\n", _without_css(attributes_on)))
+
+
+def to_png(draw: Callable[[Figure], None], *, inches: tuple[float, float], dpi: int) -> bytes:
+    out = io.BytesIO()
+    with _drawn(draw, "png", inches) as figure:
+        figure.savefig(out, format="png", dpi=dpi, metadata={"Software": None})
+    return out.getvalue()
+
+
+@contextmanager
+def _drawn(
+    draw: Callable[[Figure], None], key: str, inches: tuple[float, float]
+) -> Iterator[Figure]:
+    style = matplotlib.style.context(["default", _STYLE | {"svg.hashsalt": key}])
+    with _STYLE_LOCK, style, warnings.catch_warnings():
+        # The browser draws the text, with its own fonts.
+        warnings.filterwarnings("ignore", message="Glyph .* missing from")
+        figure = Figure(figsize=inches, layout="constrained")
+        draw(figure)
+        yield figure
 
 
 def _without_css(svg: str) -> str:

@@ -1,7 +1,9 @@
 import shutil
 import struct
 import threading
+import time
 
+import h5py
 import pandas as pd
 import pytest
 
@@ -10,8 +12,11 @@ from sitecal_client.cases.columns import Columns
 from sitecal_client.daily import forget as forgetting
 from sitecal_client.daily import scoring
 from sitecal_client.daily.forget import forget
+from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.daily.recalibration import recalibrate
 from sitecal_client.daily.status import standing
+from sitecal_client.embedding.bag_file import read_record
+from sitecal_client.embedding.writing import BagWriter
 from sitecal_client.release.basis import load_basis
 from sitecal_client.release.manifest import current_name, load_manifest, release_names
 from sitecal_client.release.predict import predict
@@ -32,14 +37,15 @@ def traces(folder, *secrets):
         if path.suffix == ".parquet":
             content += pd.read_parquet(path).to_csv().encode()
         for secret in secrets:
-            forms = [secret.encode()] if isinstance(secret, str) else spellings(secret)
-            if any(form in content for form in forms):
+            if any(form in content for form in spellings(secret)):
                 found.add(path.relative_to(folder.root).parts[0])
     return found
 
 
-def spellings(number):
-    return [repr(number).encode(), struct.pack("<d", number), struct.pack(">d", number)]
+def spellings(secret):
+    if isinstance(secret, str | bytes):
+        return [secret.encode() if isinstance(secret, str) else secret]
+    return [repr(secret).encode(), struct.pack("<d", secret), struct.pack(">d", secret)]
 
 
 def of_split(ward, split):
@@ -221,3 +227,49 @@ def test_a_study_in_progress_stops_and_writes_the_patient_nowhere(ward):
     assert erasures[0].stopped_studies == (proposal.id,)
     assert "has been forgotten" in ward.folder.last_error.read_text()
     assert traces(ward.folder, patient) == set()
+
+
+@pytest.mark.parametrize("watched", [True, False])
+def test_the_bags_and_thumbnails_that_a_site_made_leave_no_byte(lab, watched):
+    [other], patient = lab.arrive(1), "withdrawn-patient"
+    others = lab.kept("*.*")
+    lab.scan("withdrawn-block")
+    if watched:
+        lab.receive(patient, lab.features / "withdrawn-block.svs")
+        lab.settle()
+    else:
+        table = pd.DataFrame({"patient": [patient], "slide": ["withdrawn-block"]})
+        predict(lab.folder, table, lab.features, columns=Columns())
+    bag, mask = sorted(set(lab.kept("*.*")) - set(others), key=lambda path: path.suffix)
+    shutil.copy(bag, bag.with_name(".killed.part"))
+    with h5py.File(bag) as file:
+        pieces = file["features"][0].tobytes(), file["thumbnail"][:].tobytes(), mask.read_bytes()
+    secrets = patient, "withdrawn-block", read_record(bag).fingerprint, *pieces
+    assert all("embedded" in traces(lab.folder, secret) for secret in secrets[1:])
+
+    forget(lab.store, patient)
+    lab.settle()
+    assert traces(lab.folder, *secrets) == set()
+    assert lab.kept("*.*") == others and lab.case(other).prediction
+
+
+def test_a_patient_who_is_forgotten_while_being_embedded_leaves_no_bag(lab, monkeypatch):
+    add, left = BagWriter.add, []
+
+    def erase():
+        forget(lab.store, "new-0000")
+        left.append(traces(lab.folder, "slide-of-new-0000"))
+
+    def add_while_erasing(*given):
+        if not erasing.ident:
+            erasing.start()
+            while erasing.is_alive() and not Forgotten(lab.folder).hashes:
+                time.sleep(0.01)
+        add(*given)
+
+    erasing = threading.Thread(target=erase)
+    monkeypatch.setattr(BagWriter, "add", add_while_erasing)
+    _, other = lab.arrive(2)
+    erasing.join()
+    lab.settle()
+    assert left == [set()] and len(lab.kept()) == 1 and lab.case(other).prediction

@@ -33,7 +33,8 @@ def everything_served(site, case):
         for path in paths
         for kind, client in (("page", person), ("api", api))
     }
-    assert {answer.status_code for answer in answers.values()} == {200}
+    refused = {path for (path, _), answer in answers.items() if answer.status_code != 200}
+    assert all(re.search(r"attention\.(png|geojson)", path) for path in refused)
     return {key: re.sub(VARYING, "", answer.text) for key, answer in answers.items()}
 
 
@@ -65,7 +66,7 @@ def test_two_sites_that_differ_only_in_an_audited_patients_slide_serve_the_same(
     case = f"/cases/{BLOCK + 2}"
     assert differing(*after) == {
         *("/", "/cases.csv", "/figures"),
-        *(case, f"{case}/attention", f"{case}/attention.svg"),
+        *(case, f"{case}/attention", f"{case}/attention.svg", f"{case}/attention.png"),
     }
 
 

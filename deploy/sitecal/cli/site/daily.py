@@ -10,12 +10,14 @@ from sitecal.cli import options
 from sitecal.cli.console import progress_bar, say, warn
 from sitecal.cli.site.audit import audit
 from sitecal.cli.site.cases import cases
+from sitecal.cli.site.maps import export_maps
 from sitecal.cli.site.releases import forget, recalibrate, releases
 from sitecal.cli.site.status import status
 
 app = typer.Typer()
 for command in (status, cases, audit, recalibrate, releases, forget):
     app.command()(command)
+app.command("map")(export_maps)
 
 
 @app.command()
@@ -57,6 +59,7 @@ def predict(
                 site=site_column,
             ),
             release_name=release,
+            progress=progress,
         )
         missing_list = save_predictions(predicted.table, predicted.missing, out)
 

@@ -1,0 +1,45 @@
+"""`sitecal site map`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sitecal.cli import options
+from sitecal.cli.console import say, warn
+from sitecal.cli.site.common import open_store
+from sitecal_shared.errors import SitecalError
+
+
+def export_maps(
+    folder: options.SiteDir,
+    patient: Annotated[str, typer.Argument(help="A watched patient's id.")],
+    out: Annotated[Path, typer.Option(help="The folder for the files.")],
+) -> None:
+    """Export a patient's attention maps, as PNG and as GeoJSON for QuPath."""
+    from sitecal_client.daily.cases import case_history
+    from sitecal_client.worklist.attention import AttentionMaps, NoMap
+    from sitecal_client.worklist.pictures import GEOJSON, PNG
+    from sitecal_client.worklist.references import reference
+    from sitecal_shared.actor import actor
+    from sitecal_shared.storage.atomic import write_bytes
+    from sitecal_shared.web.access.store import Access
+
+    store = open_store(folder)
+    if not (history := case_history(store, patient)):
+        raise SitecalError(f"No watched patient is called {patient!r}. See `sitecal site cases`.")
+    case, maps, log = history.case, AttentionMaps(store), Access(folder).log
+    written = 0
+    for slide in (slide.name for slide in case.slides):
+        try:
+            attention = maps.of(case, slide)
+            for export in (PNG, GEOJSON):
+                content, path = export.content(attention), out / export.file_name(slide)
+                log.record(actor(), export.action, reference(store, case.id, case.patient))
+                write_bytes(path, content)
+                say(f"Wrote {path}")
+                written += 1
+        except NoMap as reason:
+            warn(f"{slide}: {reason}")
+    if not written:
+        raise SitecalError("No map was exported, for the reasons above.")

@@ -1,0 +1,82 @@
+"""Slides given to a simulation in place of features."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+from sitecal.simulation.inputs import Table
+from sitecal_client.bags.folder import FeatureFolder, has_feature_files
+from sitecal_client.bags.records import encoder_name
+from sitecal_client.embedding.recipe import Recipe, Setup
+from sitecal_client.slides.finding import require_distinct_names
+from sitecal_client.slides.folder import SlideFolder
+from sitecal_server.rounds.study import Progress
+from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.settings_file import validated
+
+log = logging.getLogger("sitecal")
+
+
+def refuse_slides(features: Table) -> None:
+    if not isinstance(features, Path) or not features.is_dir() or has_feature_files(features):
+        return
+    if held := list(SlideFolder(features).held()):
+        raise SitecalError(
+            f"{features} holds slides or images ({listing(held, 2)}), and no .h5 or .pt feature "
+            "files. To embed them, add --encoder with a name from `sitecal encoders`, or a folder "
+            "of weights."
+        )
+
+
+def recipe_and_setup(
+    encoder: str | PathLike[str], embedding: Mapping[str, object]
+) -> tuple[Recipe, Setup]:
+    """A folder of weights goes by its own name."""
+    name, setup = str(encoder), validated(Setup, embedding, source="the embedding options")
+    weights = setup.weights
+    if weights is None and name and (folder := Path(encoder).absolute()).is_dir():
+        name, weights = encoder_name(folder.name), folder
+    setup = setup.model_copy(update={"weights": weights and weights.absolute()})
+    return Recipe(encoder=name), setup
+
+
+def embed_listed(
+    folder: Table,
+    slides: Sequence[str],
+    out: Path,
+    recipe: Recipe,
+    setup: Setup,
+    progress: Progress,
+) -> None:
+    """Only the slides that the table lists. Bags from an earlier attempt are kept."""
+    from sitecal_client.embedding.run import embed_sources  # torch takes seconds to import
+
+    found = None
+    if isinstance(folder, Path) and folder.is_dir():
+        # The pictures beside features are masks, and no patches.
+        found = SlideFolder(folder, whole_only=has_feature_files(folder), skip=out)
+    if not found or not found.stamps:
+        raise SitecalError(
+            "--encoder is for a folder of slides, and --features names none. Check that path, or "
+            "leave out --encoder."
+        )
+    sources = {slide: found.source(slide) for slide in found.require_some(slides).found}
+    require_distinct_names(sources.values())
+    done = embed_sources(list(sources.values()), out, recipe, setup, progress)
+    outcomes = dict(zip(sources, done.outcomes, strict=True))
+    if failed := [one for one in done.outcomes if not one.has_bag]:
+        said = (
+            f"{len(failed):,} slide(s) could not be embedded, such as {failed[0].name}: "
+            f"{failed[0].reason} All are in {done.folder.summary}."
+        )
+        if len(failed) == len(outcomes):
+            raise SitecalError(said)
+        log.warning("%s", said)
+    bags = FeatureFolder(out)
+    lacking = (slide for slide in slides if slide not in outcomes or not outcomes[slide].has_bag)
+    if stale := [slide for slide in lacking if bags.locate(slide)]:
+        raise SitecalError(
+            f"{out} holds earlier bags for {listing(stale, 3)}, whose slides are now missing or "
+            "refused. Remove those bags, or choose another --out."
+        )
