@@ -51,6 +51,7 @@ def create_worklist(folder: SiteFolder) -> WebApp:
     web.frame.environment.globals.update(
         notices=partial(notices, store),
         drift_chart=lru_cache(maxsize=2)(drift_chart),
+        synthetic=folder.settings().synthetic,
         BLOCK=BLOCK,
         DECISIONS=words.DECISIONS,
         EXPLANATIONS=words.EXPLANATIONS,
