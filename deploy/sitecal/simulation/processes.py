@@ -16,6 +16,7 @@ from sitecal_shared.identity.node_key import create_node_key
 from sitecal_shared.identity.tls import create_authority
 
 T = TypeVar("T")
+Processes = dict[str, subprocess.Popen[bytes]]
 
 # A dead site is noticed within a second, so this only has to outlast the slowest step.
 DEADLINE_S = 24 * 3600
@@ -27,7 +28,7 @@ def run_over_flower(
 ) -> T:
     tls = create_authority(tls_folder, ["127.0.0.1"])
     node_keys = {name: create_node_key(folder.node_key) for name, folder in folders.items()}
-    processes: dict[str, subprocess.Popen[bytes]] = {}
+    processes: Processes = {}
 
     def notice_the_dead(waiting_for: Sequence[str]) -> None:
         for name in waiting_for:
@@ -40,20 +41,21 @@ def run_over_flower(
 
     with ExitStack() as stack:
         superlink = stack.enter_context(open_superlink(tls=tls, node_keys=node_keys))
-        stack.callback(_stop, processes)
+        stack.callback(stop_sites, processes)
         for name, folder in folders.items():
-            processes[name] = _start(folder, superlink.address, tls.ca_certificate)
+            arguments = folder.root, superlink.address, tls.ca_certificate
+            processes[name] = start_site(folder, "sitecal.simulation.site_process", *arguments)
         return superlink.run(main, deadline_s=DEADLINE_S, waiting=notice_the_dead)
 
 
-def _start(folder: SiteFolder, address: str, ca_certificate: Path) -> subprocess.Popen[bytes]:
-    module = "sitecal.simulation.site_process"
+def start_site(folder: SiteFolder, module: str, *arguments: str | Path) -> subprocess.Popen[bytes]:
+    """The module must call `end_with_parent`."""
     # Sites keep the thread count of an in-process run, which keeps its arithmetic. They share the
     # cores, so an idle thread must sleep and not spin.
     environment = {"OMP_WAIT_POLICY": "PASSIVE", **os.environ, "no_proxy": "127.0.0.1"}
     with (folder.root / LOG).open("wb") as log:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", module, folder.root, address, ca_certificate],
+            [sys.executable, "-P", "-m", module, *arguments],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -62,7 +64,7 @@ def _start(folder: SiteFolder, address: str, ca_certificate: Path) -> subprocess
         )
 
 
-def _stop(processes: Mapping[str, subprocess.Popen[bytes]]) -> None:
+def stop_sites(processes: Processes) -> None:
     for process in processes.values():
         process.terminate()
     for process in processes.values():

@@ -1,22 +1,17 @@
 """One simulated site. It ends with the simulation that started it, however that ends."""
 
-import os
 import sys
 import threading
 from pathlib import Path
 
+from sitecal.simulation.lifeline import end_with_parent
 from sitecal_client.daemon.connection import serve
 from sitecal_client.folder import SiteFolder
 from sitecal_client.site import Site
 
 
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
-
-
 def main(root: str, address: str, ca_certificate: str) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()
     folder = SiteFolder(Path(root))
     site = Site(folder)
     serve(
