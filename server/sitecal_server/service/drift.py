@@ -62,7 +62,9 @@ class DriftPoll:
             cause = str(error).splitlines()[-1].strip()
             log.warning("No drift status: %s", cause, extra={"study": study, "site": site})
         else:
-            self._due[study, site] = time.monotonic() + pace.drift_s
+            # The first answer can come before the site's watcher has met its new release.
+            pause = pace.drift_s if (study, site) in self._due else pace.drift_s / 5
+            self._due[study, site] = time.monotonic() + pause
             self._save(study, site, status)
 
     def _save(self, study: str, site: str, status: DriftStatus) -> None:
