@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
+import sitecal
 from sitecal_client.bags.folder import FeatureFolder
 from sitecal_client.cases.columns import Columns
 from sitecal_client.daily import follower, inbox, scoring
@@ -17,7 +18,8 @@ from sitecal_client.daily.status import standing, workload
 from sitecal_client.daily.watcher import Watcher, watch
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.predict import predict
-from tests.small_study import read_table
+from tests.client.daily.ward import Ward
+from tests.small_study import QUICK, read_table
 
 
 def test_watched_patients_get_what_site_predict_gives(ward):
@@ -149,9 +151,15 @@ def test_a_file_is_not_hidden_by_its_namesake_in_another_folder(ward):
     assert ward.table().query("reason == 'unlisted'")["slides"].tolist() == ["p2/HE.h5"]
 
 
-def test_a_patient_table_a_slide_table_and_a_table_of_vectors(ward, tmp_path, newcomers):
-    vectors = pd.DataFrame([tiles.mean(axis=0) for _, tiles in newcomers[:3]]).add_prefix("f")
-    vectors.assign(slide=["s1", "s2", "s3"]).to_csv(tmp_path / "vectors.csv", index=False)
+def test_a_patient_table_a_slide_table_and_a_table_of_vectors(tmp_path, newcomers):
+    vectors = pd.DataFrame([tiles.mean(axis=0) for _, tiles in newcomers]).add_prefix("f")
+    vectors["slide"] = [f"s{number + 1}" for number in vectors.index]
+    cases = vectors[["slide"]].assign(
+        label=[label for label, _ in newcomers], site=np.resize(["North", "South"], len(vectors))
+    )
+    study = sitecal.simulate(cases[3:], vectors, tmp_path / "study", settings=QUICK)
+    ward = Ward(study.sites["North"], tmp_path, ())
+    vectors[:3].to_csv(tmp_path / "vectors.csv", index=False)
     (tmp_path / "slides.csv").write_text("PATIENT;FILENAME\n007;s1.h5\n7;s2.h5\n")
     ward.list.write_text("PATIENT,site\n007,North\n7,south\nNA,\n")
     ward.set(watch__slides="../slides.csv", watch__features="../vectors.csv")
@@ -230,7 +238,7 @@ def test_the_loop_outlasts_errors_and_logs_no_patient(ward, caplog):
         stop.set()
         thread.join()
     assert workload(ward.store).problem is None
-    assert "Watching failed" in caplog.text
+    assert "new cases failed" in caplog.text
     assert "secret" not in caplog.text
 
 
