@@ -21,10 +21,10 @@ def test_the_sample_is_keyed_to_the_patient_and_blind_until_diagnosed(ward):
 
     patient = ward.awaiting()[0]
     assert (ward.case(patient).prediction, ward.history(patient)) == (None, ())
-    record_diagnosis(ward.store, patient, " subtype  a", actor="Dr Who")
+    record_diagnosis(ward.store, patient, " subtype  a", actor="pathologist")
     seen = case_history(ward.store, patient)
     assert seen.case.prediction == seen.predictions[0]
-    assert [(given.actor, given.label) for given in seen.diagnoses] == [("Dr Who", "Subtype A")]
+    assert [(given.actor, given.label) for given in seen.diagnoses] == [("pathologist", "Subtype A")]
 
 
 def test_figures_match_a_count_by_hand_and_own_up_to_unanswered_audits(ward):

@@ -84,7 +84,7 @@ class Ward:
 
     def diagnose(self, patients, **options):
         given = {patient: self.truth[patient] for patient in patients}
-        return record_diagnoses(self.store, given, actor="Dr Test", **options)
+        return record_diagnoses(self.store, given, actor="pathologist", **options)
 
     def case(self, patient):
         return case_history(self.store, patient).case

@@ -77,7 +77,7 @@ def test_a_stopped_study_backs_off_blocks_nothing_and_resumes_when_told(three, u
     three.reaches(three.submit(["East", "South"], training__rounds=1), "finished")
     view = three.view(first)
     assert view.state == "stopped"
-    assert "'North' cannot use its case table or features" in view.stop.cause
+    assert "'North' cannot use its settings, case table or features" in view.stop.cause
     assert f"resume {first.id}" in view.stop.cure
     assert view.stop.retry_at > datetime.now(UTC) + timedelta(minutes=5)
     assert three.asked["North"].count("check") == 1
