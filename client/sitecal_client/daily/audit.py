@@ -7,7 +7,14 @@ from typing import Any
 from sqlalchemy import Connection, Row, func, select
 
 from sitecal_client.daily.store import Store
-from sitecal_client.daily.tables import UNOBTAINABLE, Audit, cases, predicted_cases, predictions
+from sitecal_client.daily.tables import (
+    UNOBTAINABLE,
+    Audit,
+    cases,
+    diagnoses,
+    predicted_cases,
+    predictions,
+)
 from sitecal_shared.conformal.patients import Reason
 from sitecal_shared.metrics.rates import Rate, exact_rate
 from sitecal_shared.record import Record
@@ -27,6 +34,7 @@ class AuditFigures(Record):
     diagnosed: int
     pending: int
     unobtainable: int
+    changed: int  # diagnoses replaced once the prediction was shown, and so no longer blind
     other_diagnoses: int  # outside the study's classes; each one that passed the gate is a miss
     coverage: Rate | None  # of those who passed the gate, under a guarantee
     unguaranteed_coverage: Rate | None  # of those who passed it without one
@@ -59,9 +67,11 @@ def audit_figures(store: Store) -> list[AuditFigures]:
     """For each release that predicted an audited patient, in order of arrival."""
     by_release: dict[str, list[Any]] = defaultdict(list)
     made = predictions.c
+    changed = select(diagnoses.c.case_id).group_by(diagnoses.c.case_id).having(func.count() > 1)
     groups = (
         select(cases.c.diagnosis, func.count().label("patients"), made.id)
         .add_columns(func.min(cases.c.arrival).label("first"))
+        .add_columns(func.count().filter(cases.c.id.in_(changed)).label("changed"))
         .select_from(predicted_cases)
         .where(cases.c.audit.in_(list(Audit)))
         .group_by(cases.c.diagnosis, made.labels, made.reason, made.release)
@@ -102,6 +112,7 @@ def _figures(release: str, rows: Sequence[Row[Any]]) -> AuditFigures:
         diagnosed=_patients(diagnosed),
         pending=pending,
         unobtainable=unknown - pending,
+        changed=sum(row.changed for row in rows),
         other_diagnoses=_patients(r for r in diagnosed if r.diagnosis not in r.probabilities),
         coverage=exact_rate(covered[True], covered.total()),
         unguaranteed_coverage=exact_rate(anyway[True], anyway.total()),

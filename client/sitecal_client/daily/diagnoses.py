@@ -129,7 +129,8 @@ def _record(
     if case.diagnosis not in (None, UNOBTAINABLE, label) and not correcting:
         raise SitecalError(
             f"Patient {case.patient!r} already has the diagnosis {case.diagnosis!r}. To replace it "
-            f"with {label!r}, give it as a correction (--correct). Nothing was recorded."
+            f"with {label!r}, give it as a correction (--correct, or 'correcting' in the API). "
+            "Nothing was recorded."
         )
     change_case(connection, case, audit=Audit.ANSWERED, diagnosis=label)
     if case.diagnosis == label:

@@ -55,3 +55,7 @@ def use_release(store: Store, name: str) -> ReleaseSummary:
     with store.folder.lock():
         make_current(store.folder, load_release(store.folder, name).name)
     return release_summary(store, name)
+
+
+def newer_releases(store: Store, current: ReleaseSummary) -> tuple[ReleaseSummary, ...]:
+    return tuple(found for found in list_releases(store) if found.issue.time > current.issue.time)

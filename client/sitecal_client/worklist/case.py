@@ -31,10 +31,15 @@ def add_case(web: WebApp, store: Store) -> None:
         )
 
 
-def viewed_case(store: Store, visit: Visit, case_id: int, action: str) -> CaseHistory:
-    """Logs it before anything is shown."""
+def known_case(store: Store, case_id: int) -> CaseHistory:
     if not 0 < case_id <= LARGEST_ID or not (history := case_history(store, case_id)):
         raise NotFound("There is no such case. Find the patient in the list of cases.")
+    return history
+
+
+def viewed_case(store: Store, visit: Visit, case_id: int, action: str) -> CaseHistory:
+    """Logs it before anything is shown."""
+    history = known_case(store, case_id)
     visit.log(action, reference(store, case_id, history.case.patient))
     return history
 

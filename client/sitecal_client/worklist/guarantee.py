@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 from starlette.responses import Response
 
 from sitecal_client.daily.audit import AuditFigures, audit_figures
-from sitecal_client.daily.releases import ReleaseSummary, release_summary
+from sitecal_client.daily.releases import ReleaseSummary, newer_releases, release_summary
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import diagnoses, predictions, progress
 from sitecal_client.release.manifest import CERTIFICATE, load_manifest, release_names
@@ -24,6 +24,7 @@ VIEWER = AccountRole.VIEWER
 
 class Certificate(Record):
     release: ReleaseSummary | None
+    newer: tuple[ReleaseSummary, ...] = ()  # and not in use
 
 
 class Figures(Record):
@@ -43,7 +44,10 @@ def add_guarantee(web: WebApp, store: Store) -> None:
     @web.page("/certificate", "certificate.html", role=VIEWER)
     def certificate() -> Certificate:
         """What the current release guarantees, and whether a drift alarm suspends it."""
-        return Certificate(release=release_summary(store) if release_names(folder) else None)
+        if not release_names(folder):
+            return Certificate(release=None)
+        current = release_summary(store)
+        return Certificate(release=current, newer=newer_releases(store, current))
 
     @web.download("/certificate.txt", role=VIEWER)
     def certificate_file(visit: Visit) -> Response:

@@ -1,6 +1,8 @@
 """Showing a slide's attention: as a page, as an image for the case's page, and as files."""
 
 from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 from pydantic import Field
@@ -9,8 +11,9 @@ from starlette.responses import Response
 from sitecal_client.daily.cases import Case
 from sitecal_client.daily.store import Store
 from sitecal_client.worklist.attention import Attention, AttentionMaps, NoMap
-from sitecal_client.worklist.case import viewed_case
+from sitecal_client.worklist.case import known_case
 from sitecal_client.worklist.pictures import GEOJSON, PNG, Export, chart, foremost_tiles
+from sitecal_client.worklist.references import reference
 from sitecal_shared.charts.sentence import sentence_image
 from sitecal_shared.record import Record
 from sitecal_shared.web.access.roles import AccountRole
@@ -43,15 +46,28 @@ class SlideMap(Record):
 def add_maps(web: WebApp, store: Store) -> None:
     maps = AttentionMaps(store)
 
-    def logged(visit: Visit, case_id: int, slide: str, action: str) -> Case:
-        case = viewed_case(store, visit, case_id, action).case
+    def case_with(case_id: int, slide: str) -> Case:
+        case = known_case(store, case_id).case
         if slide not in (own.name for own in case.slides):
             raise NotFound("This case has no such slide. Choose one on the case’s page.")
         return case
 
-    def exported(visit: Visit, case_id: int, slide: str, export: Export) -> Response:
+    @contextmanager
+    def logged(visit: Visit, case: Case, action: str) -> Iterator[None]:
+        """Logs what was really given, or a refusal would read as a broken blind."""
+        target = reference(store, case.id, case.patient)
         try:
-            content = export.content(maps.of(logged(visit, case_id, slide, export.action), slide))
+            yield
+        except NoMap:
+            visit.log("asked for an attention map, and got none", target)
+            raise
+        visit.log(action, target)
+
+    def exported(visit: Visit, case_id: int, slide: str, export: Export) -> Response:
+        case = case_with(case_id, slide)
+        try:
+            with logged(visit, case, export.action):
+                content = export.content(maps.of(case, slide))
         except NoMap as reason:
             raise NotFound(str(reason)) from reason
         return attachment(content, export.file_name(slide), export.media_type)
@@ -59,9 +75,10 @@ def add_maps(web: WebApp, store: Store) -> None:
     @web.page("/cases/{case_id}/attention", "attention.html", role=AccountRole.VIEWER)
     def attention(visit: Visit, case_id: int, slide: str) -> SlideMap:
         """Each tile's place and share of the model's attention, or why there is no map."""
-        case, tiles, why_not = logged(visit, case_id, slide, _VIEWED), None, None
+        case, tiles, why_not = case_with(case_id, slide), None, None
         try:
-            tiles = _tiles(maps.of(case, slide), drawn=not visit.by_api)
+            with logged(visit, case, _VIEWED):
+                tiles = _tiles(maps.of(case, slide), drawn=not visit.by_api)
         except NoMap as reason:
             why_not = str(reason)
         return SlideMap(
@@ -71,8 +88,10 @@ def add_maps(web: WebApp, store: Store) -> None:
     @web.download("/cases/{case_id}/attention.svg", role=AccountRole.VIEWER)
     def attention_image(visit: Visit, case_id: int, slide: str) -> Response:
         """The map as an image, or else the reason as one."""
+        case = case_with(case_id, slide)
         try:
-            image = chart(maps.of(logged(visit, case_id, slide, _VIEWED), slide)).svg()
+            with logged(visit, case, _VIEWED):
+                image = chart(maps.of(case, slide)).svg()
         except NoMap as reason:
             image = sentence_image(str(reason))
         return Response(image, media_type="image/svg+xml")

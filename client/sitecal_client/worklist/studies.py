@@ -94,7 +94,10 @@ def add_studies(web: WebApp, store: Store) -> None:
         by = visit.user.in_log
         approvals.decide(offered, Approval.APPROVED, by=by, allow_changed_cohort=consent)
         visit.log("approved a study", f"study {offered.proposal.id}")
-        return Done(message="Approved. This site does the rest.", location=f"/studies/{code}")
+        return Done(
+            message="Approved. It starts when all its sites have approved, unless it is cancelled.",
+            location=f"/studies/{code}",
+        )
 
     @web.change("/studies/{code}/decline", role=AccountRole.ADMINISTRATOR)
     def decline(visit: Visit, code: str) -> Done:

@@ -45,7 +45,10 @@ def _holdup(entry: Entry, site: SiteView, service_running: bool) -> Holdup | Non
         return because(Reason.DECLINED, "has declined the study")
     if response.approval is Approval.PENDING:
         command = f"sitecal site approve {entry.study_id}"
-        return because(Reason.PENDING, f"has yet to approve; its operator runs: {command}")
+        return because(
+            Reason.PENDING,
+            f"has yet to approve; its operator uses the worklist, or runs: {command}",
+        )
     if entry.stop:
         at_fault = site.name in entry.stop.sites
         return because(Reason.FAULT, "stopped the last attempt") if at_fault else None

@@ -24,7 +24,9 @@ def test_the_sample_is_keyed_to_the_patient_and_blind_until_diagnosed(ward):
     record_diagnosis(ward.store, patient, " subtype  a", actor="pathologist")
     seen = case_history(ward.store, patient)
     assert seen.case.prediction == seen.predictions[0]
-    assert [(given.actor, given.label) for given in seen.diagnoses] == [("pathologist", "Subtype A")]
+    assert [(given.actor, given.label) for given in seen.diagnoses] == [
+        ("pathologist", "Subtype A")
+    ]
 
 
 def test_figures_match_a_count_by_hand_and_own_up_to_unanswered_audits(ward):
@@ -72,7 +74,9 @@ def test_a_table_is_taken_whole_or_not_at_all_and_corrections_are_kept(ward):
     assert record_diagnoses(ward.store, {first: "ccrcc", "x": "?"}, actor="a").unknown == ("x",)
     with pytest.raises(SitecalError, match="already has"):
         record_diagnosis(ward.store, first, "other", actor="b")
+    assert audit_figures(ward.store)[0].changed == 0
     record_diagnosis(ward.store, first, "other", actor="b", correcting=True)
+    assert audit_figures(ward.store)[0].changed == 1
     labels = [given.label for given in case_history(ward.store, first).diagnoses]
     assert labels == ["other", "Subtype B"]
 

@@ -53,6 +53,9 @@ def test_two_sites_that_differ_only_in_an_audited_patients_slide_serve_the_same(
         add_coordinates(ward, patient)
         with worklist(ward.folder) as site:
             before.append(everything_served(site, ward.case(patient)))
+            entries = site.program("administrator").get("/access-log").json()["entries"]
+            about_maps = {e["action"] for e in entries if "attention map" in e["action"]}
+            assert about_maps == {"asked for an attention map, and got none"}
             given = {"patient": patient, "diagnosis": "Subtype A"}
             assert site.program("pathologist").post("/diagnoses", json=given).status_code == 200
             after.append(everything_served(site, ward.case(patient)))

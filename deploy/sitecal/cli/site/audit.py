@@ -106,6 +106,10 @@ def show_figures(store: "Store") -> None:
             f"Audit of release {found.release}: {found.diagnosed:,} diagnosed, "
             f"{found.pending:,} awaited, {found.unobtainable:,} unobtainable."
         )
+        if found.changed:
+            say(
+                f"  {found.changed:,} changed after the prediction was shown, which can flatter it."
+            )
         if not found.diagnosed:
             continue
         say(f"  The set held the diagnosis, under the guarantee: {rate_text(found.coverage)}")

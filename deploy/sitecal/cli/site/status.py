@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def status(folder: options.SiteDir) -> None:
     """Sum up the release, its guarantee, drift, the watched cases and the audit."""
-    from sitecal_client.daily.releases import list_releases
+    from sitecal_client.daily.releases import newer_releases
     from sitecal_client.daily.status import standing, workload
 
     store = open_store(folder)
@@ -23,10 +23,9 @@ def status(folder: options.SiteDir) -> None:
         say("This site has no release yet. It gets one when a study finishes.")
         return
     _show_release(now)
-    for other in list_releases(store):
-        if other.issue.time > now.release.issue.time:
-            say(f"A newer release, of {other.study}, is not in use. To use it, run:")
-            say(f"  sitecal site releases --use {other.name}")
+    for other in newer_releases(store, now.release):
+        say(f"A newer release, of {other.study}, is not in use. To use it, run:")
+        say(f"  sitecal site releases --use {other.name}")
     work = workload(store)
     if not store.folder.settings().watch:
         say("Watching: off. To turn it on, add [watch] to site.toml.")
