@@ -72,7 +72,7 @@ class BagFolder:
     def require(self, recipe: Recipe) -> None:
         if (held := self.recipe()) and held != recipe:
             changes = [
-                f"{part} {was}, not {getattr(recipe, part)}"
+                f"{part} {was!s:.40}, not {getattr(recipe, part)!s:.40}"
                 for part, was in held
                 if was != getattr(recipe, part)
             ]
@@ -117,10 +117,17 @@ class BagFolder:
             for outcome in outcomes:
                 if outcome.status == "done earlier":
                     outcome = outcome.model_copy(update={"status": "embedded"})
-                if outcome.name not in known or outcome.status not in STATUSES[:2]:
-                    known[outcome.name] = outcome
+                key, earlier = outcome.name, known.get(outcome.name)
+                if earlier and earlier.slide != outcome.slide and self._keeps(earlier, outcome):
+                    key += f" {outcome.slide}"
+                if key not in known or outcome.status not in STATUSES[:2]:
+                    known[key] = outcome
             save_document(path, _Summary(outcomes=known))
             write_csv(_table(known[name] for name in sorted(known)), self.summary)
+
+    def _keeps(self, earlier: Outcome, namesake: Outcome) -> bool:
+        """Whether the bag is still the earlier slide's, which then keeps its row."""
+        return earlier.has_bag and not namesake.has_bag and self.bag(earlier.name).exists()
 
     def _lock(self, name: str) -> BaseFileLock:
         self._private.mkdir(parents=True, exist_ok=True)

@@ -67,6 +67,11 @@ def from_timm(encoder: Encoder, folder: Path) -> Built:
 def from_timm_config(encoder: Encoder, folder: Path) -> Built:
     """Any timm model, with the preprocessing that its config.json gives, less the crop."""
     config, architecture, arguments = load_model_config_from_path(folder)
+    named = encoder.name.partition(".")[0]
+    if timm.is_model(named) and named != architecture:
+        raise SitecalError(
+            f"{folder} holds a {architecture}, not a {named}. Correct --encoder or --weights."
+        )
     state = read_state(checkpoint(folder))
     # With its classifier, since timm stops being strict once it has one to drop.
     config.update(state_dict=dict(state), source="", file=None, custom_load=False)
@@ -112,7 +117,10 @@ def transformers_model(encoder: Encoder, folder: Path) -> Any:
 def require_all(encoder: Encoder, missing: list[str], unused: list[str]) -> None:
     if missing or unused:
         fault = f"lack {listing(missing, 3)}" if missing else f"also hold {listing(unused, 3)}"
-        raise SitecalError(f"These are not {encoder.name}'s weights: they {fault}. Check them.")
+        raise SitecalError(
+            f"These are not {encoder.name}'s weights: they {fault}. Check them, and that "
+            "--encoder names their model."
+        )
 
 
 def own_output(model: Callable[[Tensor], Tensor], tiles: Tensor) -> Tensor:

@@ -105,11 +105,13 @@ def _download(encoder: Encoder) -> Path:
             "`sitecal encoders`. For a folder, use --weights."
         ) from error
     except Exception as error:  # the hub's HTTP library, and so its errors, change with its version
+        gated = encoder.gated and encoder.licence  # known only of the catalogue's
+        access = " It is gated: first ask for access, and run `hf auth login`." if gated else ""
         raise SitecalError(
             f"The weights of {repository} are not on this machine, and could not be fetched "
             f"({str(error).strip().partition(chr(10))[0]}). Where there is a network, run\n"
             f"  hf download {repository} --local-dir FOLDER\n"
-            "then bring that folder here, and add --weights FOLDER."
+            "then bring that folder here, and add --weights FOLDER." + access
         ) from error
     if not paths or _missing(encoder, paths[-1].parent):
         raise SitecalError(f"{repository} has no {' or '.join(CHECKPOINTS)}. Choose another model.")

@@ -138,8 +138,17 @@ def _one_for_each_dicom_series(sources: Iterable[Source]) -> list[Source]:
     ]
 
 
+def _is_utf8(path: Path) -> bool:
+    try:
+        return str(path).encode() == os.fsencode(path)
+    except UnicodeEncodeError:
+        return False
+
+
 def _series_id(source: Source) -> str | None:
-    if source.kind != "slide" or OpenSlide.detect_format(source.path) != "dicom":
+    if source.kind != "slide" or not _is_utf8(source.path):
+        return None
+    if OpenSlide.detect_format(source.path) != "dicom":
         return None
     try:
         return Slide(source.path).properties.get("dicom.SeriesInstanceUID")
@@ -150,11 +159,13 @@ def _series_id(source: Source) -> str | None:
 def require_distinct_names(sources: Iterable[Source]) -> None:
     named: dict[str, Path] = {}
     for source in sources:
-        if str(source.path).encode(errors="ignore") != os.fsencode(source.path):
-            raise SitecalError(f"The name {str(source.path)!a} is not UTF-8. Rename it.")
+        if not _is_utf8(source.path):
+            raise SitecalError(
+                f"The name {str(source.path)!a} is not UTF-8 here. Rename it, or set LANG=C.UTF-8."
+            )
         # Many disks ignore letter case.
         if (other := named.setdefault(source.name.casefold(), source.path)) != source.path:
             raise SitecalError(
-                f"{other} and {source.path} would both become {source.name}.h5. Rename one, or "
-                "give the folder above both, so that their subfolders are kept."
+                f"{other} and {source.path} would both become {source.name}.h5. Rename one. If "
+                "they are in different folders, you can give the folder above both instead."
             )

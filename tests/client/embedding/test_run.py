@@ -197,3 +197,14 @@ def test_the_real_slides_are_embedded_or_refused_with_the_cause(run, real_data):
     assert "--mpp" in no_scale.reason
     (dicom,) = run(real_data / "slides/dicom-camelyon", "coarse", tile_um=3500).values()
     assert (dicom.status, dicom.reader) == ("embedded", "openslide")
+
+
+def test_a_refused_namesake_does_not_take_a_bags_row_in_the_summary(run, slides, tmp_path):
+    scan(slides / "x.svs")
+    (tmp_path / "other").mkdir()
+    write_slide(tmp_path / "other" / "x.svs", pixels(EVERYWHERE), mpp=0.5)
+    run()
+    run("other")
+    summary = pd.read_csv(tmp_path / "out" / "summary.csv")
+    assert list(summary["status"]) == ["embedded", "refused"]
+    assert list(summary["path"]) == [str(slides / "x.svs"), str(tmp_path / "other" / "x.svs")]

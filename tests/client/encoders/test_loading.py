@@ -140,3 +140,8 @@ def test_w7_without_a_network_the_error_says_how_to_bring_the_weights(tmp_path, 
             load_encoder(find_encoder("timm/resnet18.a1_in1k"))
         loaded = load_encoder(find_encoder("timm/tiny"), weights=tiny_weights(tmp_path / "w"))
     assert loaded.network(TILES).shape == (2, 32)
+
+
+def test_one_timm_models_weights_never_go_by_anothers_name(tmp_path):
+    with pytest.raises(SitecalError, match="holds a vit_tiny_patch16_224, not a resnet34"):
+        load_encoder(find_encoder("timm/resnet34.a1_in1k"), weights=tiny_weights(tmp_path / "w"))
