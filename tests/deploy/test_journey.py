@@ -62,7 +62,7 @@ def third_round(monkeypatch):
 @pytest.fixture
 def deployment(tmp_path, caplog, third_round):
     """The dashboard's URL, and each site's folder and URL by name."""
-    caplog.set_level(logging.INFO, "sitecal_client.daemon.run")
+    caplog.set_level(logging.INFO, "sitecal_client.daemon")
     home = create_coordinator(tmp_path / "coordinator")
     set_settings(home, web__listen="127.0.0.1:0")
     Access(home.root).accounts.add("ada", AccountRole.ADMINISTRATOR, PASSWORD, by="a test")

@@ -130,6 +130,7 @@ def site_disk_full_after(d, points, *, from_the_start=False):
         d.wait("a fault", lambda: d.awaited().get(VICTIM) == "fault")
         assert f"{VICTIM}, which has a full disk" in d.command(COORDINATOR, "status")
         disk.free()
+        d.wait("its worklist", lambda: "The worklist is at" in d.log(VICTIM))
         d.approve()
 
     for trap in held_at(d, points, begin=begin_full if from_the_start else None):

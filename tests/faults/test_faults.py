@@ -40,7 +40,7 @@ def test_either_side_resumes_after_kill_9(deployed, undisturbed):
 
 def test_a_sites_full_disk_is_named_and_the_study_resumes(deployed, undisturbed):
     try:
-        releases = scenarios.site_disk_full_after(deployed, [("train", 1)])
+        releases = scenarios.site_disk_full_after(deployed, [("train", 1)], from_the_start=True)
     except CannotMount as reason:
         pytest.skip(str(reason))
     assert releases == undisturbed
