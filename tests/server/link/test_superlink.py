@@ -11,6 +11,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -199,12 +200,13 @@ def test_memory_does_not_grow_with_the_rounds(sites, superlink):
 
     tracemalloc.start()
     try:
-        early, late = superlink.run(
-            lambda link: (held_after(link, 20), held_after(link, 300)), deadline_s=30
+        held = superlink.run(
+            lambda link: [held_after(link, rounds) for rounds in (20, 150, 150, 150)], deadline_s=30
         )
     finally:
         tracemalloc.stop()
-    assert late - early < 100_000  # a few hundred bytes kept in each round would show
+    # A few hundred bytes kept in each round would show in every span. One new buffer does not.
+    assert min(late - early for early, late in pairwise(held)) < 50_000
 
 
 def test_a_site_heartbeats_during_a_long_step(sites, monkeypatch):
