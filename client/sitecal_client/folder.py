@@ -18,9 +18,9 @@ from sitecal_shared.monitoring.settings import MonitoringSettings
 from sitecal_shared.record import Record
 from sitecal_shared.results import Figure
 from sitecal_shared.roles import Role
+from sitecal_shared.settings.base import Name
 from sitecal_shared.settings_file import read_toml, validated
 from sitecal_shared.storage.atomic import write_bytes
-from sitecal_shared.study import Name
 from sitecal_shared.web.settings import WebSettings
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from sitecal_client.training.hardware import best_device
-from sitecal_shared.study import TrainingSettings
+from sitecal_shared.settings.training import TrainingSettings
 from tests.bench.training_baselines import MODELS, SAMPLED_BAGS, SAMPLED_TILES, usual_loop
 from tests.bench.training_product import Rounds, bag_task, packed
 

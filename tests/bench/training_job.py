@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def sitecal(files, epochs, device):
-    from sitecal_shared.study import TrainingSettings
+    from sitecal_shared.settings.training import TrainingSettings
     from tests.bench.training_product import Rounds, bag_task, packed
 
     marks = [time.perf_counter()]

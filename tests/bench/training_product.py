@@ -7,7 +7,7 @@ from sitecal_client.bags.store import pack
 from sitecal_client.models.weights import flat_weights
 from sitecal_client.training.task import BagTask, Standardiser
 from sitecal_client.training.trainer import LocalTrainer
-from sitecal_shared.study import ModelSettings
+from sitecal_shared.settings.model import ModelSettings
 
 
 def packed(files, folder):

@@ -13,7 +13,7 @@ from sitecal_client.models.weights import tie_to_vector
 from sitecal_client.training.adamw import AdamW
 from sitecal_client.training.task import Task
 from sitecal_shared.arrays import Floats, Ints, Singles
-from sitecal_shared.study import AdaptationSettings
+from sitecal_shared.settings.adaptation import AdaptationSettings
 from sitecal_shared.style import StyleSpace
 
 PATIENTS_PER_STEP = 16

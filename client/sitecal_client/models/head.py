@@ -5,17 +5,11 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from torch import Tensor, nn
 
-from sitecal_client.models.abmil import GatedAttention
 from sitecal_client.models.batch import Batch
-from sitecal_client.models.mean import MeanPooling
-from sitecal_client.models.pooling import Pooling
+from sitecal_client.models.poolings import POOLINGS
 from sitecal_client.models.softmax import SoftmaxOutput
-from sitecal_shared.study import ModelSettings
+from sitecal_shared.settings.model import ModelSettings
 
-POOLINGS: dict[str, Callable[[ModelSettings, int, np.random.Generator], Pooling]] = {
-    "abmil": GatedAttention,
-    "mean": MeanPooling,
-}
 OUTPUTS: dict[str, Callable[[ModelSettings, int, int, np.random.Generator], nn.Module]] = {
     "softmax": SoftmaxOutput,
 }
@@ -35,6 +29,12 @@ class Head(nn.Module):
         """Float32 logits [size, classes]."""
         logits: Tensor = self.output(self.pooling(batch))
         return logits
+
+    def loss(self, batch: Batch, targets: Tensor) -> Tensor:
+        """`targets[i, y]` weighs bag i's cross-entropy for class y."""
+        pooled, own_loss = self.pooling.pool_with_loss(batch, targets)
+        logits: Tensor = self.output(pooled)
+        return own_loss - (logits.log_softmax(1) * targets).sum()
 
     def forward_pieces(self, pieces: Iterable[Tensor]) -> Tensor:
         """Logits [1, classes] of one bag whose tiles are too many to hold at once."""

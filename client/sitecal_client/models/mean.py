@@ -6,7 +6,7 @@ from torch import Tensor
 
 from sitecal_client.models.ops import Dense, Ops
 from sitecal_client.models.pooling import WeightedPooling, hidden_width
-from sitecal_shared.study import ModelSettings
+from sitecal_shared.settings.model import ModelSettings
 
 
 class MeanPooling(WeightedPooling):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.ops import Ops
-from sitecal_shared.study import ModelSettings
+from sitecal_shared.settings.model import ModelSettings
 
 # Bags are pooled by one [bags, tiles] matrix product, which is fast and, unlike a scattered sum
 # on a GPU, repeatable. Its cost grows with the square of the bags, so it takes this many at most.
@@ -32,6 +32,10 @@ class Pooling(nn.Module, ABC):
     @abstractmethod
     def pool_pieces(self, pieces: Iterable[Tensor]) -> Tensor:
         """[1, features], for one bag whose tiles are too many to hold at once."""
+
+    def pool_with_loss(self, batch: Batch, targets: Tensor) -> tuple[Tensor, Tensor | float]:
+        """For training: `forward`, and whatever the pooling adds to the loss."""
+        return self(batch), 0.0
 
     def attention(self, pieces: Iterable[Tensor]) -> Tensor | None:
         """[T], summing to 1: each tile's share of one bag. None if the pooling has no attention."""

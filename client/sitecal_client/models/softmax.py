@@ -3,7 +3,7 @@
 import numpy as np
 
 from sitecal_client.models.ops import Dense
-from sitecal_shared.study import ModelSettings
+from sitecal_shared.settings.model import ModelSettings
 
 
 class SoftmaxOutput(Dense):

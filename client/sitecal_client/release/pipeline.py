@@ -16,11 +16,12 @@ from sitecal_shared.arrays import Floats, Ints, Singles
 from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.conformal.mahalanobis import distances
 from sitecal_shared.extraction import ExtractionRecord
+from sitecal_shared.settings.model import ModelSettings
 from sitecal_shared.storage.documents import Document
-from sitecal_shared.study import ModelSettings
 
 TENSORS = "tensors.safetensors"
-ADAPTER = "adapter."
+# The fields that hold named arrays. Each is empty where a pipeline has no such part.
+PARTS = ("adapter", "posterior", "tile_filter")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Pipeline:
     ood_matrix: Floats
     gate: Gate | None = None
     adapter: dict[str, Singles] = field(default_factory=dict)
+    posterior: dict[str, Singles] = field(default_factory=dict)
+    tile_filter: dict[str, Singles] = field(default_factory=dict)
 
     def head(self, task: Task) -> Head:
         head = task.model(0)
@@ -63,7 +66,8 @@ class Manifest(Document):
 def save_pipeline(folder: Path, pipeline: Pipeline) -> str:
     """Every field goes into the hash: an array with the tensors, the rest in the manifest."""
     facts = dict(vars(pipeline))
-    facts |= {ADAPTER + name: array for name, array in facts.pop("adapter").items()}
+    for part in PARTS:
+        facts |= {f"{part}.{name}": array for name, array in facts.pop(part).items()}
     arrays = [name for name, value in facts.items() if isinstance(value, np.ndarray)]
     tensors = safetensors.numpy.save(
         {name: np.ascontiguousarray(facts.pop(name)) for name in arrays}
@@ -75,10 +79,10 @@ def load_pipeline(folder: Path, digest: str) -> Pipeline:
     facts = dict(unseal(folder, digest, Manifest))
     del facts["version"]
     content = verified(folder / short(digest) / TENSORS, facts.pop("tensors_sha256"))
-    adapter = {}
     for name, array in safetensors.numpy.load(content).items():
-        if name.startswith(ADAPTER):
-            adapter[name.removeprefix(ADAPTER)] = array
+        part, _, member = name.partition(".")
+        if member:
+            facts.setdefault(part, {})[member] = array
         else:
             facts[name] = array
-    return Pipeline(**facts, adapter=adapter)
+    return Pipeline(**facts)

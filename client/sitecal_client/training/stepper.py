@@ -71,7 +71,7 @@ class Stepper:
 def gradient_and_loss(head: Head, batch: Batch, targets: Tensor) -> Tensor:
     """The flat gradient followed by the loss. `targets[i, y]` weighs bag i's cross-entropy."""
     with torch.enable_grad():
-        loss = -(head(batch).log_softmax(1) * targets).sum()
+        loss = head.loss(batch, targets)
     gradients = torch.autograd.grad(loss, list(head.parameters()))
     return torch.cat([part.reshape(-1) for part in (*gradients, loss.detach())])
 

@@ -22,7 +22,7 @@ from sitecal_client.training.hardware import (
 )
 from sitecal_client.training.selection import Selection, capped, parts, positions, select
 from sitecal_shared.arrays import Floats, Ints
-from sitecal_shared.study import ModelSettings
+from sitecal_shared.settings.model import ModelSettings
 
 QUICK_TILES = 1024
 

@@ -18,7 +18,7 @@ from sitecal_client.training.stepper import Stepper
 from sitecal_client.training.task import Task
 from sitecal_shared.arrays import Floats, Ints, Singles
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.study import TrainingSettings
+from sitecal_shared.settings.training import TrainingSettings
 
 _steppers: WeakValueDictionary[object, Stepper] = WeakValueDictionary()
 _one_at_a_time = Lock()

@@ -4,7 +4,7 @@ import math
 
 from sitecal_shared.protocol.steps import SMALLEST_SHARE
 from sitecal_shared.record import Record
-from sitecal_shared.study import TrainingSettings
+from sitecal_shared.settings.training import TrainingSettings
 
 FEWEST_STEPS = 8
 # Adam moves each weight by about the learning rate, so a layer's output moves in proportion to

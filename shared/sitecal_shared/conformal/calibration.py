@@ -15,7 +15,8 @@ from sitecal_shared.conformal.strata import checked_levels, level_names
 from sitecal_shared.conformal.thresholds import sample_of, site_thresholds
 from sitecal_shared.conformal.wording import describe
 from sitecal_shared.record import Record
-from sitecal_shared.study import CalibrationSettings, Study
+from sitecal_shared.settings.calibration import CalibrationSettings
+from sitecal_shared.study import Study
 
 
 class Calibration(Record):

@@ -9,7 +9,7 @@ from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
-from sitecal_shared.study import CalibrationSettings
+from sitecal_shared.settings.calibration import CalibrationSettings
 
 # A gate refers one ordinary patient in this many.
 ONE_IN = 20

@@ -12,7 +12,8 @@ from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.conformal.ranks import fewest_patients, threshold_without
 from sitecal_shared.conformal.strata import checked_levels, rare_classes, stratify
 from sitecal_shared.conformal.thresholds import Sample, stratum_thresholds
-from sitecal_shared.study import CalibrationSettings, Study
+from sitecal_shared.settings.calibration import CalibrationSettings
+from sitecal_shared.study import Study
 
 
 def gates_without(

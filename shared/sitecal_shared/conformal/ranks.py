@@ -9,7 +9,7 @@ import numpy as np
 
 from sitecal_shared.arrays import Floats
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.study import CalibrationSettings
+from sitecal_shared.settings.calibration import CalibrationSettings
 
 
 def exact(alpha: float) -> Fraction:

@@ -9,7 +9,7 @@ from sitecal_shared.conformal.evidence import Evidence
 from sitecal_shared.conformal.guarantee import ClassGuarantee, Guarantee
 from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.conformal.risk import fewest_for_domain, fewest_for_risk
-from sitecal_shared.study import CalibrationSettings
+from sitecal_shared.settings.calibration import CalibrationSettings
 
 GateSource = Literal["tuning", "calibration", "none"]
 Basis = Literal["own", "pooled", "always", "federation", "none"]

@@ -15,7 +15,7 @@ from sitecal_shared.identity.invitation import Secret
 from sitecal_shared.identity.node_key import public_text
 from sitecal_shared.identity.roster import PublicKey
 from sitecal_shared.record import Record
-from sitecal_shared.study import Name
+from sitecal_shared.settings.base import Name
 
 MAX_MESSAGE_BYTES = 4096
 KEY_DAYS = 365  # older keys still work, and both sides warn of them

@@ -10,9 +10,9 @@ from pydantic import AwareDatetime, StringConstraints, field_validator
 
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.identity.certificates import as_pem
+from sitecal_shared.settings.base import Name
 from sitecal_shared.storage.atomic import write_bytes
 from sitecal_shared.storage.documents import Document
-from sitecal_shared.study import Name
 
 MAX_INVITATION_BYTES = 32_768
 

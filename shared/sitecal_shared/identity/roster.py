@@ -11,9 +11,9 @@ from pydantic import Field, StringConstraints, field_validator
 
 from sitecal_shared.identity.fingerprint import spoken_digest
 from sitecal_shared.limits import MAX_SITES
+from sitecal_shared.settings.base import Name
 from sitecal_shared.storage.atomic import write_bytes
 from sitecal_shared.storage.documents import Document
-from sitecal_shared.study import Name
 
 PublicKey = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Signature = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{128}$")]

@@ -14,7 +14,7 @@ from sitecal_shared.identity.roster import PublicKey, Signature
 from sitecal_shared.limits import MAX_SITES, MAX_TABLE_ROWS
 from sitecal_shared.metrics.rates import MIN_PATIENTS
 from sitecal_shared.record import Record
-from sitecal_shared.study import Name
+from sitecal_shared.settings.base import Name
 
 # A mean over fewer patients says too much about each.
 FEWEST_IN_A_MEAN = 11

@@ -17,7 +17,9 @@ from sitecal_shared.conformal.federation import federation_floors
 from sitecal_shared.conformal.grid import BINS
 from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.roles import Role
-from sitecal_shared.study import AdaptationSettings, ModelSettings, Study
+from sitecal_shared.settings.adaptation import AdaptationSettings
+from sitecal_shared.settings.model import ModelSettings
+from sitecal_shared.study import Study
 from sitecal_shared.style import StyleSpace
 from tests.small_study import quick_study, read_table
 

@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sitecal_client.models.batch import Batch
-from sitecal_client.models.head import POOLINGS, build_head
+from sitecal_client.models.head import build_head
+from sitecal_client.models.poolings import POOLINGS
 from sitecal_client.models.weights import flat_weights, load_flat_weights
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.study import ModelSettings
+from sitecal_shared.settings.model import ModelSettings
 from tests.client.models import reference
 
 every_head = pytest.mark.parametrize("name", POOLINGS)

@@ -7,11 +7,12 @@ import pytest
 import torch
 
 from sitecal_client.models.batch import Batch
-from sitecal_client.models.head import POOLINGS, build_head
+from sitecal_client.models.head import build_head
 from sitecal_client.models.ops import Dense, Ops
+from sitecal_client.models.poolings import POOLINGS
 from sitecal_client.training.graphs import fill_with_noise
 from sitecal_client.training.stepper import cpu_noise, gradient_and_loss
-from sitecal_shared.study import ModelSettings
+from sitecal_shared.settings.model import ModelSettings
 from tests.client.models import reference
 from tests.client.models.reference import needs_gpu
 

@@ -6,7 +6,7 @@ import torch
 from sitecal_client.bags.store import BagStore
 from sitecal_client.training.task import BagTask, Standardiser
 from sitecal_shared.extraction import ExtractionRecord, FeatureSpace
-from sitecal_shared.study import ModelSettings
+from sitecal_shared.settings.model import ModelSettings
 
 CPU = torch.device("cpu")
 

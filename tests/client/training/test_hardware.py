@@ -39,7 +39,7 @@ def test_training_on_a_cpu_imports_nothing_slow():
 import sys, numpy
 from sitecal_client.models.weights import flat_weights
 from sitecal_client.training.trainer import LocalTrainer
-from sitecal_shared.study import TrainingSettings
+from sitecal_shared.settings.training import TrainingSettings
 from tests.client.training.cohort import Cohort
 cohort = Cohort([4, 5])
 trainer = LocalTrainer(cohort.task(), cohort.slides, cohort.labels, [1, 1], TrainingSettings())

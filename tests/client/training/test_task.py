@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from sitecal_client.models.head import POOLINGS
+from sitecal_client.models.poolings import POOLINGS
 from sitecal_client.models.weights import flat_weights
 from sitecal_client.training import task as task_module
 from sitecal_client.training.task import QUICK_TILES

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from sitecal_client.models.head import POOLINGS
+from sitecal_client.models.poolings import POOLINGS
 from sitecal_client.models.weights import flat_weights
 from sitecal_client.training import feed, hardware
 from sitecal_client.training import task as task_module
@@ -12,7 +12,7 @@ from sitecal_client.training import trainer as trainer_module
 from sitecal_client.training.hardware import Arithmetic
 from sitecal_client.training.trainer import LocalTrainer
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.study import TrainingSettings
+from sitecal_shared.settings.training import TrainingSettings
 from tests.client.models import reference
 from tests.client.models.reference import needs_gpu
 from tests.client.training.cohort import Cohort

@@ -1,7 +1,7 @@
 import pytest
 
 from sitecal_server.rounds.schedule import plan
-from sitecal_shared.study import TrainingSettings
+from sitecal_shared.settings.training import TrainingSettings
 
 
 @pytest.mark.parametrize(("sites", "steps"), [(3, 19), (8, 50), (10, 50), (100, 50)])

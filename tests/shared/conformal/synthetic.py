@@ -5,7 +5,8 @@ import numpy as np
 from sitecal_shared.conformal.federation import federation_floors, score_histograms
 from sitecal_shared.conformal.grid import BINS
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Scores
-from sitecal_shared.study import CalibrationSettings, Study
+from sitecal_shared.settings.calibration import CalibrationSettings
+from sitecal_shared.study import Study
 
 
 def make_study(classes=2, **calibration):

@@ -7,7 +7,7 @@ from sitecal_shared.conformal.calibration import conformalize
 from sitecal_shared.conformal.gate import Gate, small_site_gate, tuning_gate
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.study import CalibrationSettings
+from sitecal_shared.settings.calibration import CalibrationSettings
 from tests.shared.conformal.synthetic import make_study, no_floors, scoring, steps
 
 DEFAULT = CalibrationSettings()

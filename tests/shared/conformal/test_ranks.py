@@ -8,7 +8,7 @@ from scipy.stats import binom
 
 from sitecal_shared.conformal.ranks import fewest_patients, rank, threshold
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.study import CalibrationSettings
+from sitecal_shared.settings.calibration import CalibrationSettings
 
 
 def chosen_rank(patients, **settings):

@@ -1,0 +1,34 @@
+"""The [calibration] section of a study file."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sitecal_shared.settings.base import Name, Settings, Share
+
+REPORTED_ALPHAS = (0.1, 0.05, 0.01)
+
+
+class CalibrationSettings(Settings):
+    alpha: Share = 0.1
+    guarantee: Literal["auto", "overall", "class", "group"] = "auto"
+    group: Name | None = None
+    score: Literal["lac", "aps"] = "lac"
+    pac_delta: Share | None = None
+    gate: bool = True
+    # The cost, from 0 to 1, of missing each class (1 if not named), and the mean cost allowed.
+    miss_weights: dict[Name, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
+    miss_risk: Share | None = None
+
+    @property
+    def alphas(self) -> tuple[float, ...]:
+        """The study's own α first, then the others that reports show."""
+        return tuple(dict.fromkeys((self.alpha, *REPORTED_ALPHAS)))
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        if (self.guarantee == "group") != (self.group is not None):
+            raise ValueError('guarantee = "group" and group = "NAME" go together; set both')
+        if bool(self.miss_weights) != (self.miss_risk is not None):
+            raise ValueError("miss_weights and miss_risk go together; set both")
+        return self

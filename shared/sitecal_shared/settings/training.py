@@ -1,0 +1,20 @@
+"""The [training] section of a study file."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from sitecal_shared.settings.base import Settings
+
+
+class TrainingSettings(Settings):
+    method: Literal["scaffold", "fedavg"] = "scaffold"
+    rounds: int = Field(default=30, ge=1, le=1000)
+    batching: Literal["sampled", "whole"] = "sampled"
+    tiles: int = Field(default=512, ge=1, le=65_536)
+    # None: chosen from the batching, the embedding's width and the federation's size.
+    patients_per_step: int | None = Field(default=None, ge=1, le=1024)
+    steps: int | None = Field(default=None, ge=1, le=100_000)
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
+    weight_decay: float = Field(default=0.01, ge=0, le=10)
+    precision: Literal["auto", "float32"] = "auto"
