@@ -96,5 +96,7 @@ def _audited(rows: Sequence[Row[Any]], manifest: Manifest) -> Basis:
         ood=np.array([row.ood_score for row in rows], np.float64),
         noise=np.array([row.noise for row in rows], np.float64),
         level=np.array([row.level * (row.model == manifest.model) for row in rows], np.int64),
+        epistemic=np.array([row.epistemic for row in rows], np.float64),
+        aleatoric=np.array([row.aleatoric for row in rows], np.float64),
     )
     return Basis.of([row.patient for row in rows], scores, audited=True, contributed=False)

@@ -14,7 +14,7 @@ from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.storage.atomic import write_bytes
 
-_PER_PATIENT = ("labels", "ood", "noise", "level")
+_PER_PATIENT = ("labels", "ood", "noise", "level", "epistemic", "aleatoric")
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,9 @@ class Basis:
     def joined(self, other: Self) -> Self:
         """A patient who is in both counts once."""
         new = other.take(~pd.Index(other.patients).isin(self.patients))
-        pairs = ((name, [own, vars(new.scores)[name]]) for name, own in vars(self.scores).items())
         return type(self)(
             np.concatenate([self.patients, new.patients]),
-            Scores(**{name: np.concatenate(both) for name, both in pairs}),
+            Scores.joined([self.scores, new.scores]),
             np.concatenate([self.audited, new.audited]),
             np.concatenate([self.contributed, new.contributed]),
         )

@@ -1,11 +1,12 @@
 """What conformal prediction takes and gives, one row for each patient."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from sitecal_shared.arrays import Flags, Floats, Ints
 
@@ -14,13 +15,47 @@ UNLABELLED = -1
 OUT_OF_DOMAIN = -2
 
 
+def entropy(probabilities: Floats) -> Floats:
+    """In nats, over the last axis."""
+    logs = np.log(probabilities, out=np.zeros_like(probabilities), where=probabilities > 0)
+    return np.asarray(0.0 - (probabilities * logs).sum(axis=-1))
+
+
 @dataclass(frozen=True)
 class Scores:
     probabilities: Floats  # patients × classes
     labels: Ints
-    ood: Floats  # distance from the training data
+    ood: Floats  # the score that `calibration.ood_score` names; larger is stranger
     noise: Floats  # uniform on [0, 1) and keyed to the patient, for APS
     level: Ints  # index in `Study.levels(calibration.group)`; zeros without that setting
+    # The two parts of the uncertainty, in nats.
+    epistemic: Floats = None  # type: ignore[assignment]
+    aleatoric: Floats = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.epistemic is None:
+            object.__setattr__(self, "epistemic", np.zeros(len(self)))
+            object.__setattr__(self, "aleatoric", entropy(self.probabilities))
+
+    @classmethod
+    def of(cls, probabilities: ArrayLike, labels: ArrayLike | None = None, **given: Any) -> Self:
+        """From bare probabilities, whose uncertainty is all aleatoric. Any field may be `given`."""
+        table = np.asarray(probabilities, dtype=np.float64)
+        zeros = np.zeros(len(table))
+        columns: dict[str, Any] = {
+            "labels": np.full(len(table), UNLABELLED) if labels is None else np.asarray(labels),
+            "ood": zeros,
+            "noise": zeros,
+            "level": zeros.astype(np.int64),
+            "epistemic": zeros,
+            "aleatoric": entropy(table),
+        }
+        return cls(table, **columns | given)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        names = vars(parts[0])
+        return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in names})
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -16,6 +16,7 @@ class CalibrationSettings(Settings):
     score: Literal["lac", "aps"] = "lac"
     pac_delta: Share | None = None
     gate: bool = True
+    ood_score: Literal["mahalanobis", "probability", "uncertainty"] = "mahalanobis"
     # The cost, from 0 to 1, of missing each class (1 if not named), and the mean cost allowed.
     miss_weights: dict[Name, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
     miss_risk: Share | None = None
