@@ -1,0 +1,1 @@
+"""Repeated, cross-hospital validation studies on one machine."""

@@ -1,0 +1,95 @@
+"""What a validation study compares, and on which splits."""
+
+import hashlib
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from sitecal_shared.limits import MAX_SITES
+from sitecal_shared.record import Record
+from sitecal_shared.settings.base import Name, Settings, Share
+from sitecal_shared.settings.calibration import REPORTED_ALPHAS
+from sitecal_shared.storage.documents import Document, load_document, save_document
+from sitecal_shared.study import Study
+
+PLAN = "plan.json"
+MOST_REPEATS = 1000
+MOST_VARIANTS = 200
+
+
+class Arm(StrEnum):
+    """A way of training. Within a repeat, all are measured on the same patients."""
+
+    FEDERATED = "federated"
+    POOLED = "pooled"
+    ALONE = "alone"
+    HOSPITAL_ONLY = "hospital-only"  # predicts the class mix of the site's training patients
+    LEFT_OUT = "left-out"
+
+
+class Design(Settings):
+    """How patients are divided and measured: the [design] section of a plan file."""
+
+    repeats: int = Field(default=5, ge=1, le=MOST_REPEATS)
+    # The shares that train and tune. The rest are held out.
+    train: Share = 0.5
+    tune: Share = 0.15
+    # Each repeat's held-out patients are divided this often into calibration and test patients.
+    splits: int = Field(default=500, ge=1, le=100_000)
+    calibration_share: Share = 0.5
+    # In place of that share: so many over all sites, each giving in proportion to its size.
+    calibration_patients: int | None = Field(default=None, ge=1)
+    alphas: tuple[Share, ...] = Field(default=REPORTED_ALPHAS, min_length=1, max_length=20)
+    # A left-out hospital is calibrated on each of these numbers of its patients that it can spare.
+    left_out_calibration: tuple[Annotated[int, Field(ge=1)], ...] = (10, 20, 40, 80, 160, 320)
+    left_out_labelled: int = Field(default=10, ge=1)
+    # Sites that train and count in totals, but have no figures of their own and are not left out.
+    not_hospitals: tuple[Name, ...] = Field(default=(), max_length=MAX_SITES)
+    contamination: Share = 0.2  # the share of cases that an outside cohort is mixed in at
+    shuffle_labels: bool = False
+
+
+class Variant(Record):
+    name: Name
+    changes: dict[str, object]  # to the base study, by dotted keys
+    study: Study  # with those changes
+    arms: tuple[Arm, ...]
+    features: str | None = None  # its own feature folder, by name
+    note: str = ""  # such as how it departs from a paper
+    inputs_sha256: str  # of the cases and features that it reads
+
+    @property
+    def fingerprint(self) -> str:
+        content = self.model_dump_json(include={"study", "inputs_sha256"})
+        return hashlib.sha256(content.encode()).hexdigest()[:12]
+
+
+class Plan(Document):
+    study: Study
+    # The first is the reference, with which the others are paired.
+    variants: tuple[Variant, ...] = Field(min_length=1, max_length=MOST_VARIANTS)
+    design: Design
+    seed: int
+    sites: tuple[str, ...]
+    synthetic: bool = False
+    folds: str | None = None  # where the splits come from, if the user supplied them
+    outside: bool = False  # runs hold an outside cohort of out-of-domain cases
+    preset: str | None = None
+    notes: tuple[str, ...] = ()  # the preset's departures from its paper
+
+    @property
+    def hospitals(self) -> tuple[str, ...]:
+        return tuple(site for site in self.sites if site not in self.design.not_hospitals)
+
+    def variant(self, name: str) -> Variant:
+        return next(variant for variant in self.variants if variant.name == name)
+
+
+def save_plan(out: Path, plan: Plan) -> None:
+    save_document(out / PLAN, plan)
+
+
+def load_plan(out: Path) -> Plan:
+    return load_document(out / PLAN, Plan)
