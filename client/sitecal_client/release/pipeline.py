@@ -21,7 +21,7 @@ from sitecal_shared.storage.documents import Document
 
 TENSORS = "tensors.safetensors"
 # The fields that hold named arrays. Each is empty where a pipeline has no such part.
-PARTS = ("adapter", "posterior", "tile_filter")
+PARTS = ("style", "adapter", "posterior", "tile_filter")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Pipeline:
     bias: Floats  # this site's class mix against the federation's
     ood_matrix: Floats
     gate: Gate | None = None
+    style: dict[str, Floats] = field(default_factory=dict)  # what adapting again would need
     adapter: dict[str, Singles] = field(default_factory=dict)
     posterior: dict[str, Singles] = field(default_factory=dict)
     tile_filter: dict[str, Singles] = field(default_factory=dict)
