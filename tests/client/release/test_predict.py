@@ -132,6 +132,9 @@ def test_every_part_of_a_pipeline_is_stored_and_hashed(north, tmp_path, part):
         "model": pipeline.model.model_copy(update={"head": "mean"}),
         "gate": Gate(cutoff=1.5, source="tuning"),
         "adapter": Adapter(np.zeros(64, np.float32), np.eye(64, 2, dtype=np.float32)).arrays(),
+        "posterior": {"precision": np.ones(3, np.float32)},
+        "style": {"centre": np.ones(3)},
+        "tile_filter": {"cutoff": np.ones(1, np.float32)},
     }
     other = others[part] if part in others else getattr(pipeline, part) + 1
     digest = save_pipeline(tmp_path, replace(pipeline, **{part: other}))

@@ -1,0 +1,193 @@
+"""Reading a table of another model's probabilities, one row for each slide or patient."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+
+import numpy as np
+import pandas as pd
+
+from sitecal_client.cases.cohort import Cohort
+from sitecal_client.cases.columns import USUAL_NAMES, Columns, find_column, usual_names
+from sitecal_client.cases.fields import locate_fields, no_column, wanted_fields
+from sitecal_client.cases.patients import settle_patients
+from sitecal_client.cases.probability_columns import CURE, probability_columns, stamp_target
+from sitecal_client.cases.reading import Table, as_text, open_table
+from sitecal_client.cases.table import _tidy, patients_from_slides
+from sitecal_client.cases.words import word_key
+from sitecal_shared.arrays import Floats
+from sitecal_shared.errors import SitecalError, listing
+
+OOD_SCORE = "ood_score"
+_OTHER_LABEL_NAMES = ("y_true", "true_label", "ground_truth", "Y")
+# A row's sum may be this far from 1, as when its cells were rounded to two places.
+_ROUNDING_PER_CLASS, _MOST_ROUNDING = 0.00501, 0.05
+
+
+@dataclass(frozen=True)
+class Predicted:
+    cases: pd.DataFrame  # as from `read_cases`; a row without a slide is named by its number
+    classes: tuple[str, ...]
+    probabilities: Floats  # rows × classes
+    ood: Floats | None  # the table's own out-of-domain score, higher for stranger cases
+
+    def by_patient(self, cohort: Cohort) -> tuple[Floats, Floats]:
+        """Probabilities and out-of-domain scores (0 without any), averaged over each one's rows."""
+        patient = pd.Index(cohort.patients).get_indexer(pd.Index(self.cases["patient"]))
+        ood = np.zeros(len(patient)) if self.ood is None else self.ood
+        rows = pd.DataFrame(np.column_stack([self.probabilities, ood]))
+        means = rows.groupby(patient).mean().loc[range(len(cohort))].to_numpy()
+        return means[:, :-1], means[:, -1]
+
+
+def read_probabilities(
+    source: Path | pd.DataFrame,
+    *,
+    classes: Sequence[str] | None = None,
+    columns: Columns = Columns(),  # noqa: B008 (immutable)
+    named: Mapping[str, str] = MappingProxyType({}),
+    groups: Sequence[str] | None = None,
+    need_labels: bool = True,
+    out_of_domain: Sequence[str] = (),
+) -> Predicted:
+    """`named` maps a class to its column. Without `classes`, they come from the columns."""
+    wanted = wanted_fields(columns, groups)
+    known = [name for field, given in wanted.items() for name in (given, *usual_names(field))]
+    known += [*_OTHER_LABEL_NAMES, *named.values(), *(f"p_{name}" for name in classes or ())]
+    table = open_table(source, filter(None, known), "The table of probabilities")
+    (fields,) = locate_fields([table], wanted)
+    if "label" not in fields and columns.label is None:
+        names = [name for name in (stamp_target(table.header), *_OTHER_LABEL_NAMES) if name]
+        if (position := find_column(table.header, names, table.name)) is not None:
+            fields["label"] = position
+    if need_labels and "label" not in fields:
+        raise no_column([table], "label column", "Name it, or call it 'label'.")
+    by_class = probability_columns(table, named, classes)
+    ood = find_column(table.header, [OOD_SCORE], table.name)
+
+    text, numbers = _read(table, fields, [*by_class.values(), *([] if ood is None else [ood])])
+    absent = [field for field in wanted if field in USUAL_NAMES or groups is not None]
+    cases = _cases(_tidy(text, table.name), absent)
+    shares = numbers[:, : len(by_class)]
+    _require_probabilities(shares, table, list(by_class.values()), text.index)
+    given = list(by_class)
+    if len(given) == 1:
+        others = classes or [word for word in cases["label"].unique() if word]
+        given.insert(0, _other_class(given[0], others, out_of_domain, table.name))
+        shares = np.column_stack([1 - shares, shares])
+    order = _in_order(given, classes or given, table.name)
+    kept = _each_slide_once(cases, numbers)
+    return Predicted(
+        cases=cases[kept].reset_index(drop=True),
+        classes=tuple(classes or given),
+        probabilities=_summing_to_one(shares[kept][:, order]),
+        ood=None if ood is None else numbers[kept, -1],
+    )
+
+
+def _read(
+    table: Table, fields: Mapping[str, int], positions: Sequence[int]
+) -> tuple[pd.DataFrame, Floats]:
+    texts, numbers = [], []
+    for chunk in table.chunks([*fields.values(), *positions]):
+        text = pd.DataFrame(
+            {field: as_text(chunk[place]) for place, field in enumerate(fields)}, index=chunk.index
+        )
+        cells = chunk.iloc[:, len(fields) :]
+        values = np.column_stack([_numbers(cells[place]) for place in cells])
+        used = (text != "").any(axis="columns").to_numpy() | np.isfinite(values).any(axis=1)
+        if len(bad := np.argwhere(~np.isfinite(values) & used[:, None])):
+            row, column = bad[0]
+            raise SitecalError(
+                f"{table.name}, row {chunk.index[row]}: {table.header[positions[column]]!r} holds "
+                f"{as_text(cells.iloc[:, column]).iloc[row]!r}, which is not a number. "
+                "Fill it in, or remove the row."
+            )
+        texts.append(text[used])
+        numbers.append(values[used])
+    if not sum(map(len, numbers)):
+        raise SitecalError(f"{table.name} has a header and no rows. Add the cases.")
+    return pd.concat(texts), np.concatenate(numbers)
+
+
+def _numbers(cells: pd.Series) -> Floats:
+    """NaN where a cell holds none. In a probability, a comma can only be the decimal sign."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells.to_numpy(np.float64, na_value=np.nan)
+    text = as_text(cells).str.replace(",", ".")
+    digits = text.str.removesuffix("%").str.rstrip()
+    is_number = digits.str.fullmatch(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+    # Arrow rounds correctly, so a threshold read back from text equals the score that set it.
+    values = digits.where(is_number).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+    return np.where(text.str.endswith("%"), values / 100, values)
+
+
+def _cases(rows: pd.DataFrame, fields: Sequence[str]) -> pd.DataFrame:
+    has_ids = "patient" in rows
+    if "slide" not in rows:
+        rows = rows.assign(slide="row " + rows.index.astype("str"))
+    if not has_ids:
+        rows, has_ids = patients_from_slides(rows)
+    rows = rows.assign(**{field: "" for field in fields if field not in rows})
+    rows = settle_patients(rows, ("label", "split", "site"))
+    rows.attrs = {"patient_ids": has_ids}
+    return rows
+
+
+def _require_probabilities(
+    shares: Floats, table: Table, positions: Sequence[int], rows: pd.Index
+) -> None:
+    names = listing(table.header[position] for position in positions)
+    if len(outside := np.flatnonzero(((shares < 0) | (shares > 1)).any(axis=1))):
+        raise SitecalError(
+            f"{table.name}, row {rows[outside[0]]}: {names} must lie between 0 and 1. Apply a "
+            "softmax to logits, and divide percentages by 100."
+        )
+    slack = min(_ROUNDING_PER_CLASS * len(positions), _MOST_ROUNDING)
+    sums = shares.sum(axis=1)
+    if len(positions) > 1 and len(off := np.flatnonzero(np.abs(sums - 1) > slack)):
+        raise SitecalError(
+            f"{table.name}, row {rows[off[0]]}: {names} sum to {sums[off[0]]:.3g}, not 1. There "
+            f"must be one column for each class, and no other. {CURE}"
+        )
+
+
+def _summing_to_one(shares: Floats) -> Floats:
+    sums = shares.sum(axis=1, keepdims=True)
+    return np.where(np.abs(sums - 1) > 1e-9, shares / sums, shares)
+
+
+def _other_class(one: str, labels: Sequence[str], out_of_domain: Sequence[str], name: str) -> str:
+    taken = set(map(word_key, (one, *out_of_domain)))
+    others = [label for label in labels if word_key(label) not in taken]
+    if len(others) != 1:
+        raise SitecalError(
+            f"{name} has a probability for {one!r} alone, which serves for two classes, but the "
+            f"other labels are {listing(others) or 'none'}. Give a column for each class. {CURE}"
+        )
+    return others[0]
+
+
+def _in_order(given: Sequence[str], classes: Sequence[str], name: str) -> list[int]:
+    position = {word_key(label): at for at, label in enumerate(given)}
+    if set(position) != set(map(word_key, classes)):
+        raise SitecalError(
+            f"{name} has probabilities for {listing(given, 10)}, but the classes are "
+            f"{listing(classes, 10)}. {CURE}"
+        )
+    return [position[word_key(label)] for label in classes]
+
+
+def _each_slide_once(cases: pd.DataFrame, numbers: Floats) -> np.ndarray:
+    """Which rows to keep. A row that is repeated whole counts once."""
+    if cases["slide"].is_unique:
+        return np.ones(len(cases), dtype=np.bool_)
+    kept = ~pd.concat([cases.reset_index(drop=True), pd.DataFrame(numbers)], axis=1).duplicated()
+    slides = cases["slide"][kept.to_numpy()]
+    if len(repeated := slides[slides.duplicated()].unique()):
+        raise SitecalError(
+            f"The slide {listing(repeated)} is listed twice, with other values. A guarantee is "
+            "for one model: keep one row for each slide, or average several models' rows first."
+        )
+    return kept.to_numpy()
