@@ -65,6 +65,11 @@ class Ops:
             functional.linear(gated, (score.weight * drop.scale).to(hidden.dtype)).float().view(-1)
         )
 
+    def dropped(self, values: Tensor, rate: float) -> Tensor:
+        """Plain dropout, for values of any shape."""
+        drop = self.dropout(rate)
+        return self._drop(values, drop) * drop.scale if drop.cut else values
+
     def dropout(self, rate: float) -> Dropout:
         return Dropout(0 if self.noise is None else min(round(rate * 256), 255))
 

@@ -41,6 +41,14 @@ class Pooling(nn.Module, ABC):
         """[T], summing to 1: each tile's share of one bag. None if the pooling has no attention."""
         return None
 
+    def hidden_layers(self) -> list[nn.Linear]:
+        """The matrices on the way to the pooled vector, which a spectral bound applies to."""
+        return [module for module in self.modules() if isinstance(module, nn.Linear)]
+
+    def tile_features(self, tiles: Tensor) -> Tensor | None:
+        """Float32 [T, features]: each tile as a bag of its own. None if that means nothing."""
+        return None
+
 
 class WeightedPooling(Pooling):
     """The mean of a value for each tile, weighted by the softmax of a score for each tile."""
@@ -59,6 +67,9 @@ class WeightedPooling(Pooling):
         lengths = group_of_tile.bincount().tolist()
         split = (tensor.split(lengths) for tensor in (values, scores, batch.bag))
         return torch.cat([_weighted_means(*part) for part in zip(*split, groups, strict=True)])
+
+    def tile_features(self, tiles: Tensor) -> Tensor:
+        return self.encode(tiles, Ops())[0].float()
 
     def pool_pieces(self, pieces: Iterable[Tensor]) -> Tensor:
         means, masses = [], []

@@ -13,3 +13,9 @@ POOLINGS: dict[str, Callable[[ModelSettings, int, np.random.Generator], Pooling]
     "abmil": GatedAttention,
     "mean": MeanPooling,
 }
+
+
+def build_pooling(
+    settings: ModelSettings, width: int, classes: int, rng: np.random.Generator
+) -> Pooling:
+    return POOLINGS[settings.head](settings, width, rng)
