@@ -16,6 +16,7 @@ from sitecal_shared.limits import MAX_CLASSES, MAX_GROUP_LEVELS, MAX_GROUPS
 from sitecal_shared.settings.adaptation import AdaptationSettings
 from sitecal_shared.settings.base import Name, Settings
 from sitecal_shared.settings.calibration import CalibrationSettings
+from sitecal_shared.settings.elimination import EliminationSettings
 from sitecal_shared.settings.model import ModelSettings
 from sitecal_shared.settings.training import TrainingSettings
 from sitecal_shared.text import fold
@@ -34,6 +35,7 @@ class Study(Settings):
     )
     model: ModelSettings = ModelSettings()
     training: TrainingSettings = TrainingSettings()
+    elimination: EliminationSettings = EliminationSettings()
     calibration: CalibrationSettings = CalibrationSettings()
     adaptation: AdaptationSettings = AdaptationSettings()
 
