@@ -20,7 +20,9 @@ from sitecal_shared.style import StyleSpace
 
 
 def adapt(session: Session, step: steps.Adapt) -> Done:
-    prepared, source, rows = earlier(session.prepared), earlier(session.tuned), session.adapts_on
+    style = {"centre": step.centre, "directions": step.directions, "variances": step.variances}
+    session.tuned = replace(earlier(session.tuned), style=style)
+    prepared, source, rows = earlier(session.prepared), session.tuned, session.adapts_on
     if session.study.adaptation.method == "none" or not len(rows):
         return Done()
     task = prepared.task
