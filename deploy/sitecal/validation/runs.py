@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import Field
 
 from sitecal.validation.plan import Arm, Plan
 from sitecal_client.cases.columns import GROUP_PREFIX
@@ -27,6 +28,7 @@ RUNS = "runs"
 PROBABILITY_PREFIX = "p:"
 OOD_PREFIX = "ood:"
 OUTSIDE = "outside"  # the split of an outside cohort's patients
+MEASURES = ("ood", "epistemic", "aleatoric", "noise")
 _FACTS = b"sitecal"
 
 
@@ -68,7 +70,7 @@ class Cost(Record):
 class RunFacts(Record):
     sites: dict[str, SiteFacts]
     cost: Cost = Cost()
-    skipped: dict[str, str] = {}  # sites without scores, and why
+    skipped: dict[str, str] = Field(default_factory=dict)  # sites without scores, and why
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,11 +102,8 @@ def scores_of(patients: pd.DataFrame, study: Study) -> Scores:
         probabilities=patients[[PROBABILITY_PREFIX + name for name in study.classes]].to_numpy(),
         labels=labels,
         level=patients[GROUP_PREFIX + group].to_numpy(np.int64) if group else np.zeros_like(labels),
-        **{name: patients[name].to_numpy() for name in _MEASURES},
+        **{name: patients[name].to_numpy() for name in MEASURES},
     )
-
-
-_MEASURES = [n for n in ("ood", "noise", "epistemic", "aleatoric") if n in Scores.__annotations__]
 
 
 def run_keys(plan: Plan) -> Iterator[RunKey]:
