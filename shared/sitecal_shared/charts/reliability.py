@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from sitecal_shared.charts.svg import BLUE, FAINT, to_svg
-from sitecal_shared.metrics.reliability import ReliabilityBin
-from sitecal_shared.metrics.tables import CONFIDENCE_BINS
+from sitecal_shared.metrics.reliability import CONFIDENCE_BINS, ReliabilityBin
 
 
 def reliability_chart(bins: Sequence[ReliabilityBin], *, key: str) -> Markup:

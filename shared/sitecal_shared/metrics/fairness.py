@@ -36,17 +36,20 @@ class Gap(Record):
     not_assessable: str | None = None  # why there is no gap
 
 
-def assess_gap(measure: Measure, names: Sequence[str], table: Ints, detail: Detail) -> Gap:
-    sizes = table.sum(axis=1)
+def compared_levels(sizes: Ints, detail: Detail) -> tuple[list[list[int]], list[int]]:
+    """The levels in each compared group, and the small ones: the last group, if enough."""
     # Leaving empty levels out of a rounded table would show which small ones have a patient.
     alone = max(MIN_LEVEL, detail.fewest)
     small = np.flatnonzero((sizes < alone) & ((sizes > 0) | (not detail.exact))).tolist()
     members = [[level] for level in np.flatnonzero(sizes >= alone).tolist()]
     if sizes[small].sum() >= max(MIN_PATIENTS, detail.fewest):
         members.append(small)
-        left_out: tuple[str, ...] = ()
-    else:
-        left_out = tuple(names[level] for level in small)
+    return members, small
+
+
+def assess_gap(measure: Measure, names: Sequence[str], table: Ints, detail: Detail) -> Gap:
+    members, small = compared_levels(table.sum(axis=1), detail)
+    left_out = () if small in members else tuple(names[level] for level in small)
     merged = np.array([table[rows].sum(axis=0) for rows in members])
     levels = tuple(
         LevelMean(

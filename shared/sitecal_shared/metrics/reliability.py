@@ -7,6 +7,14 @@ from sitecal_shared.metrics.detail import FINE_STEPS, Detail
 from sitecal_shared.metrics.rates import Rate, nearest
 from sitecal_shared.record import Record
 
+CONFIDENCE_BINS = 15
+
+
+def confidence_bins(confidence: Floats) -> Ints:
+    """Of equal width, and closed on the right."""
+    bins = np.ceil(confidence * CONFIDENCE_BINS).astype(np.int64) - 1
+    return bins.clip(0, CONFIDENCE_BINS - 1)
+
 
 class ReliabilityBin(Record):
     above: float
