@@ -1,7 +1,6 @@
 """The site's record of everything that left it: append-only, and chained by hashes."""
 
 import hashlib
-import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
+from sitecal_shared.storage.atomic import sync
 from sitecal_shared.storage.documents import Document, load_document, save_document
 
 FIRST_LINK = "0" * 64
@@ -89,7 +89,7 @@ class Ledger:
                 file.truncate(self._length)
                 file.write(line)
                 file.flush()
-                os.fsync(file.fileno())
+                sync(file.fileno())
             self._follow(line)
             save_document(self._head_file, self.head)
 

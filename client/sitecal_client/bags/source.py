@@ -4,9 +4,13 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from sitecal_client.bags.bag import Bag
 from sitecal_shared.errors import SitecalError, listing
+
+if TYPE_CHECKING:
+    from sitecal_client.bags.store import BagStore
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,10 @@ class FeatureSource(ABC):
     @abstractmethod
     def fingerprint(self, slide: str) -> bytes:
         """Changes when the slide's features do."""
+
+    def packed(self, slides: Sequence[str]) -> "BagStore | None":
+        """These slides' store, if the source has one that needs no copying."""
+        return None
 
     def match(self, slides: Sequence[str]) -> Match:
         reached: dict[Hashable, str] = {}

@@ -5,8 +5,26 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from uuid import uuid4
+
+_DURABLE = ContextVar("durable", default=True)
+
+
+@contextmanager
+def disposable() -> Iterator[None]:
+    """For scratch files, which nothing reads after a crash. Writes do not wait for the disk."""
+    before = _DURABLE.set(False)
+    try:
+        yield
+    finally:
+        _DURABLE.reset(before)
+
+
+def sync(descriptor: int) -> None:
+    if _DURABLE.get():
+        os.fsync(descriptor)
 
 
 @contextmanager
@@ -34,7 +52,7 @@ def _sync_folder(folder: Path) -> None:
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)
 
@@ -55,4 +73,4 @@ def write_bytes(target: Path, content: bytes, *, secret: bool = False) -> None:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
