@@ -79,6 +79,13 @@ def admit_site(
     return summary
 
 
+def freeze_pipelines(link: Link, proposal: Proposal, checkpoints: Checkpoints) -> None:
+    """A study, or a site's joining one, as far as calibration, which a validation study repeats
+    by itself. The sites start afresh, so the checkpoint must be empty or fully trained."""
+    run = _Run(link, proposal, checkpoints, lambda doing, done: None, lambda roles: None)
+    run.frozen(afresh=True)
+
+
 class _Run:
     """A sum that the checkpoint holds is never asked for again. Sites are told the rest anew."""
 
@@ -125,9 +132,9 @@ class _Run:
         )
         return Outcome(results, self._known)
 
-    def calibrated(self) -> tuple[Federation, tuple[SiteSummary, ...]]:
+    def frozen(self, *, afresh: bool = False) -> Federation:
         self._progress("Checking each site's cases", 0)
-        federation = self._open()
+        federation = self._open(afresh)
         self._opened({site: joined.role for site, joined in federation.joined.items()})
         self._progress("Summing statistics", 0.05)
         statistics = self._statistics(federation)
@@ -136,6 +143,10 @@ class _Run:
         self._tune(federation, statistics, training)
         self._progress("Adapting at each site", 0.8)
         self._adapt_and_freeze(federation, statistics)
+        return federation
+
+    def calibrated(self) -> tuple[Federation, tuple[SiteSummary, ...]]:
+        federation = self.frozen()
         self._progress("Calibrating at each site", 0.9)
         floors = self._known.floors or _floors(federation)
         self._keep(floors=floors)
@@ -149,9 +160,9 @@ class _Run:
         self._known = self._known.model_copy(update=found)
         self._checkpoints.save(self._known)
 
-    def _open(self) -> Federation:
+    def _open(self, afresh: bool) -> Federation:
         statistics, proposal = self._known.statistics, self._proposal
-        resuming = statistics is not None
+        resuming = statistics is not None and not afresh
         if statistics and proposal.joining:
             resuming = any(site in statistics.sites for site in proposal.sites)
         return Federation(self._link, proposal, resuming=resuming, space=self._known.space)
