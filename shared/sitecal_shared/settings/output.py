@@ -1,0 +1,47 @@
+"""The keys of a study file's [model] section that choose the output layer and its uncertainty."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from sitecal_shared.settings.base import DropoutRate, Settings
+
+OutputName = Literal["softmax", "sngp", "mc-dropout", "vbll", "vbll-generative", "variational"]
+
+
+class OutputSettings(Settings):
+    output: OutputName = "softmax"
+    members: int = Field(default=1, ge=1, le=10)  # of a deep ensemble
+    swag_rounds: int | None = Field(default=None, ge=2, le=20)
+    draws: int = Field(default=32, ge=2, le=128)
+    # sngp
+    spectral_bound: float = Field(default=2.0, gt=0, le=100)
+    kernel: Literal["rbf", "linear"] = "rbf"
+    random_features: int = Field(default=1024, ge=16, le=4096)
+    length_scale: float = Field(default=1.0, ge=0.01, le=1000)
+    ridge: float = Field(default=1.0, ge=0.001, le=1000)
+    mean_field: bool = True
+    # mc-dropout and vbll. None: chosen from the pooled vector's width.
+    output_width: int | None = Field(default=None, ge=8, le=2048)
+    output_dropout: DropoutRate = 0.1
+    # vbll and variational
+    kl_weight: float = Field(default=1.0, ge=0, le=100)
+    uncertainty_weight: float = Field(default=1.0, ge=0, le=100)
+    calibration_weight: float = Field(default=0.5, ge=0, le=100)
+
+    @property
+    def has_epistemic(self) -> bool:
+        """Whether the model doubts its own weights."""
+        return self.output != "softmax" or self.members > 1 or self.swag_rounds is not None
+
+    @model_validator(mode="after")
+    def _one_source_of_draws(self) -> Self:
+        if self.swag_rounds and (self.output != "softmax" or self.members > 1):
+            other = f"members = {self.members}" if self.members > 1 else f'output = "{self.output}"'
+            raise ValueError(
+                f"swag_rounds cannot go with {other}, since SWAG draws every weight of one head "
+                "with a softmax output. Remove one of the two"
+            )
+        if self.output == "mc-dropout" and self.output_dropout < 1 / 256:
+            raise ValueError('output = "mc-dropout" needs an output_dropout of 0.004 or more')
+        return self
