@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from sitecal_shared.settings.base import DropoutRate, Settings
+from sitecal_shared.settings.base import DropoutRate
+from sitecal_shared.settings.output import OutputSettings
 
 
-class ModelSettings(Settings):
+class ModelSettings(OutputSettings):
     head: Literal["abmil", "mean"] = "abmil"
-    output: Literal["softmax"] = "softmax"
     # None: chosen from the embedding's width.
     hidden: int | None = Field(default=None, ge=8, le=2048)
     attention: int | None = Field(default=None, ge=8, le=2048)
