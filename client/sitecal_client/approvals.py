@@ -50,7 +50,7 @@ class Approvals:
                 f"The roster of study {proposal.id} does not hold this site's key under its name, "
                 f"{settings.name!r}. Ask the coordinator which key it has.",
             )
-        path = self._path(proposal)
+        path = self.path(proposal)
         if path.exists():
             offered = load_document(path, Offered)
             if offered.proposal.digest != proposal.digest:
@@ -96,7 +96,7 @@ class Approvals:
             decided=datetime.now(UTC),
             allow_changed_cohort=allow_changed_cohort,
         )
-        save_document(self._path(offered.proposal), decided)
+        save_document(self.path(offered.proposal), decided)
         return decided
 
     def _make_room_for(self, proposal: Proposal) -> None:
@@ -104,7 +104,7 @@ class Approvals:
         pending = self.pending()
         replaced = [offered for offered in pending if offered.proposal.id == proposal.id]
         for offered in replaced + pending[: -MOST_PENDING + 1]:
-            self._path(offered.proposal).unlink(missing_ok=True)
+            self.path(offered.proposal).unlink(missing_ok=True)
 
-    def _path(self, proposal: Proposal) -> Path:
+    def path(self, proposal: Proposal) -> Path:
         return self._folder.proposals / f"{proposal.digest[:CODE_LENGTH]}.json"

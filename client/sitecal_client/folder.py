@@ -157,6 +157,10 @@ class SiteFolder:
         return self.root / "ledger.jsonl"
 
     @property
+    def forgotten(self) -> Path:
+        return self.root / "forgotten.json"
+
+    @property
     def last_error(self) -> Path:
         return self.root / "last-error.txt"
 

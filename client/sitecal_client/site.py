@@ -14,6 +14,7 @@ from sitecal_client.bags.features import FeatureSource
 from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.disclosure import Asked, DisclosureGate
 from sitecal_client.drift_status import drift_status
+from sitecal_client.file_changes import Contents, contents
 from sitecal_client.folder import SiteFolder
 from sitecal_client.ledger import Ledger
 from sitecal_client.stages.check import open_session
@@ -56,6 +57,9 @@ class Site:
         self._gate = DisclosureGate(Ledger(folder.ledger), masked=masked)
         self._session: Session | None = None
         self._answered = ("", b"")
+        # What the open job was last checked against, so that a step need not parse it all again.
+        self._approved: tuple[Contents, Offered] | None = None
+        self._forgotten: Contents | None = None
         # After a restart, the first request may well be a round's.
         self._idle_limit = largest_request(folder)
 
@@ -115,19 +119,25 @@ class Site:
         raise Refusal(Fault.UNAPPROVED, f"This site was never offered study {study_id}.")
 
     def _require_approval(self, proposal: Proposal) -> Offered:
-        offered = self._approvals.receive(proposal, self._folder.settings())
+        folder = self._folder
+        files = contents(folder.settings_file, folder.identity, self._approvals.path(proposal))
+        if self._approved and self._approved[0] == files:
+            return self._approved[1]
+        offered = self._approvals.receive(proposal, folder.settings())
         if offered.approval is not Approval.APPROVED:
             raise Refusal(
                 Fault.UNAPPROVED,
                 f"Study {proposal.id} is {offered.approval} here. To read and approve it, run: "
                 f"sitecal site approve {proposal.id}",
             )
+        self._approved = files, offered
         return offered
 
     def _open(self, request: wire.Request, step: Check) -> Session:
         if self._session and self._session.job == request.job:
             raise Refusal(Fault.ORDER, "The coordinator opened one job twice.")
         self._session = None  # frees the last study's bags first
+        self._approved = self._forgotten = None
         self._require_approval(step.proposal)
         self._session = open_session(self._folder, step, job=request.job, features=self._features)
         return self._session
@@ -136,14 +146,7 @@ class Site:
         session = self._session
         if session is None or request.job != session.job:
             raise Refusal(Fault.RESTARTED, f"'{step.name}' belongs to no job that is open here.")
-        listed = (*session.patients.cohort.patients, *session.patients.without_features)
-        if any(map(Forgotten(self._folder).has_patient, listed)):
-            self._session = None
-            raise Refusal(
-                Fault.CHANGED,
-                "A patient of this study has been forgotten since it began. Ask the coordinator "
-                "to submit it again.",
-            )
+        self._require_nobody_forgotten(session)
         if (
             request.counter <= session.counter
             or step.stage < session.stage
@@ -156,6 +159,20 @@ class Site:
             raise Refusal(Fault.MALFORMED, f"In step '{step.name}', {error}.") from error
         session.counter, session.stage = request.counter, step.stage
         return session
+
+    def _require_nobody_forgotten(self, session: Session) -> None:
+        files = contents(self._folder.forgotten)
+        if files == self._forgotten:
+            return
+        listed = (*session.patients.cohort.patients, *session.patients.without_features)
+        if any(map(Forgotten(self._folder).has_patient, listed)):
+            self._session = None
+            raise Refusal(
+                Fault.CHANGED,
+                "A patient of this study has been forgotten since it began. Ask the coordinator "
+                "to submit it again.",
+            )
+        self._forgotten = files
 
     def _diagnose(self, error: Exception) -> Fault:
         """The code that leaves. The detail, which may name patients, goes to a file here."""

@@ -23,7 +23,7 @@ class _Hashes(Document):
 class Forgotten:
     def __init__(self, folder: SiteFolder) -> None:
         self._folder = folder
-        self._path = folder.root / "forgotten.json"
+        self._path = folder.forgotten
         self.hashes = self._read()
 
     @cached_property
