@@ -66,6 +66,8 @@ def pack(
             f"{source.description} has no features for {len(missing)} of the slides: "
             f"{listing(missing)}. Extract them, or remove them from the case table."
         )
+    if store := source.packed(slides):
+        return store
     declared = normalised(declared or {})
     home = store_home(folder, source, slides, declared)
     if store := _reuse(home, slides):
@@ -86,7 +88,7 @@ def pack(
             f"Cannot store the bags in {folder} ({error.strerror}). It must be writable, "
             "with room for two bytes for each value of the features."
         ) from error
-    store = _load(home, slides, load_document(home / _MANIFEST, _Manifest))
+    store = open_store(home, slides)
     _remove_all_but(home)
     return store
 
@@ -100,6 +102,11 @@ def store_home(
     for slide in slides:
         digest.update(source.fingerprint(slide))
     return folder / f"bags-{digest.hexdigest()[:32]}"
+
+
+def open_store(home: Path, slides: Sequence[str]) -> BagStore:
+    """One that `pack` has just made or checked."""
+    return _load(home, slides, load_document(home / _MANIFEST, _Manifest))
 
 
 def _reuse(home: Path, slides: Sequence[str]) -> BagStore | None:
