@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from sitecal_shared.arrays import Flags, Ints
 from sitecal_shared.conformal.grid import BINS, bin_of
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, UNLABELLED, Decisions, Reason, Scores
+from sitecal_shared.metrics.reliability import CONFIDENCE_BINS, confidence_bins
 from sitecal_shared.study import Study
-
-CONFIDENCE_BINS = 15
 
 Tables = Mapping[str, NDArray[Any]]
 
@@ -75,8 +74,7 @@ def tabulate(outcomes: Outcomes, study: Study) -> dict[str, NDArray[Any]]:
     guaranteed = decisions.passed & ~unguaranteed
     top, confidence = scores.probabilities.argmax(axis=1), scores.probabilities.max(axis=1)
     correct = top == labels
-    confidence_bin = np.ceil(confidence * CONFIDENCE_BINS).astype(np.int64) - 1
-    confidence_bin = confidence_bin.clip(0, CONFIDENCE_BINS - 1)
+    confidence_bin = confidence_bins(confidence)
 
     tables["reasons"] = np.array([np.sum(decisions.reasons == reason) for reason in Reason])
     tables["gate"] = count_cells((2, 2), ~in_domain, ~decisions.passed)
