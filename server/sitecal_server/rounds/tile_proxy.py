@@ -33,7 +33,7 @@ def next_weights(
     mean, square = moments / (1 - DECAYS**number)
     layers = _layers(federation)
     ends = np.cumsum([math.prod(shape) for shape in layers])[:-1]
-    # One scale for a whole layer: a scale for each weight would give noise as large a step as signal.
+    # One scale for a whole layer: with one for each weight, noise would step as far as signal.
     direction = [
         own / (np.sqrt(squares.mean() * shape[0]) + 1e-8)
         for own, squares, shape in zip(
