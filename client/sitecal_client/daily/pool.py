@@ -14,15 +14,15 @@ from sitecal_client.release.basis import Basis, load_basis
 from sitecal_client.release.manifest import Manifest
 from sitecal_client.release.usage import load_usage
 from sitecal_shared.conformal.calibration import conformalize
-from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Scores
 from sitecal_shared.conformal.ranks import fewest_patients
+from sitecal_shared.conformal.tuning import Tuning
 
 
 @dataclass(frozen=True)
 class Pool:
     basis: Basis
-    gate: Gate | None  # the tuning patients', where it still applies
+    tuning: Tuning  # with the gate that still applies, if any
     after_alarm: int
     starts_afresh: bool  # an alarm has suspended the release
     by_other_model: frozenset[str]  # whose scores must be made again
@@ -33,7 +33,7 @@ class Pool:
         """How many more, with one of the study's diagnoses, a guarantee takes."""
         study, scores = manifest.study, self.basis.scores
         calibration = conformalize(
-            scores, study, manifest.floors_at(study.calibration.alpha), gate=self.gate
+            scores, study, manifest.floors_at(study.calibration.alpha), self.tuning
         )
         needed = calibration.guarantee.patients_needed
         if self.starts_afresh and study.calibration.gate:
@@ -77,7 +77,9 @@ def gather_pool(connection: Connection, folder: SiteFolder, manifest: Manifest) 
     return Pool(
         basis=basis,
         # Tuning patients came before the alarm: their gate may refuse everyone who comes now.
-        gate=None if afresh else manifest.tuning_gate,
+        tuning=manifest.calibration.tuning.with_gate(None)
+        if afresh
+        else manifest.calibration.tuning,
         after_alarm=alarm.id if alarm else 0,
         starts_afresh=afresh,
         by_other_model=frozenset(stale.intersection(basis.patients[basis.audited])),

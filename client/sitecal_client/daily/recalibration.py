@@ -48,7 +48,7 @@ def recalibrate(store: Store, *, alpha: float | None = None) -> Release:
             )
         draft = draft.model_copy(update={"after_alarm": pool.after_alarm})
         origin = _origin(release.name, pool) + left_out + _looser_gate(release.manifest, pool)
-        new = reissue(folder, release.name, draft, pool.basis, gate=pool.gate, origin=origin)
+        new = reissue(folder, release.name, draft, pool.basis, tuning=pool.tuning, origin=origin)
         make_current(folder, new.name)
         return new
 
@@ -105,7 +105,7 @@ def _origin(parent: str, pool: Pool) -> str:
 
 def _looser_gate(parent: Manifest, pool: Pool) -> str:
     old = parent.calibration.gate
-    new = gate_in_force(pool.basis.scores, parent.study.calibration, pool.gate)
+    new = gate_in_force(pool.basis.scores, parent.study.calibration, pool.tuning.gate)
     if old is None or (new is not None and new.cutoff <= NOTABLY_LOOSER * old.cutoff):
         return ""
     return (

@@ -76,12 +76,15 @@ def _without_gate(folder: SiteFolder, digest: str, patient: str) -> str:
 def _replace(store: Store, old: Manifest, patient: str, pipeline: str | None) -> str:
     folder = store.folder
     basis = load_basis(folder, old.name)
+    tuning = old.calibration.tuning
+    if pipeline and tuning.gate and tuning.gate.source == "tuning":
+        tuning = tuning.with_gate(None)
     new = reissue(
         folder,
         old.name,
         old.model_copy(update={"pipeline_sha256": pipeline or old.pipeline_sha256}),
         basis.take(basis.patients != patient),
-        gate=None if pipeline else old.tuning_gate,
+        tuning=tuning,
         origin=f"Replaces release {old.name}, which was withdrawn when a patient was forgotten.",
     )
     with store.writing() as connection:

@@ -7,7 +7,6 @@ from sitecal_client.folder import SiteFolder
 from sitecal_client.release.sealed import digest_of, manifest_bytes, short, unseal
 from sitecal_shared.conformal.calibration import Calibration
 from sitecal_shared.conformal.federation import Floors
-from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.metrics.detail import Row
 from sitecal_shared.metrics.evaluation import Evaluation
@@ -32,7 +31,7 @@ class Manifest(Document):
     pipeline_sha256: str
     calibration: Calibration
     floors: tuple[Floors, ...]  # the federation's, for each α that it published, in rising order
-    expected_counts: tuple[int, ...]  # training and tuning patients, by class
+    expected_counts: tuple[int, ...] = ()  # training and tuning patients, by class
     parent: str | None = None  # the release that this one recalibrates
     after_alarm: int = 0  # the last drift alarm that all its calibration patients came after
 
@@ -44,11 +43,6 @@ class Manifest(Document):
     def model(self) -> str:
         """Releases that share this give a patient the same scores."""
         return f"{self.study_id}/{self.pipeline_sha256}"
-
-    @property
-    def tuning_gate(self) -> Gate | None:
-        gate = self.calibration.gate
-        return gate if gate and gate.source == "tuning" else None
 
     def floors_at(self, alpha: float) -> Floors:
         """The next stricter of those published. No guarantee rests on a floor."""

@@ -10,7 +10,7 @@ from sitecal_client.release.manifest import Manifest, Measured, load_issue
 from sitecal_client.release.pipeline import load_pipeline
 from sitecal_client.release.release import Release, publish_release
 from sitecal_client.stages.rules import CalibrationData
-from sitecal_shared.conformal.gate import Gate
+from sitecal_shared.conformal.tuning import Tuning
 from sitecal_shared.metrics.evaluation import evaluate
 from sitecal_shared.metrics.tables import Outcomes, tabulate
 
@@ -21,7 +21,7 @@ def reissue(
     draft: Manifest,
     basis: Basis,
     *,
-    gate: Gate | None,
+    tuning: Tuning,
     origin: str,
 ) -> Release:
     """`draft` is the parent's manifest, with any change but to its calibration."""
@@ -31,8 +31,7 @@ def reissue(
         calibrates=np.ones(len(basis), dtype=np.bool_),
         contributed=basis.contributed,
         floors={alpha: draft.floors_at(alpha)},
-        gate=gate,
-        expected_counts=np.array(draft.expected_counts),
+        tuning=tuning,
     ).decide(draft.study)
     manifest = draft.model_copy(update={"calibration": calibration, "parent": parent})
     ungrouped = draft.study.model_copy(update={"groups": {}})

@@ -1,7 +1,9 @@
 """A site's decisions under the study's rule, and under the rules that reports compare it with."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from sitecal_client.release.predictions import without_guarantee
 from sitecal_shared.arrays import Flags, Ints
@@ -10,10 +12,12 @@ from sitecal_shared.conformal.calibration import (
     conformalize,
     leave_one_out,
     shared_threshold_decisions,
+    study_with,
 )
 from sitecal_shared.conformal.federation import Floors
 from sitecal_shared.conformal.gate import Gate
-from sitecal_shared.conformal.patients import Decisions, Scores
+from sitecal_shared.conformal.patients import Decisions, Reason, Scores
+from sitecal_shared.conformal.tuning import UNTUNED, Tuning
 from sitecal_shared.metrics.rules import RuleOutcome, compare_rule
 from sitecal_shared.study import Study
 
@@ -24,23 +28,28 @@ class CalibrationData:
     calibrates: Flags
     contributed: bool | Flags  # whether they are in the federation's histograms
     floors: Mapping[float, Floors]
-    gate: Gate | None
-    expected_counts: Ints
+    tuning: Tuning = UNTUNED
+    gate: Gate | None = None
+    expected_counts: Ints | None = None
+
+    def __post_init__(self) -> None:
+        if self.expected_counts is not None:
+            tuning = Tuning(gate=self.gate, expected_counts=tuple(self.expected_counts.tolist()))
+            object.__setattr__(self, "tuning", tuning)
 
     def decide(self, study: Study) -> tuple[Calibration, Decisions]:
         """A calibration patient's set comes from the thresholds of the others."""
         given = self.scores.take(self.calibrates), study, self.floors[study.calibration.alpha]
-        calibration = conformalize(*given, gate=self.gate, expected_counts=self.expected_counts)
+        calibration = conformalize(*given, self.tuning)
         decisions = calibration.predict(self.scores)
-        left_out = leave_one_out(
-            *given,
-            gate=self.gate,
-            expected_counts=self.expected_counts,
-            contributed=self.contributed,
-        )
+        left_out = leave_one_out(*given, self.tuning, contributed=self.contributed)
         if not calibration.guarantee.holds:
             # Without one out-of-domain patient the rest might have one, but the site has none.
             left_out = without_guarantee(left_out, left_out.passed)
+        elif (bound := calibration.evidence.error_bound) and not bound.holds:
+            # Likewise without one wrong label.
+            reasons = np.where(left_out.reported, Reason.LOW_CONFIDENCE, left_out.reasons)
+            left_out = replace(left_out, reasons=reasons)
         return calibration, decisions.replacing(self.calibrates, left_out)
 
 
@@ -63,8 +72,7 @@ def _rules(data: CalibrationData, study: Study) -> Iterator[tuple[str, float, De
     own = study.calibration
 
     def under(**changes: object) -> Decisions:
-        changed = study.model_copy(update={"calibration": own.model_copy(update=changes)})
-        return data.decide(changed)[1]
+        return data.decide(study_with(study, **changes))[1]
 
     decisions = under()
     yield own.guarantee, own.alpha, decisions
@@ -72,7 +80,9 @@ def _rules(data: CalibrationData, study: Study) -> Iterator[tuple[str, float, De
         if mode != own.guarantee:
             yield mode, own.alpha, under(guarantee=mode, group=None)
     floors = data.floors[own.alpha]
-    shared = shared_threshold_decisions(data.scores, study, floors, passed=decisions.passed)
+    shared = shared_threshold_decisions(
+        data.scores, study, floors, data.tuning, passed=decisions.passed
+    )
     yield "shared", own.alpha, shared
     for alpha in own.alphas[1:]:
         yield own.guarantee, alpha, under(alpha=alpha)

@@ -1,18 +1,23 @@
 """Calibrate a site, and decide its patients."""
 
+import math
+
 import numpy as np
 
-from sitecal_shared.arrays import Flags, Ints
-from sitecal_shared.conformal.decisions import decide
+from sitecal_shared.arrays import Flags, Floats
+from sitecal_shared.conformal.decisions import judge
+from sitecal_shared.conformal.error_bound import ErrorTest
 from sitecal_shared.conformal.evidence import Evidence
-from sitecal_shared.conformal.federation import Floors
+from sitecal_shared.conformal.federation import Floors, values_of
 from sitecal_shared.conformal.gate import Gate, gate_in_force, passing
 from sitecal_shared.conformal.guarantee import Guarantee
 from sitecal_shared.conformal.left_out import gates_without, thresholds_without
 from sitecal_shared.conformal.nonconformity import calibration_scores, label_scores
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Decisions, Scores
-from sitecal_shared.conformal.strata import checked_levels, level_names
-from sitecal_shared.conformal.thresholds import sample_of, site_thresholds
+from sitecal_shared.conformal.risk import miss_costs
+from sitecal_shared.conformal.strata import checked_levels, level_names, rare_classes, stratify
+from sitecal_shared.conformal.thresholds import SHORTFALLS, Sample, sample_of, site_thresholds
+from sitecal_shared.conformal.tuning import UNTUNED, Tuning
 from sitecal_shared.conformal.wording import describe
 from sitecal_shared.record import Record
 from sitecal_shared.settings.calibration import CalibrationSettings
@@ -25,60 +30,96 @@ class Calibration(Record):
     classes: tuple[str, ...]
     levels: tuple[str, ...]  # empty unless the guarantee is by group
     settings: CalibrationSettings
-    gate: Gate | None
+    tuning: Tuning
+    gate: Gate | None  # the one in force
     thresholds: tuple[tuple[float, ...], ...]  # levels × classes; one row unless by group
     evidence: Evidence
 
     @property
     def guarantee(self) -> Guarantee:
         """Worded on demand: repeated experiments calibrate far more often than anyone reads."""
-        source = "none" if self.gate is None else self.gate.source
-        return describe(self.evidence, self.settings, self.classes, self.levels, gate=source)
+        return describe(
+            self.evidence,
+            self.settings,
+            self.classes,
+            self.levels,
+            gate="none" if self.gate is None else self.gate.source,
+            defers=self.tuning.deferral is not None,
+        )
 
     def predict(self, scores: Scores) -> Decisions:
         by_label = label_scores(scores, self.settings.score, len(self.classes))
-        thresholds = np.array(self.thresholds)
+        thresholds, bound = np.array(self.thresholds), self.evidence.error_bound
         if self.levels:
             thresholds = thresholds[checked_levels(scores.level, len(self.levels))]
-        passed = passing(self.gate, scores.ood)
-        return decide(by_label <= thresholds, passed, guaranteed=self.evidence.shortfall is None)
+        return judge(
+            scores,
+            by_label <= thresholds,
+            passed=passing(self.gate, scores.ood),
+            guaranteed=self.evidence.shortfall is None,
+            deferred=self.tuning.defers(scores, self.settings),
+            least_confidence=bound.least_confidence if bound else None,
+        ).decisions()
+
+
+def study_with(study: Study, **changes: object) -> Study:
+    """The same study under other calibration settings."""
+    return study.model_copy(update={"calibration": study.calibration.model_copy(update=changes)})
 
 
 def conformalize(
-    scores: Scores,
-    study: Study,
-    floors: Floors,
-    *,
-    gate: Gate | None = None,
-    expected_counts: Ints | None = None,
+    scores: Scores, study: Study, floors: Floors, tuning: Tuning = UNTUNED
 ) -> Calibration:
-    """Calibrate on a site's calibration patients, in-domain or not, of whom there may be none.
-
-    Without a `gate` from tuning patients, the calibration patients set one. `expected_counts`
-    are the site's training and tuning patients by class; without them no classes are pooled.
-    """
+    """Calibrate on a site's calibration patients, in-domain or not, of whom there may be none."""
     floors.check(study)
-    by_label = calibration_scores(scores, study)
-    gate = gate_in_force(scores, study.calibration, gate)
-    sample = sample_of(scores, by_label, passing(gate, scores.ood), study)
-    thresholds, evidence = site_thresholds(sample, study, floors, expected_counts)
+    settings, by_label = study.calibration, calibration_scores(scores, study)
+    gate = gate_in_force(scores, settings, tuning.gate)
+    passed = passing(gate, scores.ood)
+    table, evidence = _patient_thresholds(scores, by_label, passed, study, floors, tuning)
     return Calibration(
         classes=study.classes,
         levels=level_names(study),
-        settings=study.calibration,
+        settings=settings,
+        tuning=tuning,
         gate=gate,
-        thresholds=tuple(map(tuple, thresholds)),
+        thresholds=tuple(map(tuple, table.tolist())),
         evidence=evidence,
     )
+
+
+def _patient_thresholds(
+    scores: Scores, by_label: Floats, passed: Flags, study: Study, floors: Floors, tuning: Tuning
+) -> tuple[Floats, Evidence]:
+    settings, sample = study.calibration, _sample(scores, by_label, passed, study)
+    given = values_of(floors.floors), values_of(floors.mixture), tuning.expected_counts
+    found = site_thresholds(sample, study, *given)
+    shortfall = SHORTFALLS[found.shortfalls[0]]
+    pooled = rare_classes(study, len(sample.rows), tuning.expected_counts)
+    counts = stratify(sample.labels, sample.level, study, pooled).counts
+    test = ErrorTest.of(scores, settings, tuning.confidences)
+    return found.table[0], Evidence(
+        shortfall=shortfall,
+        counts=tuple(counts),
+        refused=int(np.count_nonzero(~passed & (scores.labels >= 0))),
+        out_of_domain=int(sample.strangers[0]) if sample.controlled[0] else None,
+        pooled=pooled,
+        borrowed=floors.borrowed(counts, settings, shortfall),
+        largest_cost=None if settings.miss_risk is None else miss_costs(study).max(),
+        error_bound=test.bound(passed & ~tuning.defers(scores, settings)) if test else None,
+    )
+
+
+def _sample(scores: Scores, by_label: Floats, passed: Flags, study: Study) -> Sample:
+    everyone = np.ones((1, len(scores)), dtype=np.bool_)
+    return sample_of(scores, by_label, study, calibrates=everyone, passed=passed)
 
 
 def leave_one_out(
     scores: Scores,
     study: Study,
     floors: Floors,
+    tuning: Tuning = UNTUNED,
     *,
-    gate: Gate | None = None,
-    expected_counts: Ints | None = None,
     contributed: bool | Flags = True,
 ) -> Decisions:
     """Decide each calibration patient as `conformalize` on the others would.
@@ -87,38 +128,49 @@ def leave_one_out(
     never `contributed` to them.
     """
     floors.check(study)
-    by_label = calibration_scores(scores, study)
-    passed = passing(gate_in_force(scores, study.calibration, gate), scores.ood)
-    counted = passed & contributed
-    sets = np.zeros(by_label.shape, dtype=np.bool_)
+    settings, by_label = study.calibration, calibration_scores(scores, study)
+    passed = passing(gate_in_force(scores, settings, tuning.gate), scores.ood)
+    counted, deferred = passed & contributed, tuning.defers(scores, settings)
+    thresholds = np.full(by_label.shape, -math.inf)
     guaranteed = np.zeros(len(scores), dtype=np.bool_)
+    test = ErrorTest.of(scores, settings, tuning.confidences)
+    least = test.least_confidences_without(passed & ~deferred) if test else None
 
-    for others_gate, chosen in gates_without(scores, study.calibration, gate).items():
+    for others_gate, chosen in gates_without(scores, settings, tuning.gate).items():
         passes = passing(others_gate, scores.ood)
         passed[chosen] = passes[chosen]
-        sample = sample_of(scores, by_label, passes, study)
-        thresholds, guaranteed[chosen] = thresholds_without(
-            sample, study, floors, expected_counts, counted[sample.rows]
+        sample = _sample(scores, by_label, passes, study)
+        table, guaranteed[chosen] = thresholds_without(
+            sample, study, floors, tuning.expected_counts, counted[sample.rows]
         )
         wanted = chosen[sample.rows]
-        sets[sample.rows[wanted]] = (by_label[sample.rows] <= thresholds)[wanted]
+        thresholds[sample.rows[wanted]] = table[wanted]
+        if test and least is not None:
+            least[chosen] = test.least_confidences_without(passes & ~deferred)[chosen]
 
     # Out-of-domain patients who pass are only counted, so any one stands for them all.
     strangers = np.flatnonzero(passed & (scores.labels == OUT_OF_DOMAIN))
     if len(strangers):
         others = scores.take(np.arange(len(scores)) != strangers[0])
-        calibration = conformalize(
-            others, study, floors, gate=gate, expected_counts=expected_counts
-        )
-        sets[strangers] = calibration.predict(scores.take(strangers)).sets
+        calibration = conformalize(others, study, floors, tuning)
+        table = np.array(calibration.thresholds)
+        thresholds[strangers] = table[checked_levels(scores.level[strangers], len(table))]
         guaranteed[strangers] = calibration.evidence.shortfall is None
-    return decide(sets, passed, guaranteed=guaranteed)
+    return judge(
+        scores,
+        by_label <= thresholds,
+        passed=passed,
+        guaranteed=guaranteed,
+        deferred=deferred,
+        least_confidence=least,
+    ).decisions()
 
 
 def shared_threshold_decisions(
-    scores: Scores, study: Study, floors: Floors, *, passed: Flags
+    scores: Scores, study: Study, floors: Floors, tuning: Tuning = UNTUNED, *, passed: Flags
 ) -> Decisions:
     """What one threshold for the whole federation would decide. For comparison only."""
     floors.check(study)
-    by_label = label_scores(scores, study.calibration.score, len(study.classes))
-    return decide(by_label <= floors.pooled, passed, guaranteed=True)
+    sets = label_scores(scores, study.calibration.score, len(study.classes)) <= floors.pooled
+    deferred = tuning.defers(scores, study.calibration)
+    return judge(scores, sets, passed=passed, guaranteed=True, deferred=deferred).decisions()

@@ -1,21 +1,60 @@
-"""From sets of labels to reporting or referring."""
+"""From sets of labels to reporting or referring, under one calibration or many at once."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from sitecal_shared.arrays import Flags
-from sitecal_shared.conformal.patients import Decisions, Reason
-
-# The first three are indexed by the size of the set.
-_ORDER = (Reason.EMPTY, Reason.SINGLE, Reason.MULTIPLE, Reason.NO_GUARANTEE, Reason.OUT_OF_DOMAIN)
-_REASONS = np.array([reason.value for reason in _ORDER])
-_MULTIPLE, _NO_GUARANTEE, _OUT_OF_DOMAIN = 2, 3, 4
+from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.conformal.patients import Decisions, Reason, Scores
 
 
-def decide(sets: Flags, passed: Flags, *, guaranteed: bool | Flags) -> Decisions:
-    """A patient who fails the gate gets no labels, so nobody can count them as covered."""
-    sets = sets & passed[:, None]
-    codes = np.minimum(np.einsum("ij->i", sets, dtype=np.intp), _MULTIPLE)
-    if guaranteed is not True:
-        codes = np.where(guaranteed, codes, _NO_GUARANTEE)
-    codes[~passed] = _OUT_OF_DOMAIN
-    return Decisions(sets=sets, passed=passed, reasons=_REASONS.take(codes))
+@dataclass(frozen=True)
+class Verdicts:
+    """Each array may have a leading axis of calibrations, or broadcast along it."""
+
+    sets: Flags  # patients × classes
+    sizes: Ints
+    passed: Flags
+    guaranteed: Flags
+    deferred: Flags
+    reported: Flags
+
+    def decisions(self) -> Decisions:
+        """Of one calibration. The first reason that applies is the one given."""
+        applies = {
+            Reason.SINGLE: self.reported,
+            Reason.OUT_OF_DOMAIN: ~self.passed,
+            Reason.NO_GUARANTEE: ~self.guaranteed,
+            Reason.DEFERRED: self.deferred,
+            Reason.EMPTY: self.sizes == 0,
+            Reason.MULTIPLE: self.sizes > 1,
+            Reason.LOW_CONFIDENCE: np.ones_like(self.passed),
+        }
+        first = np.array(list(applies.values())).argmax(axis=0)
+        reasons = np.array([reason.value for reason in applies]).take(first)
+        return Decisions(sets=self.sets, passed=self.passed, reasons=reasons)
+
+
+def judge(
+    scores: Scores,
+    sets: Flags,
+    *,
+    passed: Flags,
+    guaranteed: bool | Flags,
+    deferred: Flags,
+    least_confidence: float | Floats | None = None,
+) -> Verdicts:
+    """A patient who fails the gate gets no labels, so nobody can count them as covered.
+
+    With a `least_confidence`, those who reach it are reported, by their likeliest label alone.
+    """
+    sets = sets & passed[..., None]
+    guaranteed = passed & guaranteed
+    deferred = guaranteed & deferred
+    reported = guaranteed & ~deferred
+    if least_confidence is not None:
+        reported &= scores.confidence >= least_confidence
+        likeliest = scores.likeliest[:, None] == np.arange(sets.shape[-1])
+        np.copyto(sets, likeliest, where=reported[..., None])
+    sizes = np.einsum("...j->...", sets, dtype=np.int16)
+    return Verdicts(sets, sizes, passed, guaranteed, deferred, reported & (sizes == 1))

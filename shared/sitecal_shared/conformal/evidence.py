@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from sitecal_shared.conformal.error_bound import ErrorBound
 from sitecal_shared.record import Record
 
 Shortfall = Literal["patients", "out-of-domain", "miss-risk"]
@@ -15,6 +16,7 @@ class Evidence(Record):
     pooled: tuple[int, ...]  # the classes that share a threshold
     borrowed: tuple[int, ...]  # the classes that rest on a threshold of the federation's
     largest_cost: float | None  # of a miss, where their mean cost is limited
+    error_bound: ErrorBound | None = None  # where the study asks for one
 
     @property
     def patients(self) -> int:

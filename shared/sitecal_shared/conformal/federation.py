@@ -5,13 +5,15 @@ import math
 import numpy as np
 
 from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.conformal.evidence import Shortfall
 from sitecal_shared.conformal.gate import Gate, gate_in_force, passing
 from sitecal_shared.conformal.grid import BINS, UPPER_EDGES, bin_of
 from sitecal_shared.conformal.nonconformity import calibration_scores
 from sitecal_shared.conformal.patients import Scores
-from sitecal_shared.conformal.ranks import rank, step_past
+from sitecal_shared.conformal.ranks import fewest_patients, rank, step_past
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
+from sitecal_shared.settings.calibration import CalibrationSettings
 from sitecal_shared.study import Study
 
 SCORE_BINS = BINS
@@ -26,6 +28,11 @@ class Quantile(Record):
 
     def without(self, left_out: Floats) -> Floats:
         return step_past(left_out, lower=self.lower, upper=self.upper)
+
+
+def values_of(quantiles: tuple[Quantile, ...]) -> Floats:
+    """As one row."""
+    return np.array([[quantile.value for quantile in quantiles]])
 
 
 class Floors(Record):
@@ -43,6 +50,17 @@ class Floors(Record):
                 f"classes, but the study has alpha {study.calibration.alpha} and "
                 f"{len(study.classes)} classes; use the thresholds made for this study"
             )
+
+    def borrowed(
+        self, counts: list[int], settings: CalibrationSettings, shortfall: Shortfall | None
+    ) -> tuple[int, ...]:
+        """The classes that rest on these, at a site with that many patients of each."""
+        if shortfall == "patients":
+            return tuple(y for y, quantile in enumerate(self.mixture) if quantile.value < math.inf)
+        if shortfall is not None or settings.guarantee != "auto":
+            return ()
+        short = (y for y, count in enumerate(counts) if count < fewest_patients(settings))
+        return tuple(y for y in short if self.floors[y].value < math.inf)
 
 
 def score_histograms(scores: Scores, study: Study, *, gate: Gate | None) -> Ints:

@@ -1,36 +1,37 @@
 """The domain check: a cut-off on each patient's distance from the training data."""
 
+import math
 from typing import Literal
 
 import numpy as np
 
 from sitecal_shared.arrays import Flags, Floats
 from sitecal_shared.conformal.patients import Scores
-from sitecal_shared.conformal.ranks import fewest_patients
+from sitecal_shared.conformal.ranks import fewest_patients, order_statistics, rank
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
 from sitecal_shared.settings.calibration import CalibrationSettings
 
-# A gate refers one ordinary patient in this many.
-ONE_IN = 20
+# earlier: kept from the release before a drift alarm.
+GateSource = Literal["tuning", "calibration", "earlier"]
 
 
 class Gate(Record):
     """The cut-off is one patient's distance, so a gate never leaves its site."""
 
     cutoff: float
-    source: Literal["tuning", "calibration"] = "tuning"
+    source: GateSource = "tuning"
 
     def passes(self, ood: Floats) -> Flags:
         # The calibration patient who set the cut-off was dropped, so all who tie must be too.
-        return ood <= self.cutoff if self.source == "tuning" else ood < self.cutoff
+        return ood < self.cutoff if self.source == "calibration" else ood <= self.cutoff
 
 
 def tuning_gate(
     references: Floats, *, calibration_patients: int, settings: CalibrationSettings
 ) -> Gate | None:
-    """Refers a patient whose p-value against the in-domain tuning patients is at most 0.05."""
-    refused = (len(references) + 1) // ONE_IN
+    """Refers a patient whose p-value against the in-domain tuning patients is within the share."""
+    refused = _set_aside(len(references), settings)
     if not settings.gate or not refused or calibration_patients == fewest_patients(settings):
         return None
     if not np.isfinite(references).all():
@@ -44,14 +45,30 @@ def small_site_gate(references: Floats, settings: CalibrationSettings) -> Gate |
     A new patient passes exactly when they would not have been dropped had they been among the
     references, which keeps them exchangeable with the calibration patients who remain.
     """
-    patients = len(references)
-    dropped = min(max(1, (patients + 1) // ONE_IN), patients - fewest_patients(settings))
-    if dropped < 1:
-        return None
-    ascending = np.sort(references)
-    if ascending[0] == ascending[-1]:  # a model that measures no distance
-        return None
-    return Gate(cutoff=float(ascending[-dropped]), source="calibration")
+    everyone = np.ones((1, len(references)), dtype=np.bool_)
+    cutoff = _small_site_cutoffs(references, everyone, settings)[0]
+    return Gate(cutoff=cutoff, source="calibration") if cutoff < math.inf else None
+
+
+def _small_site_cutoffs(ood: Floats, references: Flags, settings: CalibrationSettings) -> Floats:
+    """For each row of references. Infinite where there is no gate."""
+    order = np.argsort(ood)
+    ascending, references, patients = ood[order], references[:, order], references.sum(axis=1)
+    wanted = [max(1, _set_aside(count, settings)) for count in patients.tolist()]
+    dropped = np.minimum(wanted, patients - fewest_patients(settings))
+    cutoffs = order_statistics(ascending, references, patients + 1 - dropped)
+    # A model that measures no distance gives everyone the same.
+    varied = (references & (ascending > _nearest(ascending, references)[:, None])).any(axis=1)
+    return np.where(varied, cutoffs, math.inf)
+
+
+def _nearest(ascending: Floats, references: Flags) -> Floats:
+    return order_statistics(ascending, references, np.ones(len(references), dtype=np.int64))
+
+
+def _set_aside(references: int, settings: CalibrationSettings) -> int:
+    """⌊share × (n + 1)⌋, in exact fractions."""
+    return references + 1 - rank(references, settings.gate_share)
 
 
 def gate_in_force(scores: Scores, settings: CalibrationSettings, gate: Gate | None) -> Gate | None:
@@ -65,3 +82,14 @@ def gate_in_force(scores: Scores, settings: CalibrationSettings, gate: Gate | No
 
 def passing(gate: Gate | None, ood: Floats) -> Flags:
     return np.ones(len(ood), dtype=np.bool_) if gate is None else gate.passes(ood)
+
+
+def passing_by_split(
+    scores: Scores, calibrates: Flags, settings: CalibrationSettings, gate: Gate | None
+) -> Flags:
+    """Who passes the gate in force, for each row of `calibrates`."""
+    if gate is not None or not settings.gate:
+        passed = passing(gate_in_force(scores, settings, gate), scores.ood)
+        return np.broadcast_to(passed, calibrates.shape)
+    cutoffs = _small_site_cutoffs(scores.ood, calibrates & (scores.labels >= 0), settings)
+    return scores.ood < cutoffs[:, None]

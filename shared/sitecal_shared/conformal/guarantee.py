@@ -17,6 +17,16 @@ class ClassGuarantee(Record):
     sentence: str
 
 
+class ErrorGuarantee(Record):
+    """The bound on the share of reported labels that are wrong. Without it, none is reported."""
+
+    holds: bool
+    max_error: float
+    delta: float
+    patients_needed: int | None  # more confident and right; None if their error rate is too high
+    sentence: str
+
+
 class Guarantee(Record):
     holds: bool
     alpha: float
@@ -24,7 +34,8 @@ class Guarantee(Record):
     mode: Literal["auto", "overall", "class", "group"]
     patients: int  # in-domain calibration patients who passed the gate
     patients_needed: int  # how many more the site needs; 0 where the guarantee holds
-    gate: Literal["tuning", "calibration", "none"]  # whose distances set the gate
+    gate: Literal["tuning", "calibration", "earlier", "none"]  # whose distances set the gate
     classes: tuple[ClassGuarantee, ...]
     sentence: str  # the guarantee, or why there is none, in plain words
     notes: tuple[str, ...]  # further facts in plain words: the gate, risk control, assumptions
+    error_bound: ErrorGuarantee | None = None  # where the study asks for one

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.arrays import Flags, Floats
 from sitecal_shared.conformal import risk
-from sitecal_shared.conformal.federation import Floors, Quantile
+from sitecal_shared.conformal.federation import Floors, Quantile, values_of
 from sitecal_shared.conformal.gate import Gate, small_site_gate
 from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.conformal.ranks import fewest_patients, threshold_without
 from sitecal_shared.conformal.strata import checked_levels, rare_classes, stratify
-from sitecal_shared.conformal.thresholds import Sample, stratum_thresholds
+from sitecal_shared.conformal.thresholds import Sample, stratum_thresholds, with_floors
 from sitecal_shared.settings.calibration import CalibrationSettings
 from sitecal_shared.study import Study
 
@@ -36,7 +36,7 @@ def gates_without(
 
 
 def thresholds_without(
-    sample: Sample, study: Study, floors: Floors, expected_counts: Ints | None, counted: Flags
+    sample: Sample, study: Study, floors: Floors, expected_counts: tuple[int, ...], counted: Flags
 ) -> tuple[Floats, bool]:
     """patients × classes, and whether one patient fewer still gives a guarantee.
 
@@ -44,15 +44,15 @@ def thresholds_without(
     """
     settings, patients = study.calibration, len(sample.rows)
     if patients - 1 < fewest_patients(settings):
-        table = np.tile([quantile.value for quantile in floors.mixture], (patients, 1))
+        table = np.tile(values_of(floors.mixture), (patients, 1))
         for label, quantile in enumerate(floors.mixture):
             rows = np.flatnonzero(sample.labels == label)
             table[rows, label] = _federation_without(quantile, sample.scores[rows], counted[rows])
         return table, False
 
     pooled = rare_classes(study, patients - 1, expected_counts)
-    strata = stratify(sample.scores, sample.labels, sample.level, study, pooled)
-    untouched = np.array(stratum_thresholds(sample, strata, study, floors))[strata.table]
+    strata = stratify(sample.labels, sample.level, study, pooled)
+    untouched = stratum_thresholds(sample, strata, study, values_of(floors.floors))[0, strata.table]
     table = untouched[checked_levels(sample.level, len(untouched))]
     for stratum, rows in enumerate(strata.members):
         if settings.guarantee == "overall" or not len(rows):
@@ -60,8 +60,8 @@ def thresholds_without(
         ascending = sample.scores[rows]
         own = threshold_without(ascending, settings, ascending)
         if settings.guarantee == "auto" and own[0] == math.inf:
-            own = _federation_without(floors.floors[stratum], ascending, counted[rows])
-            own[own == math.inf] = -math.inf
+            floor = _federation_without(floors.floors[stratum], ascending, counted[rows])
+            own = with_floors(own, floor)
         labels = pooled if stratum in pooled else (stratum % len(study.classes),)
         table[rows[:, None], np.array(labels)] = own[:, None]
     common = _common_without(sample, study)
@@ -74,13 +74,12 @@ def _federation_without(quantile: Quantile, scores: Floats, counted: Flags) -> F
 
 def _common_without(sample: Sample, study: Study) -> Floats:
     settings, scores = study.calibration, sample.scores
-    ascending = np.sort(scores)
     limits = [np.full(len(scores), -math.inf)]
     if settings.guarantee in ("auto", "overall"):
-        limits.append(threshold_without(ascending, settings, scores))
-    if sample.out_of_domain is not None:
+        limits.append(threshold_without(scores, settings, scores))
+    if sample.controlled[0]:
         limits.append(
-            risk.domain_threshold_without(ascending, sample.out_of_domain, settings.alpha, scores)
+            risk.domain_threshold_without(scores, int(sample.strangers[0]), settings.alpha, scores)
         )
     if settings.miss_risk is not None:
         costs = risk.miss_costs(study)

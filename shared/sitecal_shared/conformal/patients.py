@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.settings.calibration import Uncertainty
 
 # Labels that are not a class's index.
 UNLABELLED = -1
@@ -60,6 +61,19 @@ class Scores:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def likeliest(self) -> Ints:
+        return np.asarray(self.probabilities.argmax(axis=1))
+
+    @property
+    def confidence(self) -> Floats:
+        return np.asarray(self.probabilities.max(axis=1), dtype=np.float64)
+
+    def uncertainty(self, kind: Uncertainty = "total") -> Floats:
+        if kind == "total":
+            return self.epistemic + self.aleatoric
+        return self.epistemic if kind == "epistemic" else self.aleatoric
+
     def take(self, rows: Flags | Ints) -> Self:
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
@@ -70,6 +84,8 @@ class Reason(StrEnum):
     EMPTY = "empty"
     OUT_OF_DOMAIN = "out-of-domain"
     NO_GUARANTEE = "no-guarantee"
+    DEFERRED = "deferred"  # among the most uncertain
+    LOW_CONFIDENCE = "low-confidence"  # one label, but below what the bound on errors asks
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from sitecal_shared.arrays import Floats
+from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings.calibration import CalibrationSettings
 
@@ -52,8 +52,21 @@ def order_statistic(ascending: Floats, position: int) -> float:
     return float(ascending[position - 1]) if position <= len(ascending) else math.inf
 
 
-def threshold(ascending: Floats, settings: CalibrationSettings) -> float:
-    return order_statistic(ascending, rank(len(ascending), settings.alpha, settings.pac_delta))
+def ranks_of(patients: Ints, alpha: float, pac_delta: float | None = None) -> Ints:
+    counts = patients.tolist()
+    by_count = {count: rank(count, alpha, pac_delta) for count in set(counts)}
+    return np.array([by_count[count] for count in counts])
+
+
+def order_statistics(ascending: Floats, members: Flags, positions: Ints) -> Floats:
+    """`order_statistic` among each row's members, at that row's position."""
+    before = (members.cumsum(axis=1, dtype=np.int32) < positions[:, None]).sum(axis=1)
+    return np.asarray(np.append(ascending, math.inf)[before])
+
+
+def thresholds_among(ascending: Floats, members: Flags, settings: CalibrationSettings) -> Floats:
+    positions = ranks_of(members.sum(axis=1), settings.alpha, settings.pac_delta)
+    return order_statistics(ascending, members, positions)
 
 
 def order_statistic_without(ascending: Floats, position: int, left_out: Floats) -> Floats:

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.arrays import Ints
 from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.study import Study
@@ -38,27 +38,26 @@ def checked_levels(level: Ints, levels: int) -> Ints:
     return level
 
 
-def rare_classes(study: Study, patients: int, expected_counts: Ints | None) -> tuple[int, ...]:
+def rare_classes(study: Study, patients: int, expected_counts: tuple[int, ...]) -> tuple[int, ...]:
     """The classes that share one threshold under guarantee = "class".
 
     Counting the calibration labels would treat a new patient's class unlike the others', so
     the class mix comes from training and tuning.
     """
-    if study.calibration.guarantee != "class" or expected_counts is None:
+    if study.calibration.guarantee != "class" or not expected_counts:
         return ()
-    if expected_counts.shape != (len(study.classes),):
+    if len(expected_counts) != len(study.classes):
         raise SitecalError(
-            f"expected_counts has shape {expected_counts.shape}; "
+            f"expected_counts has {len(expected_counts)} counts; "
             f"give one count for each of the study's {len(study.classes)} classes"
         )
-    enough = 2 * fewest_patients(study.calibration) * int(expected_counts.sum())
-    rare = tuple(i for i, count in enumerate(expected_counts.tolist()) if count * patients < enough)
+    enough = 2 * fewest_patients(study.calibration) * sum(expected_counts)
+    rare = tuple(i for i, count in enumerate(expected_counts) if count * patients < enough)
     return rare if len(rare) >= FEWEST_POOLED else ()
 
 
-def stratify(
-    scores: Floats, labels: Ints, level: Ints, study: Study, pooled: tuple[int, ...]
-) -> Strata:
+def stratify(labels: Ints, level: Ints, study: Study, pooled: tuple[int, ...]) -> Strata:
+    """Of patients in rising order of score."""
     classes, levels = len(study.classes), len(level_names(study)) or 1
     table = np.arange(levels * classes)
     cells = labels if levels == 1 else checked_levels(level, levels) * classes + labels
@@ -68,6 +67,6 @@ def stratify(
         table[list(pooled)] = pooled[0]
         cells = table[cells]
         sizes = np.bincount(cells, minlength=len(table)).tolist()
-    order = np.lexsort((scores, cells))
+    order = np.argsort(cells, kind="stable")
     members = [order[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
     return Strata(table=table.reshape(levels, classes), members=members, counts=counts)

@@ -1,109 +1,129 @@
-"""A site's thresholds, from its calibration patients who passed the gate."""
+"""A site's thresholds, from its calibration patients who passed the gate.
+
+Everything here serves many calibrations at once, each on its own subset of the same patients.
+"""
 
 import math
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal import risk
-from sitecal_shared.conformal.evidence import Evidence, Shortfall
-from sitecal_shared.conformal.federation import Floors
+from sitecal_shared.conformal.evidence import Shortfall
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Scores
-from sitecal_shared.conformal.ranks import fewest_patients, threshold
-from sitecal_shared.conformal.strata import Strata, rare_classes, stratify
+from sitecal_shared.conformal.ranks import fewest_patients, thresholds_among
+from sitecal_shared.conformal.strata import Strata, level_names, rare_classes, stratify
 from sitecal_shared.study import Study
+
+SHORTFALLS: tuple[Shortfall | None, ...] = (None, *get_args(Shortfall))
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The in-domain calibration patients who passed the gate."""
+    """The in-domain patients who calibrate and pass the gate, in rising order of score."""
 
-    rows: Ints  # among all the calibration patients
+    rows: Ints  # among all the patients
     scores: Floats  # of the true label
     labels: Ints
     level: Ints
-    refused: int
-    out_of_domain: int | None  # such patients who passed; None where risk control leaves them out
+    members: Flags  # calibrations × these patients
+    # For each calibration:
+    patients: Ints
+    strangers: Ints  # out-of-domain patients who passed
+    controlled: Flags  # whether risk control counts those
 
 
-def sample_of(scores: Scores, by_label: Floats, passed: Flags, study: Study) -> Sample:
-    in_domain = scores.labels != OUT_OF_DOMAIN
-    rows = (passed & in_domain).nonzero()[0]
-    labels = scores.labels[rows].astype(np.int64, copy=False)
-    patients = int(np.count_nonzero(in_domain))
-    controlled = bool(study.out_of_domain) and patients < len(scores)
+@dataclass(frozen=True)
+class Thresholds:
+    table: Floats  # calibrations × levels × classes
+    shortfalls: Ints  # an index in SHORTFALLS; zero where the guarantee holds
+
+
+def sample_of(
+    scores: Scores, by_label: Floats, study: Study, *, calibrates: Flags, passed: Flags
+) -> Sample:
+    """`calibrates` is calibrations × patients, and `passed` broadcasts to it."""
+    strange, kept = scores.labels == OUT_OF_DOMAIN, calibrates & passed
+    rows = np.flatnonzero(kept.any(axis=0) & ~strange)
+    rows = rows[np.argsort(by_label[rows, scores.labels[rows]])]
+    labels, members = scores.labels[rows].astype(np.int64, copy=False), kept[:, rows]
     return Sample(
         rows=rows,
         scores=by_label[rows, labels],
         labels=labels,
         level=scores.level[rows].astype(np.int64, copy=False),
-        refused=patients - len(rows),
-        out_of_domain=int(np.count_nonzero(passed)) - len(rows) if controlled else None,
+        members=members,
+        patients=members.sum(axis=1),
+        strangers=kept[:, strange].sum(axis=1),
+        controlled=np.logical_and(calibrates[:, strange].any(axis=1), bool(study.out_of_domain)),
     )
 
 
 def site_thresholds(
-    sample: Sample, study: Study, floors: Floors, expected_counts: Ints | None
-) -> tuple[list[list[float]], Evidence]:
-    """levels × classes, and what stands behind them."""
-    settings, classes = study.calibration, len(study.classes)
-    pooled = rare_classes(study, len(sample.rows), expected_counts)
-    strata = stratify(sample.scores, sample.labels, sample.level, study, pooled)
-    fewest = fewest_patients(settings)
-    shortfall: Shortfall | None
-    borrowed: list[int] = []
-    if len(sample.rows) < fewest:
-        shortfall = "patients"
-        table = [[quantile.value for quantile in floors.mixture]] * len(strata.table)
-        borrowed = [label for label in range(classes) if table[0][label] < math.inf]
-    else:
-        common, shortfall = _common_threshold(sample, study)
-        own = stratum_thresholds(sample, strata, study, floors)
-        table = [[max(common, own[stratum]) for stratum in row] for row in strata.table.tolist()]
-        if settings.guarantee == "auto" and shortfall is None:
-            short = (label for label in range(classes) if strata.counts[label] < fewest)
-            borrowed = [label for label in short if own[label] > -math.inf]
-    return table, Evidence(
-        shortfall=shortfall,
-        counts=tuple(strata.counts),
-        refused=sample.refused,
-        out_of_domain=sample.out_of_domain,
-        pooled=pooled,
-        borrowed=tuple(borrowed),
-        largest_cost=None if settings.miss_risk is None else risk.miss_costs(study).max(),
-    )
+    sample: Sample, study: Study, floors: Floats, mixture: Floats, expected_counts: tuple[int, ...]
+) -> Thresholds:
+    """The federation's `floors` and `mixture` are calibrations × classes."""
+    table = np.empty((len(sample.patients), len(level_names(study)) or 1, len(study.classes)))
+    pools: dict[tuple[int, ...], list[int]] = {}
+    for patients in set(sample.patients.tolist()):
+        pools.setdefault(rare_classes(study, patients, expected_counts), []).append(patients)
+    for pooled, sizes in pools.items():
+        strata = stratify(sample.labels, sample.level, study, pooled)
+        alike = np.isin(sample.patients, sizes) if len(pools) > 1 else slice(None)
+        table[alike] = stratum_thresholds(sample, strata, study, floors)[alike][:, strata.table]
+    common, shortfalls = _common_thresholds(sample, study)
+    np.maximum(table, common[:, None, None], out=table)
+    too_few = sample.patients < fewest_patients(study.calibration)
+    table[too_few] = mixture[too_few, None]
+    shortfalls[too_few] = SHORTFALLS.index("patients")
+    return Thresholds(table, shortfalls)
 
 
-def stratum_thresholds(sample: Sample, strata: Strata, study: Study, floors: Floors) -> list[float]:
-    """What each stratum asks for itself; minus infinity where it asks for nothing."""
+def stratum_thresholds(sample: Sample, strata: Strata, study: Study, floors: Floats) -> Floats:
+    """calibrations × strata: what each asks for itself, or minus infinity for nothing."""
     settings = study.calibration
+    own = np.full((len(sample.patients), len(strata.members)), -math.inf)
     if settings.guarantee == "overall":
-        return [-math.inf] * len(strata.members)
-    own = [threshold(sample.scores[rows], settings) for rows in strata.members]
-    if settings.guarantee != "auto":
         return own
-    return [
-        next((value for value in (local, floor.value) if value < math.inf), -math.inf)
-        for local, floor in zip(own, floors.floors, strict=True)
-    ]
+    for stratum, rows in enumerate(strata.members):
+        own[:, stratum] = thresholds_among(sample.scores[rows], sample.members[:, rows], settings)
+    return with_floors(own, floors) if settings.guarantee == "auto" else own
 
 
-def _common_threshold(sample: Sample, study: Study) -> tuple[float, Shortfall | None]:
+def with_floors(own: Floats, floors: Floats) -> Floats:
+    """A class too small for its own threshold takes the federation's, or failing that none."""
+    return np.where(own < math.inf, own, np.where(floors < math.inf, floors, -math.inf))
+
+
+def _common_thresholds(sample: Sample, study: Study) -> tuple[Floats, Ints]:
     """The least threshold of every class. Infinite where risk control is unattainable."""
     settings = study.calibration
-    ascending = np.sort(sample.scores)
-    common = -math.inf
+    common = np.full(len(sample.patients), -math.inf)
+    shortfalls = np.zeros(len(common), dtype=np.int64)
     if settings.guarantee in ("auto", "overall"):
-        common = threshold(ascending, settings)
-    if sample.out_of_domain is not None:
-        common = max(common, risk.domain_threshold(ascending, sample.out_of_domain, settings.alpha))
-        if common == math.inf:
-            return common, "out-of-domain"
+        common = thresholds_among(sample.scores, sample.members, settings)
     if settings.miss_risk is not None:
         costs = risk.miss_costs(study)
-        limit = risk.miss_threshold(
-            sample.scores, costs[sample.labels], risk=settings.miss_risk, bound=costs.max()
+        limits = np.array(
+            [
+                risk.miss_threshold(
+                    sample.scores[rows],
+                    costs[sample.labels[rows]],
+                    risk=settings.miss_risk,
+                    bound=costs.max(),
+                )
+                for rows in sample.members
+            ]
         )
-        common = max(common, limit)
-    return common, "miss-risk" if common == math.inf else None
+        shortfalls[limits == math.inf] = SHORTFALLS.index("miss-risk")
+        common = np.maximum(common, limits)
+    if sample.controlled.any():
+        limits = risk.domain_thresholds(
+            sample.scores, sample.members, sample.strangers, settings.alpha
+        )
+        limits[~sample.controlled] = -math.inf
+        shortfalls[limits == math.inf] = SHORTFALLS.index("out-of-domain")
+        common = np.maximum(common, limits)
+    return common, shortfalls

@@ -1,20 +1,26 @@
 """A calibration's guarantee in plain words, for pathologists. It never sees a threshold."""
 
 from dataclasses import dataclass
-from decimal import Decimal
 from itertools import product
 from typing import Literal
 
 from sitecal_shared.conformal.evidence import Evidence
 from sitecal_shared.conformal.guarantee import ClassGuarantee, Guarantee
+from sitecal_shared.conformal.phrases import all_but, count
 from sitecal_shared.conformal.ranks import fewest_patients
+from sitecal_shared.conformal.referral_wording import (
+    deferral_note,
+    describe_error_bound,
+    error_bound_note,
+)
 from sitecal_shared.conformal.risk import fewest_for_domain, fewest_for_risk
 from sitecal_shared.settings.calibration import CalibrationSettings
 
-GateSource = Literal["tuning", "calibration", "none"]
+GateSource = Literal["tuning", "calibration", "earlier", "none"]
 Basis = Literal["own", "pooled", "always", "federation", "none"]
 
 _ALL_REFERRED = "Until then, every patient is referred."
+_NO_BOUND = "This does not limit how often a reported label is wrong."
 _ASSUMPTION = (
     "The guarantee assumes that new patients come from the same population as the calibration "
     "patients, and that their slides are prepared and scanned in the same way. It is an average "
@@ -29,6 +35,7 @@ def describe(
     levels: tuple[str, ...],
     *,
     gate: GateSource,
+    defers: bool,
 ) -> Guarantee:
     words = _Words(
         evidence,
@@ -39,6 +46,15 @@ def describe(
         in_pool=sum(evidence.counts[label] for label in evidence.pooled),
     )
     cells = zip(product(levels or (None,), enumerate(classes)), evidence.counts, strict=True)
+    bound = None
+    if evidence.error_bound and settings.max_error:
+        bound = describe_error_bound(
+            evidence.error_bound, settings.max_error, settings.max_error_delta
+        )
+    if evidence.shortfall is None:
+        sentence = f"{words.promise()} {bound.sentence if bound else _NO_BOUND}"
+    else:
+        sentence, bound = words.refusal(), None
     return Guarantee(
         holds=evidence.shortfall is None,
         alpha=settings.alpha,
@@ -48,20 +64,12 @@ def describe(
         patients_needed=words.needed,
         gate=gate,
         classes=tuple(
-            words.for_class(label, name, level, count) for (level, (label, name)), count in cells
+            words.for_class(label, name, level, seen) for (level, (label, name)), seen in cells
         ),
-        sentence=words.promise() if evidence.shortfall is None else words.refusal(),
-        notes=words.notes(),
+        sentence=sentence,
+        notes=words.notes(defers=defers),
+        error_bound=bound,
     )
-
-
-def _all_but(share: float) -> str:
-    """0.025 gives '97.5%', with no rounding up."""
-    return f"{((1 - Decimal(str(share))) * 100).normalize():f}%"
-
-
-def _count(number: int, kind: str) -> str:
-    return f"{number:,} {kind} patient{'' if number == 1 else 's'}"
 
 
 @dataclass(frozen=True)
@@ -75,12 +83,12 @@ class _Words:
 
     @property
     def coverage(self) -> str:
-        return _all_but(self.settings.alpha)
+        return all_but(self.settings.alpha)
 
     @property
     def target(self) -> str:
         delta = self.settings.pac_delta
-        return self.coverage + ("" if delta is None else f" with {_all_but(delta)} confidence")
+        return self.coverage + ("" if delta is None else f" with {all_but(delta)} confidence")
 
     @property
     def needed(self) -> int:
@@ -107,21 +115,18 @@ class _Words:
             claim += ", for each diagnosis"
         if settings.pac_delta is not None:
             apiece = " in each case" if settings.guarantee in ("class", "group") else ""
-            claim += f", with {_all_but(settings.pac_delta)} confidence{apiece}"
+            claim += f", with {all_but(settings.pac_delta)} confidence{apiece}"
         who = "who" if self.gate == "none" else "who pass the domain check and"
-        return (
-            f"At this site, among patients {who} have one of the study's diagnoses, {claim}. "
-            "This does not limit how often a reported label is wrong."
-        )
+        return f"At this site, among patients {who} have one of the study's diagnoses, {claim}."
 
     def refusal(self) -> str:
         evidence, needed = self.evidence, self.needed
-        has = f"This site has {_count(self.patients, 'calibration')}"
+        has = f"This site has {count(self.patients, 'calibration')}"
         if self.gate != "none":
             has += " who passed the domain check"
         if evidence.shortfall == "out-of-domain" and evidence.out_of_domain:
             has += (
-                f", besides {_count(evidence.out_of_domain, 'out-of-domain')} whom no check "
+                f", besides {count(evidence.out_of_domain, 'out-of-domain')} whom no check "
                 "caught. Those count as misses"
             )
             strangers = evidence.out_of_domain
@@ -141,14 +146,14 @@ class _Words:
     def for_class(self, label: int, name: str, level: str | None, patients: int) -> ClassGuarantee:
         basis, needed = self._basis(label, patients), max(self.fewest - patients, 0)
         subject = name if level is None else f"{name} ({self.settings.group}: {level})"
-        has = f"This site has {_count(patients, 'such calibration')}"
+        has = f"This site has {count(patients, 'such calibration')}"
         lack = f"{has}; {self.target} needs {self.fewest:,}, so {needed:,} more."
         if basis == "own":
             text = f"guaranteed at {self.target}, on average. {has}."
         elif basis == "pooled":
             text = (
                 f"guaranteed only together with the other rare diagnoses "
-                f"({_count(self.in_pool, 'calibration')} in all), not by itself. {has}."
+                f"({count(self.in_pool, 'calibration')} in all), not by itself. {has}."
             )
         elif basis == "always":
             text = f"in every set, so never ruled out. {lack if needed else has + '.'}"
@@ -178,7 +183,7 @@ class _Words:
             return "own"
         return "none" if self.settings.guarantee == "auto" else "always"
 
-    def notes(self) -> tuple[str, ...]:
+    def notes(self, *, defers: bool) -> tuple[str, ...]:
         evidence, settings, notes = self.evidence, self.settings, [self._gate_note()]
         if evidence.shortfall == "patients":
             notes.append(
@@ -207,20 +212,27 @@ class _Words:
                 "Among the patients guaranteed, the cost of missed diagnoses, weighted as the "
                 f"study sets, is at most {settings.miss_risk:g} a patient on average."
             )
+        if evidence.error_bound and evidence.error_bound.holds:
+            notes.append(error_bound_note(settings))
+        if settings.defer is not None:
+            notes.append(deferral_note(settings, settings.defer, has_cutoff=defers))
         return (*notes, _ASSUMPTION)
 
     def _gate_note(self) -> str:
         if self.gate != "none":
             total = self.patients + self.evidence.refused
+            origin = f"set by this site's {self.gate} patients"
+            if self.gate == "earlier":
+                origin = "kept from before the drift alarm"
             return (
-                f"The domain check, set by this site's {self.gate} patients, refers cases that "
+                f"The domain check, {origin}, refers cases that "
                 f"look unlike the training data; they never count as covered. It set aside "
-                f"{self.evidence.refused:,} of {_count(total, 'in-domain calibration')}."
+                f"{self.evidence.refused:,} of {count(total, 'in-domain calibration')}."
             )
         if not self.settings.gate:
             cause = "the study turns it off"
         elif self.patients <= self.fewest:
-            cause = f"setting one takes at least {_count(self.fewest + 1, 'calibration')}"
+            cause = f"setting one takes at least {count(self.fewest + 1, 'calibration')}"
         else:
             cause = "every calibration patient is equally far from the training data"
         return f"There is no domain check, because {cause}. Unfamiliar cases are not screened out."

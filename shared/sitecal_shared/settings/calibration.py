@@ -8,6 +8,8 @@ from sitecal_shared.settings.base import Name, Settings, Share
 
 REPORTED_ALPHAS = (0.1, 0.05, 0.01)
 
+Uncertainty = Literal["total", "epistemic", "aleatoric"]
+
 
 class CalibrationSettings(Settings):
     alpha: Share = 0.1
@@ -16,10 +18,18 @@ class CalibrationSettings(Settings):
     score: Literal["lac", "aps"] = "lac"
     pac_delta: Share | None = None
     gate: bool = True
+    # The share of a site's ordinary patients, the most shifted, that its gate sets aside.
+    gate_share: Annotated[float, Field(gt=0, le=0.9)] = 0.05
     ood_score: Literal["mahalanobis", "probability", "uncertainty"] = "mahalanobis"
     # The cost, from 0 to 1, of missing each class (1 if not named), and the mean cost allowed.
     miss_weights: dict[Name, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
     miss_risk: Share | None = None
+    # The share of reported labels that may be wrong, and the chance allowed of exceeding it.
+    max_error: Annotated[float, Field(ge=0.0001, lt=1)] | None = None
+    max_error_delta: Annotated[float, Field(ge=1e-9, lt=1)] = 0.1
+    # The share of patients, the most uncertain, to refer whatever their sets.
+    defer: Share | None = None
+    defer_by: Uncertainty = "total"
 
     @property
     def alphas(self) -> tuple[float, ...]:

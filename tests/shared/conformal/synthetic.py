@@ -30,9 +30,9 @@ def floors_from(study, *sites):
 
 def make_scores(probabilities, labels, *, ood=None, noise=None, level=None):
     patients = len(labels)
-    return Scores(
-        probabilities=np.asarray(probabilities, dtype=np.float64),
-        labels=np.asarray(labels, dtype=np.int64),
+    return Scores.of(
+        probabilities,
+        np.asarray(labels, dtype=np.int64),
         ood=np.zeros(patients) if ood is None else np.asarray(ood, dtype=np.float64),
         noise=np.full(patients, 0.5) if noise is None else np.asarray(noise),
         level=np.zeros(patients, dtype=np.int64) if level is None else np.asarray(level),

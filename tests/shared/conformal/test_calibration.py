@@ -11,6 +11,7 @@ from sitecal_shared.conformal.calibration import Calibration, conformalize, leav
 from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.conformal.nonconformity import label_scores
 from sitecal_shared.conformal.patients import UNLABELLED
+from sitecal_shared.conformal.tuning import Tuning
 from sitecal_shared.errors import SitecalError
 from tests.shared.conformal.synthetic import (
     covered,
@@ -78,8 +79,9 @@ def test_other_modes_ignore_the_federation(mode, thresholds, expected):
 def test_three_classes_that_expect_under_18_patients_are_pooled(expected_counts, pooled):
     study = make_study(4, guarantee="class")
     site = scoring(steps(100), labels=[1, 2, 3] * 6 + [0] * 82, classes=4)
-    counts = None if expected_counts is None else np.array(expected_counts)
-    calibration = conformalize(site, study, no_floors(study), expected_counts=counts)
+    calibration = conformalize(
+        site, study, no_floors(study), Tuning(expected_counts=expected_counts or ())
+    )
     assert calibration.thresholds[0][1:] == (100 / 1024 if pooled else math.inf,) * 3
     assert bases(calibration) == ["own"] + ["pooled" if pooled else "always"] * 3
 
@@ -102,7 +104,7 @@ def test_each_level_of_a_group_has_its_own_thresholds():
 def test_a_site_too_small_shows_the_federations_sets_and_reports_nothing():
     study = make_study()
     floors = floors_from(study, scoring([0.2] * 60, labels=[0, 1] * 30))
-    calibration = conformalize(scoring([]), study, floors, gate=Gate(cutoff=1))
+    calibration = conformalize(scoring([]), study, floors, Tuning(gate=Gate(cutoff=1)))
     decisions = calibration.predict(scoring([0.1, 0.5, 0.1], ood=[0, 0, 2]))
     assert decisions.sets.tolist() == [[True, False], [False, False], [False, False]]
     assert decisions.reasons.tolist() == ["no-guarantee", "no-guarantee", "out-of-domain"]

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from sitecal_shared.conformal.calibration import conformalize
 from sitecal_shared.conformal.gate import Gate, small_site_gate, tuning_gate
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN
+from sitecal_shared.conformal.tuning import Tuning
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings.calibration import CalibrationSettings
 from tests.shared.conformal.synthetic import make_study, no_floors, scoring, steps
@@ -68,5 +69,5 @@ def test_out_of_domain_patients_are_never_references():
 def test_turning_the_gate_off_overrides_the_pipeline():
     study = make_study(gate=False)
     scores = scoring(steps(30), ood=np.arange(30))
-    calibration = conformalize(scores, study, no_floors(study), gate=Gate(cutoff=3))
+    calibration = conformalize(scores, study, no_floors(study), Tuning(gate=Gate(cutoff=3)))
     assert calibration.predict(scores).passed.all()

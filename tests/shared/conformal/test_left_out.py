@@ -7,6 +7,7 @@ from sitecal_shared.conformal.calibration import conformalize, leave_one_out
 from sitecal_shared.conformal.federation import federation_floors, score_histograms
 from sitecal_shared.conformal.gate import Gate, gate_in_force, passing
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN
+from sitecal_shared.conformal.tuning import Tuning
 from tests.shared.conformal.synthetic import make_study, multiclass
 
 SHARES = [0.5, 0.25, 0.12, 0.08, 0.05]
@@ -40,7 +41,7 @@ def assert_matches_the_loop(rng, study, site, gate):
     counted = contributed & passing(gate_in_force(site, study.calibration, gate), site.ood)
     summed = score_histograms(multiclass(rng, rng.choice([0, 30]), SHARES), study, gate=None)
     summed += contributed * score_histograms(site, study, gate=gate)
-    given = {"gate": gate, "expected_counts": np.array([50, 25, 20, 8, 5])}
+    given = {"tuning": Tuning(gate=gate, expected_counts=(50, 25, 20, 8, 5))}
     fast = leave_one_out(site, study, floors_of(summed), contributed=contributed, **given)
     assert len(fast.reasons) == len(site)
     for row in range(len(site)):

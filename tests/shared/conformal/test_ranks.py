@@ -6,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom
 
-from sitecal_shared.conformal.ranks import fewest_patients, rank, threshold
+from sitecal_shared.conformal.ranks import fewest_patients, rank, thresholds_among
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings.calibration import CalibrationSettings
 
 
 def chosen_rank(patients, **settings):
-    return threshold(np.arange(1.0, patients + 1), CalibrationSettings(**settings))
+    scores, everyone = np.arange(1.0, patients + 1), np.ones((1, patients), bool)
+    return thresholds_among(scores, everyone, CalibrationSettings(**settings))[0]
 
 
 @pytest.mark.parametrize(

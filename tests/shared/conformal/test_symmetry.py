@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from sitecal_shared.conformal.calibration import leave_one_out
 from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN
+from sitecal_shared.conformal.tuning import Tuning
 from tests.shared.conformal.synthetic import covered, make_study, no_floors, scoring, steps
 
 ALPHA = 0.25
@@ -36,7 +37,7 @@ def cohorts(draw, strangers=0):
 
 
 def misses_within_alpha(cohort, study, gate, parts, **options):
-    decisions = leave_one_out(cohort, study, no_floors(study), gate=gate, **options)
+    decisions = leave_one_out(cohort, study, no_floors(study), Tuning(gate=gate, **options))
     missed = decisions.passed & ~covered(decisions, cohort) & (decisions.reasons != "no-guarantee")
     return all((missed & part).sum() <= ALPHA * (decisions.passed & part).sum() for part in parts)
 
@@ -58,7 +59,7 @@ def test_everyone_who_passes_is_covered_strangers_included(cohort, gate, mode):
 @given(cohorts(strangers=3), GATES)
 def test_the_default_covers_each_class_with_enough_patients(cohort, gate):
     study = make_study(4, alpha=ALPHA)
-    passed = leave_one_out(cohort, study, no_floors(study), gate=gate).passed
+    passed = leave_one_out(cohort, study, no_floors(study), Tuning(gate=gate)).passed
     classes = [cohort.labels == label for label in range(4)]
     claimed = [rows for rows in classes if (rows & passed).sum() - 1 >= 3]
     assert misses_within_alpha(cohort, study, gate, claimed)

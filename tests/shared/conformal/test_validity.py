@@ -8,6 +8,7 @@ import pytest
 from sitecal_shared.conformal import ranks, thresholds
 from sitecal_shared.conformal.calibration import conformalize, shared_threshold_decisions
 from sitecal_shared.conformal.gate import tuning_gate
+from sitecal_shared.conformal.tuning import Tuning
 from tests.shared.conformal.synthetic import (
     binary,
     covered,
@@ -33,6 +34,10 @@ def uniform_coverages(rng, study, patients, draws):
     return np.array([conformalize(site, study, floors).thresholds[0][0] for site in sites])
 
 
+def interpolated(ascending, members, settings):
+    return np.array([np.quantile(ascending[rows], 1 - settings.alpha) for rows in members])
+
+
 def coverage(decisions, scores, among=True):
     return covered(decisions, scores)[decisions.passed & among].mean()
 
@@ -45,7 +50,7 @@ def at_least(values, bound):
 @with_and_without_fault
 def test_twenty_patients_cover_unless_interpolated(rng, fault, monkeypatch):
     if fault:
-        monkeypatch.setattr(thresholds, "threshold", lambda scores, _: np.quantile(scores, 0.9))
+        monkeypatch.setattr(thresholds, "thresholds_among", interpolated)
     mean = uniform_coverages(rng, make_study(guarantee="overall", gate=False), 20, 20_000).mean()
     assert (0.902 <= mean <= 0.908) != fault
 
@@ -95,7 +100,7 @@ def test_strangers_are_paid_for_unless_their_scores_are_dropped(rng, references,
         )
         if fault:
             site = site.take(site.labels >= 0)
-        calibration = conformalize(site, study, floors, gate=gate)
+        calibration = conformalize(site, study, floors, Tuning(gate=gate))
         holds = calibration.guarantee.holds
         results.append(coverage(calibration.predict(new), new) if holds else 1.0)
     assert (0.895 <= np.mean(results) <= 0.915) != fault
@@ -126,7 +131,9 @@ def test_class_mode_covers_the_pool_each_common_class_and_so_everyone(rng, score
     floors, results = no_floors(study), []
     for _ in range(500):
         site, new = multiclass(rng, 120, shares), multiclass(rng, 400, shares)
-        calibration = conformalize(site, study, floors, expected_counts=(200 * shares).astype(int))
+        calibration = conformalize(
+            site, study, floors, Tuning(expected_counts=(200 * shares).astype(int))
+        )
         decisions = calibration.predict(new)
         parts = (True, new.labels == 0, new.labels == 1, new.labels > 1)
         results.append([coverage(decisions, new, part) for part in parts])

@@ -16,8 +16,7 @@ def make_study(classes=3, **settings):
 
 
 def make_scores(probabilities, labels):
-    zeros = np.zeros(len(labels))
-    return Scores(np.asarray(probabilities), np.asarray(labels), zeros, zeros, zeros.astype(int))
+    return Scores.of(probabilities, labels)
 
 
 def make_decisions(sets, passed, guaranteed=True):

@@ -1,0 +1,29 @@
+"""The gate and the other cut-offs that tuning patients fix, once the model can change no more."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sitecal_client.release.pipeline import Pipeline
+from sitecal_client.release.scoring import score_patients
+from sitecal_client.stages.session import Session
+from sitecal_shared.conformal.patients import Scores
+from sitecal_shared.conformal.tuning import settle
+from sitecal_shared.roles import Split
+
+
+def with_cutoffs(session: Session, pipeline: Pipeline) -> tuple[Pipeline, list[str]]:
+    """With the tuning patients whose own score is the gate's cut-off."""
+    study, rows = session.study, session.rows(Split.TUNE)
+    scores = Scores.of(np.empty((0, len(study.classes))))
+    if len(rows):
+        scores = score_patients(pipeline, study, session.patients, rows, session.folder.split_key())
+    shaped_it = session.labels[session.rows(Split.TRAIN, Split.TUNE)]
+    tuning = settle(
+        scores,
+        study,
+        calibration_patients=int((session.labels[session.rows(Split.CALIBRATE)] >= 0).sum()),
+        expected_counts=np.bincount(shaped_it, minlength=len(study.classes)),
+    )
+    setters = session.patients.ids(rows[scores.ood == tuning.gate.cutoff]) if tuning.gate else []
+    return replace(pipeline, tuning=tuning), setters

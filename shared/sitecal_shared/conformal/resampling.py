@@ -1,0 +1,211 @@
+"""Many calibration/test splits of every hospital's held-out patients, from stored scores.
+
+A site's own rule decides each split as `conformalize` would, by the same functions. The rules that
+share a threshold are for comparison, and need all the hospitals' scores in one place.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Literal, Self, get_args
+
+import numpy as np
+
+from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.conformal.calibration import study_with
+from sitecal_shared.conformal.decisions import Verdicts, judge
+from sitecal_shared.conformal.error_bound import ErrorTest
+from sitecal_shared.conformal.gate import passing_by_split
+from sitecal_shared.conformal.nonconformity import calibration_scores
+from sitecal_shared.conformal.patients import Scores
+from sitecal_shared.conformal.sharing import SharedRule, shared_thresholds
+from sitecal_shared.conformal.strata import checked_levels
+from sitecal_shared.conformal.thresholds import Sample, sample_of, site_thresholds
+from sitecal_shared.conformal.tuning import UNTUNED, Tuning
+from sitecal_shared.errors import SitecalError
+from sitecal_shared.study import Study
+
+OwnRule = Literal["auto", "overall", "class", "group"]
+Rule = OwnRule | SharedRule
+
+# Splits × patients × classes held at once.
+_CELLS_AT_ONCE = 2**23
+
+
+@dataclass(frozen=True)
+class Hospital:
+    scores: Scores  # of its labelled patients who neither trained nor tuned
+    tuning: Tuning = UNTUNED
+    test_only: Flags | None = None  # those whom a supplied split marks as test patients
+    contributes: bool = True  # to the thresholds that hospitals share; false for a new hospital
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Of test decisions. All but the first count only patients who passed the gate."""
+
+    tested: Ints
+    passed: Ints
+    covered: Ints
+    guaranteed: Ints  # in a split that gave a guarantee; in the others all are referred
+    guaranteed_covered: Ints
+    reported: Ints
+    wrong: Ints  # among the reported
+    deferred: Ints
+    set_size: Ints  # summed
+
+
+@dataclass(frozen=True)
+class Tally:
+    patients: Counts  # for each patient, over the splits
+    splits: Counts  # for each split, over the patients
+    holds: Flags  # whether each split gave a guarantee; always, under a shared threshold
+
+    @property
+    def coverage(self) -> Floats:
+        """For each split. Not a number where no test patient passed the gate."""
+        passed = self.splits.passed
+        return np.asarray(self.splits.covered / np.where(passed, passed, np.nan))
+
+    def followed_by(self, more: Self) -> Self:
+        names = [field.name for field in fields(Counts)]
+        patients = (vars(self.patients)[name] + vars(more.patients)[name] for name in names)
+        splits = (np.append(vars(self.splits)[name], vars(more.splits)[name]) for name in names)
+        return type(self)(Counts(*patients), Counts(*splits), np.append(self.holds, more.holds))
+
+
+def draw_splits(
+    hospital: Hospital, size: float | int, splits: int, rng: np.random.Generator
+) -> Flags:
+    """splits × patients: who calibrates. All the others are tested.
+
+    `size` is a number of patients, or as a float the share of those who may calibrate.
+    """
+    if size < 0 or (isinstance(size, float) and not size <= 1) or splits < 1:
+        raise SitecalError(
+            f"cannot draw {splits} splits that calibrate on {size}; ask for at least one split, "
+            "and a whole number of patients or a share from 0 to 1"
+        )
+    calibrates = np.zeros((splits, len(hospital.scores)), dtype=np.bool_)
+    free = np.arange(len(hospital.scores))
+    if hospital.test_only is not None:
+        free = free[~hospital.test_only]
+    chosen = np.arange(len(free)) < (round(size * len(free)) if isinstance(size, float) else size)
+    calibrates[:, free] = rng.permuted(np.tile(chosen, (splits, 1)), axis=1)
+    return calibrates
+
+
+def resample(
+    hospitals: Sequence[Hospital],
+    calibrates: Sequence[Flags],
+    study: Study,
+    alphas: Sequence[float] | None = None,
+    rules: Sequence[Rule] | None = None,
+) -> dict[tuple[Rule, float], list[Tally]]:
+    """For each rule and α, the hospitals' tallies. By default, the study's own and every shared."""
+    _check(hospitals, calibrates)
+    rules = rules or (study.calibration.guarantee, *get_args(SharedRule))
+    by_label = [calibration_scores(hospital.scores, study) for hospital in hospitals]
+    step = max(_CELLS_AT_ONCE // max(sum(table.size for table in by_label), 1), 1)
+    tallies: dict[tuple[Rule, float], list[Tally]] = {}
+    for alpha in dict.fromkeys(alphas or study.calibration.alphas):
+        at_alpha = study_with(study, alpha=alpha)
+        for start in range(0, len(calibrates[0]), step):
+            sites = [
+                _Site.of(hospital, table, chosen[start : start + step], at_alpha)
+                for hospital, table, chosen in zip(hospitals, by_label, calibrates, strict=True)
+            ]
+            for rule, new in _tallies(sites, at_alpha, rules):
+                old = tallies.get((rule, alpha))
+                tallies[rule, alpha] = list(map(Tally.followed_by, old, new)) if old else new
+    return tallies
+
+
+def _check(hospitals: Sequence[Hospital], calibrates: Sequence[Flags]) -> None:
+    splits = len(calibrates[0]) if calibrates else 0
+    shapes = [(splits, len(hospital.scores)) for hospital in hospitals]
+    if not splits or [chosen.shape for chosen in calibrates] != shapes:
+        raise SitecalError("give each hospital the same number of splits, one column a patient")
+    for hospital, chosen in zip(hospitals, calibrates, strict=True):
+        if hospital.test_only is not None and chosen[:, hospital.test_only].any():
+            raise SitecalError("a split calibrates on a test patient; draw it with draw_splits")
+
+
+def _tallies(
+    sites: Sequence["_Site"], study: Study, rules: Sequence[Rule]
+) -> Iterator[tuple[Rule, list[Tally]]]:
+    samples = [site.sample for site in sites if site.hospital.contributes]
+    shared = shared_thresholds(samples, study, splits=len(sites[0].calibrates))
+    for rule in dict.fromkeys(rules):
+        if rule in get_args(SharedRule):
+            yield rule, [site.under_shared(shared.of(rule), study) for site in sites]
+            continue
+        if rule == "group" and study.calibration.group is None:
+            raise SitecalError('the rule "group" needs a group; set calibration.group')
+        own = study if rule == "group" else study_with(study, guarantee=rule, group=None)
+        yield rule, [site.under_own(shared.floors, shared.of("federation"), own) for site in sites]
+
+
+@dataclass(frozen=True)
+class _Site:
+    hospital: Hospital
+    by_label: Floats
+    calibrates: Flags
+    passed: Flags
+    sample: Sample
+
+    @classmethod
+    def of(cls, hospital: Hospital, by_label: Floats, calibrates: Flags, study: Study) -> Self:
+        scores = hospital.scores
+        passed = passing_by_split(scores, calibrates, study.calibration, hospital.tuning.gate)
+        sample = sample_of(scores, by_label, study, calibrates=calibrates, passed=passed)
+        return cls(hospital, by_label, calibrates, passed, sample)
+
+    def under_own(self, floors: Floats, mixture: Floats, study: Study) -> Tally:
+        scores, tuning = self.hospital.scores, self.hospital.tuning
+        found = site_thresholds(self.sample, study, floors, mixture, tuning.expected_counts)
+        least = None
+        if test := ErrorTest.of(scores, study.calibration, tuning.confidences):
+            eligible = self.calibrates & self.passed & ~tuning.defers(scores, study.calibration)
+            least = test.least_confidences(eligible, self.calibrates.sum(axis=1))[:, None]
+        return self._tally(found.table, found.shortfalls == 0, study, least)
+
+    def under_shared(self, thresholds: Floats, study: Study) -> Tally:
+        return self._tally(thresholds[:, None], np.ones(len(thresholds), np.bool_), study, None)
+
+    def _tally(self, table: Floats, holds: Flags, study: Study, least: Floats | None) -> Tally:
+        scores, tested = self.hospital.scores, ~self.calibrates
+        if table.shape[1] > 1:
+            table = table[:, checked_levels(scores.level, table.shape[1])]
+        # With the classes outermost in memory, every pass runs along the patients.
+        columns = np.ascontiguousarray(self.by_label.T)[:, None]
+        sets = np.less_equal(columns, np.moveaxis(table, 2, 0), order="C")
+        verdicts = judge(
+            scores,
+            np.moveaxis(sets, 0, 2),
+            passed=self.passed & tested,
+            guaranteed=holds[:, None],
+            deferred=self.hospital.tuning.defers(scores, study.calibration),
+            least_confidence=least,
+        )
+        return _count(verdicts, scores, tested, holds)
+
+
+def _count(verdicts: Verdicts, scores: Scores, tested: Flags, holds: Flags) -> Tally:
+    covered = verdicts.sets[:, np.arange(len(scores)), scores.labels.clip(min=0)]
+    covered = np.logical_and(covered, scores.labels >= 0, order="C")
+    outcomes = np.array(
+        [
+            tested,
+            verdicts.passed,
+            covered,
+            verdicts.guaranteed,
+            verdicts.guaranteed & covered,
+            verdicts.reported,
+            verdicts.reported & ~covered,
+            verdicts.deferred,
+            verdicts.sizes,
+        ],
+        dtype=np.int32,
+    )
+    by_patient, by_split = (np.einsum(f"osp->o{axis}", outcomes) for axis in "ps")
+    return Tally(Counts(*by_patient.astype(np.int64)), Counts(*by_split.astype(np.int64)), holds)

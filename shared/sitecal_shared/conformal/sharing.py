@@ -1,0 +1,81 @@
+"""Thresholds that hospitals could share, for many splits at once. Only simulations have them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.conformal.grid import UPPER_EDGES, bin_of
+from sitecal_shared.conformal.ranks import order_statistics, ranks_of, thresholds_among
+from sitecal_shared.conformal.thresholds import Sample
+from sitecal_shared.study import Study
+
+# pooled: one threshold over everyone's scores. averaged: the mean of the sites' own overall
+# thresholds. shared: one threshold from the summed histograms. federation: one for each class from
+# those, as a site without labels gets.
+SharedRule = Literal["pooled", "averaged", "shared", "federation"]
+
+
+@dataclass(frozen=True)
+class SharedThresholds:
+    """Each is splits × classes."""
+
+    samples: Sequence[Sample]
+    study: Study
+    scores: Floats  # every hospital's, in rising order
+    labels: Ints
+    members: Flags
+
+    def of(self, rule: str) -> Floats:
+        if rule == "federation":
+            return self._mixture
+        if rule == "pooled":
+            single = thresholds_among(self.scores, self.members, self.study.calibration)
+        else:
+            single = self._averaged() if rule == "averaged" else self._edges(True, self._sites)
+        return np.tile(single[:, None], len(self.study.classes))
+
+    @cached_property
+    def floors(self) -> Floats:
+        return self._by_class(unseen=1)
+
+    @cached_property
+    def _mixture(self) -> Floats:
+        return self._by_class(unseen=self._sites)
+
+    @cached_property
+    def _sites(self) -> Ints:
+        with_patients = sum(sample.patients > 0 for sample in self.samples)
+        return np.asarray(np.maximum(with_patients, 1))
+
+    def _by_class(self, *, unseen: Ints | int) -> Floats:
+        labels = range(len(self.study.classes))
+        return np.column_stack([self._edges(self.labels == label, unseen) for label in labels])
+
+    def _edges(self, among: Flags | bool, unseen: Ints | int) -> Floats:
+        """What `federation_floors` would read from the histograms, without building them."""
+        rows = np.flatnonzero(np.broadcast_to(among, len(self.scores)))
+        members = self.members[:, rows]
+        positions = ranks_of(members.sum(axis=1) + unseen - 1, self.study.calibration.alpha)
+        return UPPER_EDGES[bin_of(order_statistics(self.scores[rows], members, positions))]
+
+    def _averaged(self) -> Floats:
+        """Over the sites that have a finite threshold."""
+        settings = self.study.calibration
+        own = np.array([thresholds_among(s.scores, s.members, settings) for s in self.samples])
+        finite = (own < math.inf).reshape(-1, len(self.members))
+        total = own.reshape(finite.shape).sum(axis=0, where=finite)
+        return np.where(finite.any(axis=0), total / finite.sum(axis=0).clip(min=1), math.inf)
+
+
+def shared_thresholds(samples: Sequence[Sample], study: Study, *, splits: int) -> SharedThresholds:
+    """From the hospitals that contribute, of which there may be none."""
+    scores = np.concatenate([np.empty(0), *(sample.scores for sample in samples)])
+    labels = np.concatenate([np.empty(0, np.int64), *(sample.labels for sample in samples)])
+    members = np.hstack([np.empty((splits, 0), np.bool_), *(sample.members for sample in samples)])
+    order = np.argsort(scores)
+    return SharedThresholds(samples, study, scores[order], labels[order], members[:, order])

@@ -1,0 +1,58 @@
+"""What a site's tuning patients fix, before any calibration patient is looked at."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from sitecal_shared.arrays import Flags
+from sitecal_shared.conformal.error_bound import confidence_profile
+from sitecal_shared.conformal.gate import Gate, passing, tuning_gate
+from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Scores
+from sitecal_shared.record import Record
+from sitecal_shared.settings.calibration import CalibrationSettings
+from sitecal_shared.study import Study
+
+
+class Tuning(Record):
+    """Part of the frozen pipeline. Only the gate holds a value that is one patient's own."""
+
+    gate: Gate | None = None  # without one, the calibration patients set it
+    expected_counts: tuple[int, ...] = ()  # training and tuning patients, by class
+    deferral: float | None = None  # the uncertainty above which a patient is deferred
+    confidences: tuple[float, ...] = ()  # see `confidence_profile`
+
+    def with_gate(self, gate: Gate | None) -> "Tuning":
+        return self.model_copy(update={"gate": gate})
+
+    def defers(self, scores: Scores, settings: CalibrationSettings) -> Flags:
+        if settings.defer is None or self.deferral is None:
+            return np.zeros(len(scores), dtype=np.bool_)
+        return scores.uncertainty(settings.defer_by) > self.deferral
+
+
+UNTUNED = Tuning()
+
+
+def settle(
+    scores: Scores, study: Study, *, calibration_patients: int, expected_counts: Iterable[int] = ()
+) -> Tuning:
+    """From the frozen model's scores for the tuning patients, of whom there may be none."""
+    settings, scores = study.calibration, scores.take(scores.labels != OUT_OF_DOMAIN)
+    tuning = Tuning(
+        gate=tuning_gate(scores.ood, calibration_patients=calibration_patients, settings=settings),
+        expected_counts=tuple(map(int, expected_counts)),
+        deferral=deferral_cutoff(scores, settings),
+    )
+    if settings.max_error is None:
+        return tuning
+    eligible = passing(tuning.gate, scores.ood) & ~tuning.defers(scores, settings)
+    return tuning.model_copy(update={"confidences": confidence_profile(scores, eligible)})
+
+
+def deferral_cutoff(scores: Scores, settings: CalibrationSettings) -> float | None:
+    """Midway between the most uncertain share and the rest. None if either would be empty."""
+    deferred = round((settings.defer or 0) * len(scores))
+    if not 0 < deferred < len(scores):
+        return None
+    ascending = np.sort(scores.uncertainty(settings.defer_by))
+    return float(ascending[-deferred - 1] + ascending[-deferred]) / 2
