@@ -1,5 +1,6 @@
 """Messages as bytes: a JSON header and plain tensors, in one safetensors buffer."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -8,6 +9,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import Field, StringConstraints
 
+from sitecal_shared.elimination import largest_shape
 from sitecal_shared.limits import MAX_SETTINGS_BYTES
 from sitecal_shared.protocol.faults import Fault
 from sitecal_shared.protocol.step import Dimensions, Step
@@ -71,4 +73,6 @@ def request_limit(dimensions: Dimensions | None) -> int:
     """The most bytes that a request can need, before a study is open and during one."""
     if dimensions is None:
         return MAX_HEADER_BYTES
-    return MAX_HEADER_BYTES + 8 * (dimensions.weights + dimensions.classes * dimensions.width)
+    width, classes = dimensions.width, dimensions.classes
+    tile_filter = math.prod(largest_shape(dimensions.study.elimination, width, classes))
+    return MAX_HEADER_BYTES + 8 * (dimensions.weights + classes * width) + 4 * tile_filter
