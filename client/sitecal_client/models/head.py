@@ -1,47 +1,61 @@
 """A head is a pooling with an output layer."""
 
-from collections.abc import Callable, Iterable
-
 import numpy as np
 from torch import Tensor, nn
 
 from sitecal_client.models.batch import Batch
-from sitecal_client.models.poolings import POOLINGS
-from sitecal_client.models.softmax import SoftmaxOutput
+from sitecal_client.models.ensemble import Outputs, Poolings
+from sitecal_client.models.outputs.registry import OUTPUTS
+from sitecal_client.models.poolings import build_pooling
+from sitecal_client.models.spectral import SpectralBound
 from sitecal_shared.settings.model import ModelSettings
-
-OUTPUTS: dict[str, Callable[[ModelSettings, int, int, np.random.Generator], nn.Module]] = {
-    "softmax": SoftmaxOutput,
-}
 
 
 class Head(nn.Module):
     def __init__(
-        self, settings: ModelSettings, width: int, classes: int, rng: np.random.Generator
+        self,
+        settings: ModelSettings,
+        width: int,
+        classes: int,
+        rng: np.random.Generator,
+        patients: int,
     ) -> None:
         super().__init__()
         # Heads of one architecture differ in their weights alone.
         self.architecture = (settings, width, classes)
-        self.pooling = POOLINGS[settings.head](settings, width, rng)
-        self.output = OUTPUTS[settings.output](settings, self.pooling.features, classes, rng)
+        self.patients = patients
+        members = range(settings.members)
+        poolings = [build_pooling(settings, width, classes, rng) for _ in members]
+        features = poolings[0].features
+        outputs = [
+            OUTPUTS[settings.output](settings, features, classes, rng, patients) for _ in members
+        ]
+        self.pooling = Poolings(poolings) if len(members) > 1 else poolings[0]
+        self.output = Outputs(outputs) if len(members) > 1 else outputs[0]
+        bound = self.output.spectral_bound
+        self.spectral = SpectralBound(self.pooling.hidden_layers(), bound, rng) if bound else None
 
     def forward(self, batch: Batch) -> Tensor:
-        """Float32 logits [size, classes]."""
+        """Float32 logits [size, classes], at the output layer's mean weights."""
         logits: Tensor = self.output(self.pooling(batch))
         return logits
 
     def loss(self, batch: Batch, targets: Tensor) -> Tensor:
         """`targets[i, y]` weighs bag i's cross-entropy for class y."""
         pooled, own_loss = self.pooling.pool_with_loss(batch, targets)
-        logits: Tensor = self.output(pooled)
-        return own_loss - (logits.log_softmax(1) * targets).sum()
+        return own_loss + self.output.loss(pooled, targets, batch.ops)
 
-    def forward_pieces(self, pieces: Iterable[Tensor]) -> Tensor:
-        """Logits [1, classes] of one bag whose tiles are too many to hold at once."""
-        logits: Tensor = self.output(self.pooling.pool_pieces(pieces))
-        return logits
+    def constrain(self) -> None:
+        """Called after each optimiser step. It changes the weights in place."""
+        if self.spectral is not None:
+            self.spectral.enforce(self.pooling.hidden_layers())
 
 
-def build_head(settings: ModelSettings, *, width: int, classes: int, seed: int) -> Head:
-    """On the CPU, with first weights that depend on the seed alone."""
-    return Head(settings, width, classes, np.random.default_rng(seed))
+def build_head(
+    settings: ModelSettings, *, width: int, classes: int, seed: int, patients: int = 1
+) -> Head:
+    """On the CPU, with first weights that depend on the arguments alone.
+
+    `patients` counts the federation's training patients. Only training depends on it.
+    """
+    return Head(settings, width, classes, np.random.default_rng(seed), patients)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import softmax
 
-from sitecal_client.training.task import SlideLogits
+from sitecal_client.training.slide_logits import SlideLogits
 from sitecal_shared.arrays import Floats, Ints
 
 # Keeps the loss of a confident mistake finite.
@@ -13,10 +13,15 @@ SMALLEST_PROBABILITY = 1e-12
 def patient_probabilities(
     slides: SlideLogits, temperature: float = 1, bias: Floats | float = 0
 ) -> Floats:
-    counts = np.bincount(slides.patient)
-    sums = np.zeros((len(counts), slides.logits.shape[1]))
-    np.add.at(sums, slides.patient, softmax(slides.logits / temperature + bias, axis=1))
-    return np.asarray(sums / counts[:, None])
+    return patient_means(softmax(slides.logits / temperature + bias, axis=1), slides.patient)
+
+
+def patient_means(values: Floats, patient: Ints) -> Floats:
+    """`values` has a slide on its first axis."""
+    counts = np.bincount(patient)
+    sums = np.zeros((len(counts), *values.shape[1:]))
+    np.add.at(sums, patient, values)
+    return np.asarray((sums.T / counts).T)
 
 
 def log_losses(

@@ -1,8 +1,7 @@
 """The seam between a study's stages and its kind of data, and the task for bags of embeddings."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
@@ -21,20 +20,15 @@ from sitecal_client.training.hardware import (
     tiles_at_once,
 )
 from sitecal_client.training.selection import Selection, capped, parts, positions, select
-from sitecal_shared.arrays import Floats, Ints
+from sitecal_client.training.slide_logits import SlideLogits
+from sitecal_shared.arrays import Ints
 from sitecal_shared.settings.model import ModelSettings
 
 QUICK_TILES = 1024
 
 Adapter = Callable[[Tensor], Tensor]
-
-
-@dataclass(frozen=True)
-class SlideLogits:
-    # [slides, classes]
-    logits: Floats
-    # Each slide's patient, as a position among the patients scored.
-    patient: Ints
+# Given some tiles' features for the output layer, and the position of each one's slide.
+TileReader = Callable[[Tensor, Ints], None]
 
 
 class Task(Protocol):
@@ -64,13 +58,25 @@ class Task(Protocol):
         """A sample of each group of patients in turn, in one or more padded batches."""
 
     def score(
-        self, model: Head, patients: Ints, *, adapter: Adapter | None = None, quick: bool = False
+        self,
+        model: Head,
+        patients: Ints,
+        *,
+        adapter: Adapter | None = None,
+        quick: bool = False,
+        on_tiles: TileReader | None = None,
     ) -> SlideLogits:
         """Every slide, whole and in float32. `quick` allows a fixed sample, in less precision."""
 
+    def features(self, model: Head, patients: Ints) -> tuple[Tensor, Ints]:
+        """What the output layer reads, and each row's patient as a position among `patients`."""
+
 
 class BagTask:
-    """`patient_slides[p]` lists the rows of the store that hold patient p's slides."""
+    """`patient_slides[p]` lists the rows of the store that hold patient p's slides.
+
+    `training_patients` is the federation's count, which only training needs.
+    """
 
     def __init__(
         self,
@@ -80,10 +86,12 @@ class BagTask:
         *,
         model: ModelSettings,
         classes: int,
+        training_patients: int = 1,
         device: torch.device | None = None,
     ) -> None:
         self.device = device or best_device()
         self._settings, self._classes, self._width = model, classes, store.width
+        self._training_patients = training_patients
         self._feed = Feed(store.tiles, standardiser, self.device)
         self._most_tiles = tiles_at_once(self.device, store.width)
         self._slide_counts = np.array([len(slides) for slides in patient_slides], dtype=np.int64)
@@ -92,7 +100,13 @@ class BagTask:
         self._starts, self._lengths = store.offsets[slides], np.diff(store.offsets)[slides]
 
     def model(self, seed: int) -> Head:
-        head = build_head(self._settings, width=self._width, classes=self._classes, seed=seed)
+        head = build_head(
+            self._settings,
+            width=self._width,
+            classes=self._classes,
+            seed=seed,
+            patients=self._training_patients,
+        )
         return head.to(self.device)
 
     def keep_on_device(self) -> None:
@@ -128,33 +142,69 @@ class BagTask:
 
     @torch.no_grad()
     def score(
-        self, model: Head, patients: Ints, *, adapter: Adapter | None = None, quick: bool = False
+        self,
+        model: Head,
+        patients: Ints,
+        *,
+        adapter: Adapter | None = None,
+        quick: bool = False,
+        on_tiles: TileReader | None = None,
     ) -> SlideLogits:
-        slides = self._every_slide(patients)
+        slides, patient = self._every_slide(patients), self._owners(patients)
         tiles = min(QUICK_TILES, self._most_tiles) if quick else None
-        taken = self._taken(slides, tiles)
         dtype = torch.float32
         if quick and self.device.type == "cpu":
             numbers = self.numbers_per_patient(patients, tiles)
             dtype = fast_arithmetic(self.device, batch_numbers=numbers, batches=1).dtype
+        pooled = self._pooled(model, slides, tiles, dtype, adapter, on_tiles)
+        return SlideLogits.of([model.output.predict(rows) for rows in pooled], patient)
 
-        def adapted(batch: Batch) -> Tensor:
-            return (batch.tiles if adapter is None else adapter(batch.tiles)).to(dtype)
+    @torch.no_grad()
+    def features(self, model: Head, patients: Ints) -> tuple[Tensor, Ints]:
+        pooled = self._pooled(model, self._every_slide(patients), None, torch.float32, None, None)
+        return torch.cat(list(pooled)), self._owners(patients)
 
+    def _pooled(
+        self,
+        model: Head,
+        slides: Ints,
+        tiles: int | None,
+        dtype: torch.dtype,
+        adapter: Adapter | None,
+        on_tiles: TileReader | None,
+    ) -> Iterator[Tensor]:
+        """The slides' pooled vectors, a few at a time, and at least one matrix of them."""
+        taken = self._taken(slides, tiles)
         runs = list(parts(taken, self._most_tiles))
         chosen = (self._select(slides[run], tiles, None) for run in runs)
         pieces = chain.from_iterable(whole.pieces(self._most_tiles) for whole in chosen)
         batches = self._feed.batches(pieces, Arithmetic())
-        logits = torch.empty((len(slides), self._classes), device=self.device)
+        if not runs:
+            yield torch.empty((0, model.pooling.features), device=self.device)
+
+        read: set[int] = set()
+
+        def next_batch(run: slice) -> Batch:
+            batch = next(batches)
+            adapted = batch.tiles if adapter is None else adapter(batch.tiles)
+            batch = batch.with_tiles(adapted.to(dtype))
+            if on_tiles and (features := model.pooling.tile_features(batch.tiles)) is not None:
+                on_tiles(features, run.start + batch.bag.cpu().numpy())
+                read.add(run.start)
+            return batch
+
         for run in runs:
             count = -(-int(taken[run].sum()) // self._most_tiles)
             if count > 1:  # one bag, too long to hold
-                logits[run] = model.forward_pieces(map(adapted, islice(batches, count)))
+                pooled = model.pooling.pool_pieces(next_batch(run).tiles for _ in range(count))
             else:
-                batch = next(batches)
-                logits[run] = model(batch.with_tiles(adapted(batch)))
-        patient = np.arange(len(patients)).repeat(self._slide_counts[patients])
-        return SlideLogits(logits.cpu().double().numpy(), patient)
+                pooled = model.pooling(next_batch(run))
+            if on_tiles and run.start not in read:  # the slide stands in for its tiles
+                on_tiles(pooled, np.arange(run.start, run.stop))
+            yield pooled
+
+    def _owners(self, patients: Ints) -> Ints:
+        return np.arange(len(patients)).repeat(self._slide_counts[patients])
 
     def _every_slide(self, patients: Ints) -> Ints:
         counts = self._slide_counts[patients]

@@ -14,6 +14,8 @@ class OutputSettings(Settings):
     members: int = Field(default=1, ge=1, le=10)  # of a deep ensemble
     swag_rounds: int | None = Field(default=None, ge=2, le=20)
     draws: int = Field(default=32, ge=2, le=128)
+    # How many of a patient's least uncertain tiles make the out-of-domain score by uncertainty.
+    surest_tiles: int = Field(default=200, ge=1, le=10_000)
     # sngp
     spectral_bound: float = Field(default=2.0, gt=0, le=100)
     kernel: Literal["rbf", "linear"] = "rbf"

@@ -1,0 +1,1 @@
+"""Output layers: from rows of features to logits, and to doubt about them."""

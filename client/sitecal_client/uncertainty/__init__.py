@@ -1,0 +1,1 @@
+"""Uncertainty and out-of-domain scores, for patients and for tiles."""
