@@ -32,12 +32,20 @@ FILTERS: dict[str, str] = {
     Decision.REPORT: "Reported",
 }
 EXPLANATIONS = {
-    Reason.SINGLE: "Exactly one label met this site’s threshold.",
+    Reason.SINGLE: "Exactly one label met this site’s rule for reporting.",
     Reason.MULTIPLE: "More than one label met this site’s threshold. A pathologist must decide.",
     Reason.EMPTY: "No label met this site’s threshold. A pathologist must decide.",
     Reason.OUT_OF_DOMAIN: (
         "The slides are unlike those that the model learnt from, so it gives no set, and its "
         "probabilities should not be trusted. A pathologist must decide."
+    ),
+    Reason.DEFERRED: (
+        "The study defers its most uncertain patients, whatever their sets. "
+        "A pathologist must decide."
+    ),
+    Reason.LOW_CONFIDENCE: (
+        "One label met this site’s threshold, but the study also limits how often a reported label "
+        "is wrong, and the site has not shown that at this probability. A pathologist must decide."
     ),
     Reason.NO_GUARANTEE: (
         "The site had too few calibration patients or a drift alarm, or this patient shaped the "
