@@ -52,8 +52,8 @@ class TileFilter:
 
 
 def filtered(task: Task, arrays: Arrays) -> Task:
-    """Over the tiles that this filter keeps, whatever filter the task had before."""
-    return task.keeping(TileFilter(arrays, task.device) if arrays else None)
+    """Over the tiles that this filter keeps. Filtering twice is the same as once."""
+    return task.keeping(TileFilter(arrays, task.device)) if arrays else task
 
 
 def quantile_cutoff(ambiguity: Floats, share: float) -> float:
