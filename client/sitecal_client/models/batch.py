@@ -1,11 +1,24 @@
 """Several bags of tiles, packed end to end."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from torch import Tensor
 
 from sitecal_client.models.ops import Ops
+
+# For each group of bags, from the shortest up: how many, and the size that they are padded to.
+Grouping = tuple[tuple[int, int], ...]
+
+
+class Origin(NamedTuple):
+    """What a pretrained slide encoder needs to see the tiles as they were extracted."""
+
+    # [T, 2]: each tile's column and row on its slide.
+    places: Tensor
+    # [D] each: what the tiles were standardised with.
+    mean: Tensor
+    scale: Tensor
 
 
 @dataclass(frozen=True)
@@ -17,6 +30,9 @@ class Batch:
     size: int
     # Only a training batch carries noise, so only there is dropout on.
     ops: Ops = field(default_factory=Ops)
+    origin: Origin | None = None
+    # `Pooling.grouping`, worked out beforehand for a pass that must not read `bag` on the host.
+    grouping: Grouping | None = None
 
     def with_tiles(self, tiles: Tensor) -> Self:
         return replace(self, tiles=tiles)

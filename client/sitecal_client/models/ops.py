@@ -12,6 +12,10 @@ from torch.nn import functional
 Noise = Callable[[tuple[int, ...]], Tensor]
 
 
+def uniform_weights(shape: tuple[int, ...], inputs: int, rng: np.random.Generator) -> nn.Parameter:
+    return nn.Parameter(torch.from_numpy(rng.uniform(-1, 1, shape) / np.sqrt(inputs)).float())
+
+
 class Dense(nn.Linear):
     """A linear layer with PyTorch's usual first weights, drawn from `rng` alone."""
 
@@ -20,11 +24,20 @@ class Dense(nn.Linear):
     ) -> None:
         super().__init__(inputs, outputs, bias)
         for parameter in self.parameters():
-            drawn = rng.uniform(-1, 1, tuple(parameter.shape)) / np.sqrt(inputs)
-            parameter.detach().copy_(torch.from_numpy(drawn))
+            parameter.detach().copy_(uniform_weights(parameter.shape, inputs, rng).detach())
+
+    def forward(self, input: Tensor) -> Tensor:
+        bias = None if self.bias is None else self.bias.to(input.dtype)
+        return functional.linear(input, self.weight.to(input.dtype), bias)
 
     def reset_parameters(self) -> None:
         """Left empty, because the inherited method draws from the process's generator."""
+
+
+class Norm(nn.LayerNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        weight, bias = self.weight.to(input.dtype), self.bias.to(input.dtype)
+        return functional.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from sitecal_client.models.batch import Batch
+from sitecal_client.models.batch import Batch, Grouping
 from sitecal_client.models.ops import Ops
 from sitecal_shared.settings.model import ModelSettings
 
@@ -27,7 +27,11 @@ class Pooling(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, batch: Batch) -> Tensor:
-        """[size, features]. In training, shapes may depend on the batch's shapes alone."""
+        """[size, features]. Shapes may depend on the batch's shapes and `grouping` alone."""
+
+    def grouping(self, batch: Batch) -> Grouping:
+        """What a pass needs to know of the bags' lengths. Only this may read them on the host."""
+        return ()
 
     @abstractmethod
     def pool_pieces(self, pieces: Iterable[Tensor]) -> Tensor:
@@ -58,15 +62,7 @@ class WeightedPooling(Pooling):
         """Values [T, features] and float32 scores [T]."""
 
     def forward(self, batch: Batch) -> Tensor:
-        values, scores = self.encode(batch.tiles, batch.ops)
-        if batch.size <= BAGS_AT_ONCE:
-            return _weighted_means(values, scores, batch.bag, range(batch.size))
-        firsts = range(0, batch.size, BAGS_AT_ONCE)
-        groups = [range(first, min(first + BAGS_AT_ONCE, batch.size)) for first in firsts]
-        group_of_tile = batch.bag.clamp(max=batch.size - 1) // BAGS_AT_ONCE
-        lengths = group_of_tile.bincount().tolist()
-        split = (tensor.split(lengths) for tensor in (values, scores, batch.bag))
-        return torch.cat([_weighted_means(*part) for part in zip(*split, groups, strict=True)])
+        return weighted_means(*self.encode(batch.tiles, batch.ops), batch)
 
     def tile_features(self, tiles: Tensor) -> Tensor:
         return self.encode(tiles, Ops())[0].float()
@@ -78,6 +74,17 @@ class WeightedPooling(Pooling):
             means.append(scores.softmax(0) @ values.float())
             masses.append(scores.logsumexp(0))
         return torch.stack(masses).softmax(0)[None] @ torch.stack(means)
+
+
+def weighted_means(values: Tensor, scores: Tensor, batch: Batch) -> Tensor:
+    if batch.size <= BAGS_AT_ONCE:
+        return _weighted_means(values, scores, batch.bag, range(batch.size))
+    firsts = range(0, batch.size, BAGS_AT_ONCE)
+    groups = [range(first, min(first + BAGS_AT_ONCE, batch.size)) for first in firsts]
+    group_of_tile = batch.bag.clamp(max=batch.size - 1) // BAGS_AT_ONCE
+    lengths = group_of_tile.bincount().tolist()
+    split = (tensor.split(lengths) for tensor in (values, scores, batch.bag))
+    return torch.cat([_weighted_means(*part) for part in zip(*split, groups, strict=True)])
 
 
 def _weighted_means(values: Tensor, scores: Tensor, bag: Tensor, bags: range) -> Tensor:
