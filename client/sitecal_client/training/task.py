@@ -1,6 +1,7 @@
 """The seam between a study's stages and its kind of data, and the task for bags of embeddings."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from itertools import chain
 from typing import Protocol
 
@@ -19,14 +20,17 @@ from sitecal_client.training.hardware import (
     fast_arithmetic,
     tiles_at_once,
 )
-from sitecal_client.training.selection import Selection, capped, parts, positions, select
+from sitecal_client.training.selection import Selection, capped, parts, positions
 from sitecal_client.training.slide_logits import SlideLogits
-from sitecal_shared.arrays import Ints
+from sitecal_client.training.slide_rows import AllRows, KeptRows
+from sitecal_shared.arrays import Flags, Ints
 from sitecal_shared.settings.model import ModelSettings
 
 QUICK_TILES = 1024
 
 Adapter = Callable[[Tensor], Tensor]
+# Which of a slide's tiles stay, given all their vectors in pieces.
+TileChoice = Callable[[Iterable[Tensor]], Flags]
 # Given some tiles' features for the output layer, and the position of each one's slide.
 TileReader = Callable[[Tensor, Ints], None]
 
@@ -56,6 +60,12 @@ class Task(Protocol):
         arithmetic: Arithmetic,
     ) -> Iterator[Batch]:
         """A sample of each group of patients in turn, in one or more padded batches."""
+
+    def tile_vectors(self, patients: Ints, tiles: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """What ambiguity is judged on: a float32 vector for each sampled tile, padded."""
+
+    def keeping(self, choose: TileChoice | None) -> "Task":
+        """The same patients with fewer tiles or, for None, with all. No tile is copied."""
 
     def score(
         self,
@@ -97,7 +107,8 @@ class BagTask:
         self._slide_counts = np.array([len(slides) for slides in patient_slides], dtype=np.int64)
         self._first_slides = self._slide_counts.cumsum() - self._slide_counts
         slides = np.fromiter(chain.from_iterable(patient_slides), dtype=np.int64)
-        self._starts, self._lengths = store.offsets[slides], np.diff(store.offsets)[slides]
+        self._all_rows = AllRows(store.offsets[slides], np.diff(store.offsets)[slides])
+        self._rows: AllRows | KeptRows = self._all_rows
 
     def model(self, seed: int) -> Head:
         head = build_head(
@@ -139,6 +150,20 @@ class BagTask:
                     yield chosen.padded() if few_shapes else chosen
 
         return self._feed.batches(selections(), arithmetic)
+
+    def tile_vectors(self, patients: Ints, tiles: int, rng: np.random.Generator) -> Iterator[Batch]:
+        return self.batches([patients], tiles, rng, Arithmetic())
+
+    def keeping(self, choose: TileChoice | None) -> "BagTask":
+        def vectors(slide: Selection) -> Iterator[Tensor]:
+            batches = self._feed.batches(slide.pieces(self._most_tiles), Arithmetic())
+            return (batch.tiles for batch in batches)
+
+        task = copy(self)
+        task._rows = self._all_rows
+        if choose is not None:
+            task._rows = KeptRows(self._all_rows, lambda slide: choose(vectors(slide)))
+        return task
 
     @torch.no_grad()
     def score(
@@ -216,9 +241,9 @@ class BagTask:
         return slides
 
     def _taken(self, slides: Ints, tiles: int | None) -> Ints:
-        return capped(self._lengths[slides], tiles)
+        return capped(self._rows.lengths(slides), tiles)
 
     def _select(
         self, slides: Ints, tiles: int | None, rng: np.random.Generator | None
     ) -> Selection:
-        return select(self._starts[slides], self._lengths[slides], tiles, rng)
+        return self._rows.select(slides, tiles, rng)

@@ -129,7 +129,7 @@ class GenerativeOutput(_LastLayer):
         return -(self._distances(inputs, 1 / variance) + variance.log().sum(1)) / 2
 
     def _distances(self, inputs: Tensor, scale: Tensor) -> Tensor:
-        """Σ scale·(input - mean)² for each row and class, without a [rows, classes, width] array."""
+        """Σ scale·(input - mean)² for each row and class, as two matrix products."""
         mean = self.weights.mean
         squares = functional.linear(inputs.square(), scale, (scale * mean.square()).sum(1))
         return squares - 2 * functional.linear(inputs, scale * mean)
