@@ -12,11 +12,15 @@ from sitecal_shared.settings.model import ModelSettings
 
 
 class GatedAttention(WeightedPooling):
-    def __init__(self, settings: ModelSettings, width: int, rng: np.random.Generator) -> None:
+    attention_share = 3 / 4  # of the hidden width
+
+    def __init__(
+        self, settings: ModelSettings, width: int, classes: int, rng: np.random.Generator
+    ) -> None:
         super().__init__()
         self.settings = settings
         self.features = hidden_width(settings, width)
-        attention = settings.attention or self.features * 3 // 4
+        attention = settings.attention or int(self.features * self.attention_share)
         self.project = Dense(width, self.features, rng)
         self.gate = Dense(self.features, 2 * attention, rng)
         # The softmax would cancel a bias.

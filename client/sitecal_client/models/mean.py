@@ -10,7 +10,9 @@ from sitecal_shared.settings.model import ModelSettings
 
 
 class MeanPooling(WeightedPooling):
-    def __init__(self, settings: ModelSettings, width: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, settings: ModelSettings, width: int, classes: int, rng: np.random.Generator
+    ) -> None:
         super().__init__()
         self.settings = settings
         self.features = hidden_width(settings, width)

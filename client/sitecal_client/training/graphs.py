@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from sitecal_client.models.batch import Batch
+from sitecal_client.models.batch import Batch, Grouping
 from sitecal_client.models.head import Head
 from sitecal_client.models.ops import Noise, Ops
 from sitecal_client.models.pooling import BAGS_AT_ONCE
@@ -45,7 +45,10 @@ class _Recording:
 
 
 class GraphedStepper(Stepper):
-    """One graph for each shape of batch, all working in the same memory, and one for the update."""
+    """One graph for each shape of batch, all working in the same memory, and one for the update.
+
+    Whether a batch is replayed depends on that batch alone, so results do not depend on history.
+    """
 
     def __init__(self, head: Head, weight_decay: float, arithmetic: Arithmetic) -> None:
         super().__init__(head, weight_decay)
@@ -57,20 +60,27 @@ class GraphedStepper(Stepper):
         self._noise = torch.empty(0, dtype=torch.uint8, device=device)
         self._targets = torch.zeros((BAGS_AT_ONCE, classes), device=device)
         self._generator, self._stream = torch.Generator(device), torch.cuda.Stream(device)
-        self._recordings: dict[tuple[int, int], _Recording] = {}
+        self._recordings: dict[tuple[int, int, Grouping], _Recording] = {}
         self._pool = torch.cuda.graph_pool_handle()
         self._rehearse(super().update)
         self._update = self._capture(super().update)
 
     def add(self, batch: Batch, targets: Tensor, seed: int) -> None:
-        shape = (batch.tiles.shape[0], batch.size)
+        grouping = self._head.pooling.grouping(batch)
+        batch = replace(batch, grouping=grouping)
+        self._generator.manual_seed(seed)
+        # A mix of groups would seldom come again, and a graph has no place for coordinates.
+        if len(grouping) > 1 or batch.origin:
+            self._step += self._gradient(batch, targets.to(self._device), self._fresh_noise)
+            return
+        shape = (batch.tiles.shape[0], batch.size, grouping)
         recording = self._recordings.get(shape)
         if recording is None:
             recording = self._recordings[shape] = self._record(batch)
         recording.tiles.copy_(batch.tiles)
         recording.bag.copy_(batch.bag)
         recording.targets.copy_(targets, non_blocking=True)
-        fill_with_noise(recording.noise_words, self._generator.manual_seed(seed))
+        fill_with_noise(recording.noise_words, self._generator)
         recording.graph.replay()
 
     def update(self) -> None:
@@ -79,12 +89,13 @@ class GraphedStepper(Stepper):
     def _record(self, batch: Batch) -> _Recording:
         length, targets = len(batch.tiles), self._targets[: batch.size]
         counter = _Carver(None, self._device)
-        self._rehearse(lambda: self._gradient(batch.tiles, batch.bag, targets, counter))
+        self._rehearse(lambda: self._gradient(batch, targets, counter))
         if length > len(self._tiles) or counter.used > len(self._noise):
             self._grow(max(length, len(self._tiles)), max(counter.used, len(self._noise)))
         tiles, bag = self._tiles[:length], self._bag[:length]
         noise = _Carver(self._noise, self._device)
-        graph = self._capture(lambda: self._step.add_(self._gradient(tiles, bag, targets, noise)))
+        held = replace(batch, tiles=tiles, bag=bag)
+        graph = self._capture(lambda: self._step.add_(self._gradient(held, targets, noise)))
         return _Recording(graph, tiles, bag, targets, self._noise[: noise.used].view(torch.int64))
 
     def _grow(self, length: int, noise_bytes: int) -> None:
@@ -97,13 +108,19 @@ class GraphedStepper(Stepper):
         self._noise = self._noise.new_empty(noise_bytes)
         torch.cuda.empty_cache()
 
-    def _gradient(self, tiles: Tensor, bag: Tensor, targets: Tensor, noise: Noise) -> Tensor:
+    def _fresh_noise(self, shape: tuple[int, ...]) -> Tensor:
+        count = math.prod(shape)
+        words = torch.empty(-(-count // 8), dtype=torch.int64, device=self._device)
+        fill_with_noise(words, self._generator)
+        return words.view(torch.uint8)[:count].view(shape)
+
+    def _gradient(self, batch: Batch, targets: Tensor, noise: Noise) -> Tensor:
         ops = Ops(noise)
         if self._fused:
             from sitecal_client.models.fused import FusedOps  # Triton is slow to import.
 
             ops = FusedOps(noise)
-        return gradient_and_loss(self._head, Batch(tiles, bag, len(targets), ops), targets)
+        return gradient_and_loss(self._head, replace(batch, ops=ops), targets)
 
     def _rehearse(self, work: Callable[[], object]) -> None:
         """Load the kernels and set up the libraries, which may not happen during a capture."""

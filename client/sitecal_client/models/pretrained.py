@@ -1,0 +1,60 @@
+"""A slide encoder's checkpoint: the site brings the file, and the study names its checksum."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+from torch import Tensor
+
+from sitecal_shared.errors import SitecalError
+
+FOLDER_VARIABLE = "SITECAL_SLIDE_ENCODER"
+FILES = ("slide_encoder.safetensors", "slide_encoder.pth")
+
+
+def pretrained_state(sha256: str) -> Mapping[str, Tensor]:
+    """Float32 tensors, shared between callers, who must not write to them."""
+    if not (folder := os.environ.get(FOLDER_VARIABLE)):
+        raise SitecalError(
+            f"This study fine-tunes a slide encoder. Set {FOLDER_VARIABLE} to the folder that "
+            f"holds its checkpoint, {' or '.join(FILES)}."
+        )
+    return _read(Path(folder).expanduser(), sha256.lower())
+
+
+@lru_cache(maxsize=1)
+def _read(folder: Path, sha256: str) -> Mapping[str, Tensor]:
+    from sitecal_client.encoders.weights import read_state  # The hub's client is slow to import.
+
+    path = _find(folder, sha256)
+    try:
+        saved = read_state(path)
+        state = saved.get("model", saved)
+        return {name: tensor.float() for name, tensor in state.items()}
+    except Exception as error:  # torch and safetensors each have several for a bad file
+        raise SitecalError(
+            f"{path} is not a checkpoint of plain tensors, so it was not loaded. "
+            "Ask the coordinator for a study that names the slide encoder's own file."
+        ) from error
+
+
+def _find(folder: Path, sha256: str) -> Path:
+    others = []
+    for path in (folder / name for name in FILES):
+        try:
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            raise SitecalError(f"Cannot read {path} ({error.strerror}). Allow it.") from error
+        if digest == sha256:
+            return path
+        others.append(f"{path} has the SHA-256 {digest}")
+    found = "; ".join(others) or f"{folder} holds no {' or '.join(FILES)}"
+    raise SitecalError(
+        f"{found}, and the study's slide encoder is {sha256}. "
+        f"Set {FOLDER_VARIABLE} to the folder that holds that checkpoint."
+    )
