@@ -13,8 +13,8 @@ from sitecal_client.release.probabilities import patient_probabilities
 from sitecal_client.release.sealed import digest_of, seal, short, unseal, verified
 from sitecal_client.training.task import Task
 from sitecal_shared.arrays import Floats, Ints, Singles
-from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.conformal.mahalanobis import distances
+from sitecal_shared.conformal.tuning import UNTUNED, Tuning
 from sitecal_shared.extraction import ExtractionRecord
 from sitecal_shared.settings.model import ModelSettings
 from sitecal_shared.storage.documents import Document
@@ -35,7 +35,7 @@ class Pipeline:
     temperature: float
     bias: Floats  # this site's class mix against the federation's
     ood_matrix: Floats
-    gate: Gate | None = None
+    tuning: Tuning = UNTUNED
     style: dict[str, Floats] = field(default_factory=dict)  # what adapting again would need
     adapter: dict[str, Singles] = field(default_factory=dict)
     posterior: dict[str, Singles] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class Manifest(Document):
     classes: tuple[str, ...]
     model: ModelSettings
     temperature: float
-    gate: Gate | None
+    tuning: Tuning
     tensors_sha256: str
 
 

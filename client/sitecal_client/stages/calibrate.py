@@ -13,7 +13,6 @@ from sitecal_client.release.basis import Basis
 from sitecal_client.release.manifest import Issue, Manifest, Measured
 from sitecal_client.release.predictions import prediction_table, without_guarantee
 from sitecal_client.release.release import Release, adopt_if_successor, publish_release
-from sitecal_client.release.usage import note_gate_setters
 from sitecal_client.stages.rules import CalibrationData, compare_rules
 from sitecal_client.stages.session import Session, earlier
 from sitecal_shared.arrays import Flags
@@ -36,21 +35,20 @@ from sitecal_shared.storage.documents import save_document
 def histograms(session: Session, step: steps.ScoreHistograms) -> dict[str, ArrayLike]:
     frozen = earlier(session.frozen)
     scores = frozen.scores.take(session.among_frozen(Holding.CALIBRATION))
-    return {"histograms": score_histograms(scores, session.study, gate=frozen.pipeline.gate)}
+    gate = frozen.pipeline.tuning.gate
+    return {"histograms": score_histograms(scores, session.study, gate=gate)}
 
 
 def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
     frozen, study = earlier(session.frozen), session.study
     if session.tables or set(step.floors) != set(study.calibration.alphas):
         raise Refusal(Fault.ORDER, "The coordinator asked for a second or a different calibration.")
-    shaped_it = session.labels[session.rows(Split.TRAIN, Split.TUNE)]
     data = CalibrationData(
         scores=frozen.scores,
         calibrates=_calibrates(session),
         contributed=session.name in session.cohort(Holding.CALIBRATION),
         floors=step.floors,
-        gate=frozen.pipeline.gate,
-        expected_counts=np.bincount(shaped_it, minlength=len(study.classes)),
+        tuning=frozen.pipeline.tuning,
     )
     calibration, decisions = data.decide(study)
     if frozen.adaptation.verdict is AdaptationVerdict.APPLIED:
@@ -63,7 +61,6 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
         pipeline_sha256=frozen.digest,
         calibration=calibration,
         floors=tuple(step.floors[alpha] for alpha in sorted(step.floors)),
-        expected_counts=tuple(data.expected_counts.tolist()),
     )
     release = Release(manifest.name, manifest, frozen.pipeline)
 
@@ -101,10 +98,6 @@ def _publish(
     session: Session, release: Release, data: CalibrationData, results: SiteResults
 ) -> None:
     folder, patients, frozen = session.folder, session.patients, earlier(session.frozen)
-    if gate := frozen.pipeline.gate:
-        tuning = session.rows(Split.TUNE)
-        on_cutoff = np.isclose(frozen.pipeline.ood_scores(patients.means[tuning]), gate.cutoff)
-        note_gate_setters(folder.usage(frozen.digest), patients.ids(tuning[on_cutoff]))
     basis = Basis.of(
         patients.ids(frozen.rows[data.calibrates]),
         data.scores.take(data.calibrates),

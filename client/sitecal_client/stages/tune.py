@@ -1,7 +1,6 @@
-"""Bias, temperature and gate: what a site settles on its tuning patients."""
+"""Bias and temperature: what a site settles on its tuning patients."""
 
 import shutil
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +11,6 @@ from sitecal_client.release.probabilities import log_losses
 from sitecal_client.stages.session import Session, earlier
 from sitecal_client.stages.statistics import gate_projection
 from sitecal_shared.arrays import Floats, Singles
-from sitecal_shared.conformal.gate import tuning_gate
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.statuses import Done
 from sitecal_shared.roles import Split
@@ -36,7 +34,7 @@ def tune(session: Session, step: steps.Tune) -> Done:
     prepared, study = earlier(session.prepared), session.study
     prior = best_prior(step.temperature_losses)
     own_losses = _losses_on_grid(session, step.weights)[prior].sum(axis=1)
-    pipeline = Pipeline(
+    session.tuned = Pipeline(
         extraction=session.patients.store.record,
         classes=study.classes,
         model=study.model,
@@ -47,12 +45,6 @@ def tune(session: Session, step: steps.Tune) -> Done:
         bias=_biases(session)[prior],
         ood_matrix=gate_projection(session) @ step.whitener,
     )
-    gate = tuning_gate(
-        pipeline.ood_scores(session.patients.means[session.rows(Split.TUNE)]),
-        calibration_patients=int((session.labels[session.rows(Split.CALIBRATE)] >= 0).sum()),
-        settings=study.calibration,
-    )
-    session.tuned = replace(pipeline, gate=gate)
     return Done()
 
 
