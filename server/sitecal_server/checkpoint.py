@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from sitecal_server.rounds.elimination import Elimination
 from sitecal_server.rounds.schedule import Schedule
 from sitecal_shared.conformal.federation import Floors
 from sitecal_shared.extraction import FeatureSpace
@@ -52,7 +53,8 @@ class Checkpoint(Document):
     work: str  # `Proposal.work`
     space: FeatureSpace | None = None
     statistics: Statistics | None = None
-    training: Training | None = None
+    training: Training | None = None  # the second one, where elimination trains again
+    elimination: Elimination | None = None
     temperature_losses: StoredArray | None = None
     evidence: Evidence | None = None
     floors: dict[float, Floors] | None = None  # by α

@@ -6,6 +6,7 @@ from typing import Literal, Self, get_args
 from pydantic import field_validator, model_validator
 
 from sitecal_shared.conformal.guarantee import Guarantee
+from sitecal_shared.elimination import EliminationResults
 from sitecal_shared.metrics.evaluation import Evaluation, headline_counts
 from sitecal_shared.metrics.rates import Rate, SizeBand, coarse_rate
 from sitecal_shared.metrics.rules import RuleOutcome
@@ -109,6 +110,7 @@ class Results(Document):
     synthetic: bool
     exact: bool
     training: TrainingResults
+    elimination: EliminationResults | None = None
     summaries: tuple[SiteSummary, ...]
     sites: tuple[SiteResults, ...]  # empty for a real coordinator
     held_out: Evaluation

@@ -3,6 +3,7 @@
 import numpy as np
 
 from sitecal_client.cases.splits import keyed_uniform
+from sitecal_client.elimination.filter import filtered
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.training.task import BagTask, Standardiser
@@ -24,7 +25,7 @@ def score_patients(
         model=pipeline.model,
         classes=len(pipeline.classes),
     )
-    probabilities = pipeline.probabilities(task, rows)
+    probabilities = pipeline.probabilities(filtered(task, pipeline.tile_filter), rows)
     if len(broken := rows[~np.isfinite(probabilities).all(axis=1)]):
         raise SitecalError(
             f"The model overflows on {listing(patients.ids(broken))}. Check that their features "

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from sitecal_client.stages import adapt, calibrate, keys, statistics, train, tune
+from sitecal_client.stages import adapt, calibrate, eliminate, keys, statistics, train, tune
 from sitecal_client.stages.session import Session
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.step import Step
@@ -17,6 +17,7 @@ HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
     steps.Offsets: statistics.offsets,
     steps.TrainRound: train.train_round,
     steps.TuningLoss: train.tuning_loss,
+    **eliminate.HANDLERS,
     steps.TemperatureLosses: tune.temperature_losses,
     steps.Tune: tune.tune,
     steps.Adapt: adapt.adapt,

@@ -11,9 +11,9 @@ from sitecal_client.cases.splits import Assignment
 from sitecal_client.folder import Policy, SiteFolder, StudyFolder
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
-from sitecal_client.training.task import BagTask, Standardiser
+from sitecal_client.training.task import Standardiser, Task
 from sitecal_client.training.trainer import LocalTrainer
-from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.arrays import Flags, Floats, Ints, Singles
 from sitecal_shared.conformal.patients import UNLABELLED, Scores
 from sitecal_shared.guard import Evidence
 from sitecal_shared.protocol.faults import Fault, Refusal
@@ -34,7 +34,8 @@ T = TypeVar("T")
 class Prepared:
     standardiser: Standardiser
     counts: Ints  # the federation's training patients, by class
-    task: BagTask
+    task: Task  # over the tiles that the filter keeps
+    tile_filter: dict[str, Singles] = field(default_factory=dict)
 
     @property
     def class_weights(self) -> Floats:

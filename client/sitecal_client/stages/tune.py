@@ -44,6 +44,7 @@ def tune(session: Session, step: steps.Tune) -> Done:
         temperature=site_temperature(own_losses, step.temperature_losses[prior]),
         bias=_biases(session)[prior],
         ood_matrix=gate_projection(session) @ step.whitener,
+        tile_filter=prepared.tile_filter,
     )
     return Done()
 

@@ -8,6 +8,7 @@ from sitecal_server.asking import SitesFailed
 from sitecal_server.checkpoint import Checkpoint, Checkpoints, InMemory, Statistics, Training
 from sitecal_server.federation import Federation
 from sitecal_server.link.link import Link
+from sitecal_server.rounds.elimination import advance_elimination
 from sitecal_server.rounds.schedule import plan
 from sitecal_server.rounds.statistics import gather_statistics
 from sitecal_server.rounds.training import advance
@@ -108,7 +109,9 @@ class _Run:
 
     @property
     def rounds_done(self) -> int:
-        return self._known.training.rounds_done if self._known.training else 0
+        training, elimination = self._known.training, self._known.elimination
+        first = self._proposal.study.training.rounds if elimination and elimination.retrains else 0
+        return first + sum(part.rounds_done for part in (training, elimination) if part)
 
     def forget(self) -> None:
         self._known = Checkpoint(work=self._proposal.work)
@@ -123,6 +126,7 @@ class _Run:
             synthetic=synthetic,
             exact=False,
             training=_training_results(self._known),
+            elimination=self._known.elimination.results if self._known.elimination else None,
             summaries=summaries,
             sites=(),
             held_out=_evaluation(federation, steps.EvaluateHeldOut()),
@@ -138,6 +142,8 @@ class _Run:
         self._opened({site: joined.role for site, joined in federation.joined.items()})
         self._progress("Summing statistics", 0.05)
         statistics = self._statistics(federation)
+        if federation.study.elimination.method != "none":
+            self._eliminate(federation, statistics)
         training = self._train(federation, statistics)
         self._progress("Scaling temperatures", 0.75)
         self._tune(federation, statistics, training)
@@ -195,6 +201,18 @@ class _Run:
             training = advance(federation, training)
             self._keep(training=training)
         return training
+
+    def _eliminate(self, federation: Federation, statistics: Statistics) -> None:
+        """It judges a trained head. A filter that calls for training again forgets that head."""
+        known = self._known.elimination
+        while known is None or known.results is None:
+            training = self._train(federation, statistics)
+            assert training.kept_weights is not None
+            federation.require_training_sites()
+            self._progress("Finding ambiguous tiles", 0.75)
+            known = advance_elimination(federation, known, statistics.counts, training.kept_weights)
+            self._keep(elimination=known, training=None if known.retrains else training)
+        known.tell(federation)
 
     def _tune(self, federation: Federation, statistics: Statistics, training: Training) -> None:
         weights, means = training.kept_weights, self._known.temperature_losses
