@@ -6,6 +6,7 @@ MAX_GROUPS = 16
 MAX_GROUP_LEVELS = 64
 MAX_TABLE_ROWS = 2_000_000
 MAX_BAG_TILES = 1_000_000
+MAX_SEQUENCE_TILES = 150_000  # in a bag, for a head whose tiles attend to each other
 MAX_WIDTH = 8_192
 MAX_GRID_TILES = 4_000_000  # in a slide's scanned area, tissue or not
 MAX_READ_PIXELS = 4_096  # across one tile, as read from its slide
