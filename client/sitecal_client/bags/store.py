@@ -8,7 +8,7 @@ import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +41,7 @@ class BagStore:
     means: Floats  # slides × width, of the stored values
     mean_squares: Floats
     record: ExtractionRecord
+    source: FeatureSource | None = None  # which has the tiles' coordinates, if anything does
 
     @property
     def width(self) -> int:
@@ -71,7 +72,7 @@ def pack(
     declared = normalised(declared or {})
     home = store_home(folder, source, slides, declared)
     if store := _reuse(home, slides):
-        return store
+        return replace(store, source=source)
     try:
         shutil.rmtree(home, ignore_errors=True)
         with published(home) as draft:
@@ -83,14 +84,14 @@ def pack(
                 )
     except OSError as error:
         if store := _reuse(home, slides):  # another process finished first
-            return store
+            return replace(store, source=source)
         raise SitecalError(
             f"Cannot store the bags in {folder} ({error.strerror}). It must be writable, "
             "with room for two bytes for each value of the features."
         ) from error
     store = open_store(home, slides)
     _remove_all_but(home)
-    return store
+    return replace(store, source=source)
 
 
 def store_home(

@@ -62,6 +62,7 @@ def _spread(lengths: Ints, count: int, rng: np.random.Generator | None) -> Ints:
         # A negative place counts from the bag's end.
         places -= rng.integers(lengths)
         places += (places < 0) * lengths
+        places.sort()  # TransMIL reads the tiles in their stored order
     return places
 
 
