@@ -75,4 +75,5 @@ def request_limit(dimensions: Dimensions | None) -> int:
         return MAX_HEADER_BYTES
     width, classes = dimensions.width, dimensions.classes
     tile_filter = math.prod(largest_shape(dimensions.study.elimination, width, classes))
-    return MAX_HEADER_BYTES + 8 * (dimensions.weights + classes * width) + 4 * tile_filter
+    swag = (dimensions.study.model.swag_rounds or 0) * dimensions.weights
+    return MAX_HEADER_BYTES + 8 * (dimensions.weights + classes * width) + 4 * (tile_filter + swag)
