@@ -12,6 +12,8 @@ REFERRALS = {
     Reason.EMPTY: "No label fits",
     Reason.OUT_OF_DOMAIN: "Failed domain check",
     Reason.NO_GUARANTEE: "No guarantee",
+    Reason.DEFERRED: "Among the most uncertain",
+    Reason.LOW_CONFIDENCE: "Not confident enough",
 }
 RULES = {
     "auto": "Site and class thresholds",
