@@ -9,8 +9,9 @@ from sitecal_client.ledger import Ledger
 from sitecal_client.stages.registry import STEPS
 from sitecal_shared.errors import listing
 from sitecal_shared.protocol import steps
+from sitecal_shared.protocol.elimination import FilterStep
 from sitecal_shared.protocol.proposal import Proposal
-from sitecal_shared.protocol.step import SumStep
+from sitecal_shared.protocol.step import Step, SumStep
 
 _ADAPTATION_SUMS = (steps.ClassSums, steps.Offsets, steps.GuardEvidence)
 
@@ -28,9 +29,15 @@ class Preview:
 def preview(folder: SiteFolder, proposal: Proposal) -> Preview:
     """Drawn from the steps that this site answers, so it cannot leave one out."""
     study, policy = proposal.study, folder.settings().policy
-    skipped = _ADAPTATION_SUMS if study.adaptation.method == "none" else ()
+    skipped: tuple[type[Step], ...] = _ADAPTATION_SUMS if study.adaptation.method == "none" else ()
+    skipped += tuple(
+        step
+        for step in STEPS.values()
+        if issubclass(step, FilterStep) and not step.belongs_to(study.elimination)
+    )
+    again = ", and as many again without ambiguous tiles" * (study.elimination.method == "clusters")
     summed = [
-        f"In each of {study.training.rounds} rounds: {step.discloses}"
+        f"In each of {study.training.rounds} rounds{again}: {step.discloses}"
         if step is steps.TrainRound
         else step.discloses
         for step in STEPS.values()
