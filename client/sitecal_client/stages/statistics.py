@@ -31,6 +31,7 @@ def standardise(session: Session, step: steps.Standardise) -> Done:
         standardiser,
         model=session.study.model,
         classes=session.dimensions.classes,
+        training_patients=int(step.counts.sum()),
     )
     session.prepared = Prepared(standardiser, step.counts, task)
     return Done()

@@ -59,6 +59,7 @@ class Stepper:
     def update(self) -> None:
         self._total += self._step
         self._adamw.step(self._step[:-1].add_(self._correction))
+        self._head.constrain()
         self._step.zero_()
 
     def finish(self, weights: Tensor, steps: int) -> LocalUpdate:
@@ -72,7 +73,7 @@ def gradient_and_loss(head: Head, batch: Batch, targets: Tensor) -> Tensor:
     """The flat gradient followed by the loss. `targets[i, y]` weighs bag i's cross-entropy."""
     with torch.enable_grad():
         loss = head.loss(batch, targets)
-    gradients = torch.autograd.grad(loss, list(head.parameters()))
+    gradients = torch.autograd.grad(loss, list(head.parameters()), materialize_grads=True)
     return torch.cat([part.reshape(-1) for part in (*gradients, loss.detach())])
 
 

@@ -100,7 +100,7 @@ class LocalTrainer:
 
 def _shared_stepper(task: Task, like: Head, weight_decay: float, arithmetic: Arithmetic) -> Stepper:
     """A simulation's sites share one stepper and its graphs. It is freed with the last of them."""
-    key = (like.architecture, task.device, weight_decay, arithmetic)
+    key = (like.architecture, like.patients, task.device, weight_decay, arithmetic)
     stepper = _steppers.get(key)
     if stepper is None:
         head = task.model(seed=0)
