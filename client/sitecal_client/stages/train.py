@@ -24,8 +24,10 @@ def train_round(session: Session, step: steps.TrainRound) -> dict[str, ArrayLike
     if weights is None:
         weights = flat_weights(prepared.task.model(derived_seed(session.seed, "weights")))
     optimiser = correction = None
+    # A second training, without ambiguous tiles, must never resume from the first one's state.
+    saved = step.round + (session.study.training.rounds if prepared.tile_filter else 0)
     if step.round > 1:
-        optimiser, own_gradient = load_round(session.own_folder, step.round - 1)
+        optimiser, own_gradient = load_round(session.own_folder, saved - 1)
         if step.gradient is not None:
             # SCAFFOLD: swap this site's pull on the weights for the federation's.
             correction = step.gradient - own_gradient
@@ -38,7 +40,7 @@ def train_round(session: Session, step: steps.TrainRound) -> dict[str, ArrayLike
         optimiser=optimiser,
         seed=session.own_seed("round", step.round),
     )
-    save_round(session.own_folder, step.round, update)
+    save_round(session.own_folder, saved, update)
     corrected = session.study.training.method == "scaffold"
     return {
         "patients": patients,
