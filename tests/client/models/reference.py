@@ -6,6 +6,8 @@ from torch.nn import functional
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = [torch.device("cpu"), pytest.param(torch.device("cuda"), marks=needs_gpu, id="cuda")]
+# Those that `logits` covers. test_poolings.py has the others.
+HEADS = ["abmil", "mean"]
 
 
 def logits(weights, tiles, lengths, masks=None):

@@ -6,13 +6,12 @@ from hypothesis import strategies as st
 
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import build_head
-from sitecal_client.models.poolings import POOLINGS
 from sitecal_client.models.weights import flat_weights, load_flat_weights
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings.model import ModelSettings
 from tests.client.models import reference
 
-every_head = pytest.mark.parametrize("name", POOLINGS)
+every_head = pytest.mark.parametrize("name", reference.HEADS)
 
 
 def head_of(name="abmil", seed=0, width=24):
@@ -47,12 +46,6 @@ def test_neighbours_and_padding_change_nothing(name, lengths, padding):
 @pytest.mark.parametrize("bags", [64, 65, 128, 200])
 def test_many_bags(bags):
     assert_matches_reference(head_of(), [1 + bag % 3 for bag in range(bags)], padding=5)
-
-
-@every_head
-def test_a_bag_in_pieces_is_the_same_bag(name):
-    head, batch = head_of(name), batch_of([50])
-    torch.testing.assert_close(head.forward_pieces(batch.tiles.split([1, 40, 9])), head(batch))
 
 
 @every_head

@@ -9,7 +9,6 @@ import torch
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import build_head
 from sitecal_client.models.ops import Dense, Ops
-from sitecal_client.models.poolings import POOLINGS
 from sitecal_client.training.graphs import fill_with_noise
 from sitecal_client.training.stepper import cpu_noise, gradient_and_loss
 from sitecal_shared.settings.model import ModelSettings
@@ -58,7 +57,7 @@ def mask(noise, rate):
 
 
 @every_form
-@pytest.mark.parametrize("name", POOLINGS)
+@pytest.mark.parametrize("name", reference.HEADS)
 @pytest.mark.parametrize(
     ("width", "sizes", "lengths"),
     [(1024, {}, [700, 300]), (50, {"hidden": 141, "attention": 133}, [1, 3, 7, 400])],

@@ -9,10 +9,10 @@ bag_lengths = st.lists(st.integers(1, 300), min_size=1, max_size=150).map(np.arr
 
 
 @given(lengths=bag_lengths, most=st.integers(1, 300), random=st.booleans())
-def test_a_sample_is_distinct_tiles_of_the_right_bag(lengths, most, random):
+def test_a_sample_is_distinct_tiles_of_the_right_bag_in_stored_order(lengths, most, random):
     starts, taken = lengths.cumsum() - lengths, np.minimum(lengths, most)
     chosen = select(starts, lengths, most, np.random.default_rng(0) if random else None)
-    assert len(set(chosen.rows)) == len(chosen.rows)
+    assert (np.diff(chosen.rows) > 0).all()
     assert np.array_equal(np.bincount(chosen.bag), taken)
     assert np.array_equal(np.searchsorted(starts, chosen.rows, "right") - 1, chosen.bag)
 

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from sitecal_client.models.poolings import POOLINGS
 from sitecal_client.models.weights import flat_weights
 from sitecal_client.training import task as task_module
 from sitecal_client.training.task import QUICK_TILES
@@ -20,7 +19,7 @@ def expected_logits(cohort, head, adapter=lambda tiles: tiles):
 
 
 @on_every_device
-@pytest.mark.parametrize("name", POOLINGS)
+@pytest.mark.parametrize("name", reference.HEADS)
 @pytest.mark.parametrize("most_tiles", [1, 7, 50, 10_000])
 def test_t9_scores_of_any_bag_are_the_same_however_batched(monkeypatch, device, name, most_tiles):
     monkeypatch.setattr(task_module, "tiles_at_once", lambda *_: most_tiles)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from sitecal_client.models.poolings import POOLINGS
 from sitecal_client.models.weights import flat_weights
 from sitecal_client.training import feed, hardware
 from sitecal_client.training import task as task_module
@@ -57,7 +56,7 @@ def contents(update):
     return [array.tobytes() for array in arrays], update.loss, state.steps
 
 
-@pytest.mark.parametrize("name", POOLINGS)
+@pytest.mark.parametrize("name", reference.HEADS)
 @pytest.mark.parametrize(
     ("steps", "batch_size", "batching"), [(1, 6, "sampled"), (6, 1, "whole"), (2, 150, "whole")]
 )
