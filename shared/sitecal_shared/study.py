@@ -39,6 +39,12 @@ class Study(Settings):
     calibration: CalibrationSettings = CalibrationSettings()
     adaptation: AdaptationSettings = AdaptationSettings()
 
+    @property
+    def for_new_patients(self) -> Self:
+        """Only a group that thresholds depend on has to be known of a new patient."""
+        needed = {name: of for name, of in self.groups.items() if name == self.calibration.group}
+        return self.model_copy(update={"groups": needed})
+
     def bin_edges(self, group: str) -> tuple[float, ...]:
         """Empty for a group of named levels. A value on an edge belongs to the bin above."""
         return tuple(edge for edge in self.groups[group] if isinstance(edge, float))

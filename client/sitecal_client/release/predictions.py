@@ -1,12 +1,13 @@
 """The table of predictions, one row for each patient."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr
 
 from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.export import write_csv
@@ -28,8 +29,7 @@ def without_guarantee(decisions: Decisions, uncovered: Flags) -> Decisions:
 
 
 def uncertainties(scores: Scores) -> tuple[Floats, Floats]:
-    """Epistemic and aleatoric. A softmax layer has one set of weights, so all is aleatoric."""
-    return np.zeros(len(scores)), entr(scores.probabilities).sum(axis=1)
+    return scores.epistemic, scores.aleatoric
 
 
 def prediction_table(
@@ -41,22 +41,36 @@ def prediction_table(
     scores: Scores,
     decisions: Decisions,
 ) -> pd.DataFrame:
-    classes = np.array(release.pipeline.classes)
-    epistemic, aleatoric = uncertainties(scores)
+    manifest = release.manifest
+    names = {"site": manifest.site, "release": release.name}
+    return decided_rows(cohort, rows, manifest.study.classes, splits, scores, decisions, **names)
+
+
+def decided_rows(
+    cohort: Cohort,
+    rows: Ints,
+    classes: Sequence[str],
+    splits: list[str],
+    scores: Scores,
+    decisions: Decisions,
+    *,
+    site: str,
+    release: str,
+) -> pd.DataFrame:
     return pd.DataFrame(
         {
-            "site": release.manifest.site,
+            "site": site,
             "patient": [cohort.patients[row] for row in rows],
             "split": splits,
             "label": [cohort.label_names[row] for row in rows],
             **{f"p_{name}": p for name, p in zip(classes, scores.probabilities.T, strict=True)},
-            "set": ["|".join(classes[members]) for members in decisions.sets],
+            "set": ["|".join(compress(classes, members)) for members in decisions.sets.tolist()],
             "decision": np.where(decisions.reported, "report", "refer"),
             "reason": decisions.reasons,
             "ood_score": scores.ood,
-            "epistemic": epistemic,
-            "aleatoric": aleatoric,
-            "release": release.name,
+            "epistemic": scores.epistemic,
+            "aleatoric": scores.aleatoric,
+            "release": release,
         }
     )
 

@@ -1,18 +1,34 @@
 """The [model] section of a study file."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from sitecal_shared.settings.base import DropoutRate
 from sitecal_shared.settings.output import OutputSettings
+from sitecal_shared.settings.slide_encoder import SlideEncoderSettings
 
 
 class ModelSettings(OutputSettings):
-    head: Literal["abmil", "mean"] = "abmil"
+    head: Literal["abmil", "clam", "transmil", "mean", "linear", "slide-encoder"] = "abmil"
     # None: chosen from the embedding's width.
     hidden: int | None = Field(default=None, ge=8, le=2048)
     attention: int | None = Field(default=None, ge=8, le=2048)
     input_dropout: DropoutRate = 0.1
     dropout: DropoutRate = 0.25
     local_bias: bool = True
+    # CLAM's loss on tiles. Subtyping is on for more than two classes, unless it is set.
+    instance_weight: float = Field(default=0.3, ge=0, le=0.9)
+    instance_tiles: int = Field(default=8, ge=1, le=1024)
+    subtyping: bool | None = None
+    transformer_dropout: DropoutRate = 0.1
+    slide_encoder: SlideEncoderSettings | None = None
+
+    @model_validator(mode="after")
+    def _pretrained_head_is_pinned(self) -> Self:
+        if (self.head == "slide-encoder") != (self.slide_encoder is not None):
+            raise ValueError(
+                'head = "slide-encoder" and [model.slide_encoder], with its checkpoint\'s sha256, '
+                "go together; give both or neither"
+            )
+        return self
