@@ -43,6 +43,7 @@ class Training(Record):
     losses: tuple[RoundLoss, ...] = ()
     kept_round: int = 0
     kept_weights: StoredArray | None = None
+    last_rounds: StoredArray | None = None  # their weights, for SWAG
 
     @property
     def finished(self) -> bool:

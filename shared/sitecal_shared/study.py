@@ -84,6 +84,20 @@ class Study(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _uncertainty_is_possible(self) -> Self:
+        if self.calibration.ood_score == "uncertainty" and not self.model.has_epistemic:
+            raise ValueError(
+                'calibration.ood_score = "uncertainty" needs a model that doubts its weights; '
+                "choose another model.output, or set model.members or model.swag_rounds"
+            )
+        if (self.model.swag_rounds or 0) > self.training.rounds:
+            raise ValueError(
+                f"model.swag_rounds is {self.model.swag_rounds}; "
+                f"it can be at most training.rounds, which is {self.training.rounds}"
+            )
+        return self
+
 
 def _refuse_repeats(key: str, names: tuple[str, ...]) -> None:
     counts = Counter(fold(name) for name in names)

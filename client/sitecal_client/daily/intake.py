@@ -16,7 +16,7 @@ from sitecal_client.daily.scoring import Scored
 from sitecal_client.daily.tables import Audit, predictions, progress
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.basis import load_basis
-from sitecal_client.release.predictions import uncertainties, without_guarantee
+from sitecal_client.release.predictions import without_guarantee
 from sitecal_client.release.release import Release
 from sitecal_client.release.usage import read_usage
 from sitecal_shared.conformal.patients import Reason
@@ -45,7 +45,6 @@ class Intake:
         manifest, scores, ids = self.release.manifest, scored.scores, scored.cohort.patients
         uncovered = np.array([self._is_uncovered(patient, ready[patient].entry) for patient in ids])
         decisions = without_guarantee(manifest.calibration.predict(scores), uncovered)
-        epistemic, aleatoric = uncertainties(scores)
         tie_breaks = keyed_uniform(self._key, ids, "drift")
         drawn = keyed_uniform(self._key, ids, "audit") < self._audit_share
         classes = np.array(manifest.study.classes)
@@ -84,8 +83,8 @@ class Intake:
                     "labels": classes[decisions.sets[row]].tolist(),
                     "reason": why,
                     "ood_score": distance,
-                    "epistemic": epistemic[row],
-                    "aleatoric": aleatoric[row],
+                    "epistemic": scores.epistemic[row],
+                    "aleatoric": scores.aleatoric[row],
                     "noise": scores.noise[row],
                     "level": int(scores.level[row]),
                 }

@@ -15,6 +15,7 @@ from sitecal_client.release.predictions import prediction_table, without_guarant
 from sitecal_client.release.release import Release, adopt_if_successor, publish_release
 from sitecal_client.stages.rules import CalibrationData, compare_rules
 from sitecal_client.stages.session import Session, earlier
+from sitecal_client.uncertainty.availability import caveats
 from sitecal_shared.arrays import Flags
 from sitecal_shared.conformal.federation import score_histograms
 from sitecal_shared.conformal.patients import Decisions
@@ -107,7 +108,11 @@ def _publish(
     issue = Issue(
         time=datetime.now(UTC),
         origin=" ".join(
-            [f"Calibrated in study {session.proposal.id}.", *_advice(session, release)]
+            [
+                f"Calibrated in study {session.proposal.id}.",
+                *_advice(session, release),
+                *caveats(session.study, frozen.pipeline.posterior),
+            ]
         ),
         adaptation=frozen.adaptation,
         has_patient_ids=patients.cohort.has_patient_ids,
@@ -167,6 +172,7 @@ def _results(session: Session, release: Release, data: CalibrationData) -> SiteR
     held_out, test = session.among_frozen(Holding.HELD_OUT), session.among_frozen(Holding.TEST)
     rules, test_rules = compare_rules(data, study, [held_out, test])
     guarantee = release.manifest.calibration.guarantee
+    limits = caveats(study, release.pipeline.posterior)
     return SiteResults(
         name=session.name,
         role=session.assignment.role,
@@ -177,7 +183,7 @@ def _results(session: Session, release: Release, data: CalibrationData) -> SiteR
         temperature=release.pipeline.temperature,
         adaptation=earlier(session.frozen).adaptation,
         guarantee=guarantee.model_copy(
-            update={"notes": (*_advice(session, release), *guarantee.notes)}
+            update={"notes": (*_advice(session, release), *guarantee.notes, *limits)}
         ),
         held_out=evaluate(session.tables[Holding.HELD_OUT], study, exact=True),
         test=evaluate(session.tables[Holding.TEST], study, exact=True) if test.any() else None,

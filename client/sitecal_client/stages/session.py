@@ -46,6 +46,14 @@ class Prepared:
 
 
 @dataclass(frozen=True)
+class Grid:
+    weights: Singles
+    posterior: dict[str, Singles]
+    losses: Floats  # biases × temperatures, summed over tuning patients
+    patients: int
+
+
+@dataclass(frozen=True)
 class Candidate:
     pipeline: Pipeline
     evidence: Evidence
@@ -79,6 +87,7 @@ class Session:
     members: Sequence[Member] = ()
     prepared: Prepared | None = None
     trainer: LocalTrainer | None = None
+    grid: Grid | None = None
     tuned: Pipeline | None = None
     candidate: Candidate | None = None
     frozen: Frozen | None = None

@@ -11,6 +11,7 @@ from sitecal_server.link.link import Link
 from sitecal_server.rounds.elimination import advance_elimination
 from sitecal_server.rounds.schedule import plan
 from sitecal_server.rounds.statistics import gather_statistics
+from sitecal_server.rounds.swag import deviations
 from sitecal_server.rounds.training import advance
 from sitecal_shared.conformal.federation import Floors, federation_floors
 from sitecal_shared.errors import SitecalError
@@ -217,13 +218,15 @@ class _Run:
     def _tune(self, federation: Federation, statistics: Statistics, training: Training) -> None:
         weights, means = training.kept_weights, self._known.temperature_losses
         assert weights is not None
+        spread = deviations(training)
         if means is None:
-            totals = federation.sum(steps.TemperatureLosses(weights=weights))
+            totals = federation.sum(steps.TemperatureLosses(weights=weights, deviations=spread))
             means = totals["losses"] / max(int(totals["patients"]), 1)
             self._keep(temperature_losses=means)
         federation.tell(
             steps.Tune(
                 weights=weights,
+                deviations=spread,
                 temperature_losses=means,
                 patients=statistics.patients,
                 whitener=statistics.whitener,

@@ -161,12 +161,21 @@ class TuningLoss(WeightsStep):
         return self.LAYOUT
 
 
+def _model_shapes(dimensions: Dimensions) -> Shapes:
+    rounds = dimensions.study.model.swag_rounds or 0
+    return {"weights": (dimensions.weights,), "deviations": (rounds, dimensions.weights)}
+
+
 class TemperatureLosses(WeightsStep):
     name, stage = "temperature", Stage.TUNE
     discloses = (
         "The number of tuning patients, and their summed loss under each way of rescaling the "
         "model's confidence."
     )
+    deviations: Array | None = None  # of SWAG's rounds from `weights`, their mean
+
+    def shapes(self, dimensions: Dimensions) -> Shapes:
+        return _model_shapes(dimensions)
 
     def layout(self, dimensions: Dimensions) -> Layout:
         return {"losses": Part(GRID), "patients": COUNT}
@@ -175,6 +184,7 @@ class TemperatureLosses(WeightsStep):
 class Tune(Notice):
     name, stage = "tune", Stage.TUNE
     weights: Array
+    deviations: Array | None = None
     temperature_losses: Array  # the federation's means; zeros without tuning patients
     patients: int = Field(ge=1)
     whitener: Array
@@ -182,7 +192,7 @@ class Tune(Notice):
     def shapes(self, dimensions: Dimensions) -> Shapes:
         side = projected_width(dimensions.width, self.patients)
         return {
-            "weights": (dimensions.weights,),
+            **_model_shapes(dimensions),
             "temperature_losses": GRID,
             "whitener": (side, side),
         }
