@@ -1,5 +1,6 @@
 """Whom a site may recalibrate on, and whether they are enough."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,33 +15,57 @@ from sitecal_client.release.basis import Basis, load_basis
 from sitecal_client.release.manifest import Manifest
 from sitecal_client.release.usage import load_usage
 from sitecal_shared.conformal.calibration import conformalize
+from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Scores
 from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.conformal.tuning import Tuning
+
+# The fewest patients of whom two are set aside, so that no one outlier sets the cut-off.
+NEW_GATE_FROM = 39
 
 
 @dataclass(frozen=True)
 class Pool:
     basis: Basis
-    tuning: Tuning  # with the gate that still applies, if any
     after_alarm: int
     starts_afresh: bool  # an alarm has suspended the release
     by_other_model: frozenset[str]  # whose scores must be made again
     held_back: int  # diagnosed, but behind an audit that is not
     unobtainable: int
 
+    def tuning(self, manifest: Manifest) -> Tuning:
+        """With the gate that applies, or none where these patients are to set it.
+
+        A gate from before an alarm may refuse everyone who comes now. But one set by a few new
+        patients rests on the farthest of them, and can let in other diseases. So the old one stays
+        until they are many. That depends on their number alone, which keeps the guarantee.
+        """
+        tuning, gate = manifest.calibration.tuning, manifest.calibration.gate
+        if not (self.starts_afresh or (gate and gate.source == "earlier")):
+            return tuning
+        if gate is None or self._in_domain >= NEW_GATE_FROM:
+            return tuning.with_gate(None)
+        # Rounded, so that it is nobody's own distance.
+        return tuning.with_gate(Gate(cutoff=float(f"{gate.cutoff:.4g}"), source="earlier"))
+
     def patients_needed(self, manifest: Manifest) -> int:
         """How many more, with one of the study's diagnoses, a guarantee takes."""
-        study, scores = manifest.study, self.basis.scores
-        calibration = conformalize(
-            scores, study, manifest.floors_at(study.calibration.alpha), self.tuning
-        )
-        needed = calibration.guarantee.patients_needed
+        study, tuning = manifest.study, self.tuning(manifest)
+        floors = manifest.floors_at(study.calibration.alpha)
+        guarantee = conformalize(self.basis.scores, study, floors, tuning).guarantee
+        needed, in_domain = guarantee.patients_needed, self._in_domain
+        # With the bare minimum there would be no domain check, just when it is most needed.
+        with_a_gate = fewest_patients(study.calibration) + 1
+        if guarantee.gate == "earlier":
+            at_this_rate = math.ceil(needed * (in_domain + 1) / (guarantee.patients + 1))
+            return min(at_this_rate, max(NEW_GATE_FROM, with_a_gate) - in_domain)
         if self.starts_afresh and study.calibration.gate:
-            # With the bare minimum there would be no domain check, just when it is most needed.
-            in_domain = int((scores.labels >= 0).sum())
-            needed = max(needed, fewest_patients(study.calibration) + 1 - in_domain)
+            return max(needed, with_a_gate - in_domain)
         return needed
+
+    @property
+    def _in_domain(self) -> int:
+        return int((self.basis.scores.labels >= 0).sum())
 
 
 def gather_pool(connection: Connection, folder: SiteFolder, manifest: Manifest) -> Pool:
@@ -76,10 +101,6 @@ def gather_pool(connection: Connection, folder: SiteFolder, manifest: Manifest) 
     stale = {row.patient for row in diagnosed if row.model != manifest.model}
     return Pool(
         basis=basis,
-        # Tuning patients came before the alarm: their gate may refuse everyone who comes now.
-        tuning=manifest.calibration.tuning.with_gate(None)
-        if afresh
-        else manifest.calibration.tuning,
         after_alarm=alarm.id if alarm else 0,
         starts_afresh=afresh,
         by_other_model=frozenset(stale.intersection(basis.patients[basis.audited])),

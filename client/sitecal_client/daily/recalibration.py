@@ -15,6 +15,7 @@ from sitecal_client.release.basis import Basis, load_basis
 from sitecal_client.release.manifest import Manifest, make_current
 from sitecal_client.release.reissue import reissue
 from sitecal_client.release.release import Release, load_release
+from sitecal_shared.conformal.calibration import study_with
 from sitecal_shared.conformal.gate import gate_in_force
 from sitecal_shared.conformal.ranks import exact
 from sitecal_shared.errors import SitecalError
@@ -48,7 +49,8 @@ def recalibrate(store: Store, *, alpha: float | None = None) -> Release:
             )
         draft = draft.model_copy(update={"after_alarm": pool.after_alarm})
         origin = _origin(release.name, pool) + left_out + _looser_gate(release.manifest, pool)
-        new = reissue(folder, release.name, draft, pool.basis, tuning=pool.tuning, origin=origin)
+        tuning = pool.tuning(draft)
+        new = reissue(folder, release.name, draft, pool.basis, tuning=tuning, origin=origin)
         make_current(folder, new.name)
         return new
 
@@ -57,9 +59,7 @@ def _at_alpha(manifest: Manifest, alpha: float | None) -> Manifest:
     if alpha is None:
         return manifest
     exact(alpha)
-    settings = manifest.study.calibration.model_copy(update={"alpha": alpha})
-    study = manifest.study.model_copy(update={"calibration": settings})
-    return manifest.model_copy(update={"study": study})
+    return manifest.model_copy(update={"study": study_with(manifest.study, alpha=alpha)})
 
 
 def _rescored(folder: SiteFolder, release: Release, pool: Pool) -> Basis:
@@ -105,7 +105,7 @@ def _origin(parent: str, pool: Pool) -> str:
 
 def _looser_gate(parent: Manifest, pool: Pool) -> str:
     old = parent.calibration.gate
-    new = gate_in_force(pool.basis.scores, parent.study.calibration, pool.tuning.gate)
+    new = gate_in_force(pool.basis.scores, parent.study.calibration, pool.tuning(parent).gate)
     if old is None or (new is not None and new.cutoff <= NOTABLY_LOOSER * old.cutoff):
         return ""
     return (

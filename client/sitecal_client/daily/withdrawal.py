@@ -65,9 +65,8 @@ def withdraw_releases(store: Store, patient: str) -> dict[str, str]:
 
 def _without_gate(folder: SiteFolder, digest: str, patient: str) -> str:
     """The same model with no gate of its own, so that the calibration patients set one."""
-    new = save_pipeline(
-        folder.pipelines, replace(load_pipeline(folder.pipelines, digest), gate=None)
-    )
+    old = load_pipeline(folder.pipelines, digest)
+    new = save_pipeline(folder.pipelines, replace(old, tuning=old.tuning.with_gate(None)))
     usage = read_usage(folder.usage(digest)).drop(patient).assign(set_gate=False)
     write_bytes(folder.usage(new), usage.to_parquet())
     return new

@@ -31,7 +31,6 @@ class Manifest(Document):
     pipeline_sha256: str
     calibration: Calibration
     floors: tuple[Floors, ...]  # the federation's, for each α that it published, in rising order
-    expected_counts: tuple[int, ...] = ()  # training and tuning patients, by class
     parent: str | None = None  # the release that this one recalibrates
     after_alarm: int = 0  # the last drift alarm that all its calibration patients came after
 

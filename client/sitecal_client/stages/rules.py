@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sitecal_client.release.predictions import without_guarantee
-from sitecal_shared.arrays import Flags, Ints
+from sitecal_shared.arrays import Flags
 from sitecal_shared.conformal.calibration import (
     Calibration,
     conformalize,
@@ -15,7 +15,6 @@ from sitecal_shared.conformal.calibration import (
     study_with,
 )
 from sitecal_shared.conformal.federation import Floors
-from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.conformal.patients import Decisions, Reason, Scores
 from sitecal_shared.conformal.tuning import UNTUNED, Tuning
 from sitecal_shared.metrics.rules import RuleOutcome, compare_rule
@@ -29,13 +28,6 @@ class CalibrationData:
     contributed: bool | Flags  # whether they are in the federation's histograms
     floors: Mapping[float, Floors]
     tuning: Tuning = UNTUNED
-    gate: Gate | None = None
-    expected_counts: Ints | None = None
-
-    def __post_init__(self) -> None:
-        if self.expected_counts is not None:
-            tuning = Tuning(gate=self.gate, expected_counts=tuple(self.expected_counts.tolist()))
-            object.__setattr__(self, "tuning", tuning)
 
     def decide(self, study: Study) -> tuple[Calibration, Decisions]:
         """A calibration patient's set comes from the thresholds of the others."""

@@ -97,7 +97,7 @@ def test_an_alarm_suspends_every_release_until_later_patients_recalibrate(ward):
     ward.drift_until_the_alarm()
     alarm = standing(ward.store).alarm
     ward.diagnose(list(ward.truth)[: alarm.arrival])
-    assert standing(ward.store).patients_needed == 10
+    assert standing(ward.store).patients_needed == 9
 
     ward.set(watch__audit_share=0)
     ordinary = ward.arrive(5)
@@ -106,7 +106,7 @@ def test_an_alarm_suspends_every_release_until_later_patients_recalibrate(ward):
     for name in (first, second):
         assert use_release(ward.store, name).suspended
         assert set(by_hand(ward, release_name=name).table["decision"]) == {"refer"}
-        with pytest.raises(SitecalError, match=r"10 more diagnosed .* after the drift alarm"):
+        with pytest.raises(SitecalError, match=r"9 more diagnosed .* after the drift alarm"):
             recalibrate(ward.store, alpha=0.1)
 
     ward.drift(40)
@@ -120,6 +120,27 @@ def test_an_alarm_suspends_every_release_until_later_patients_recalibrate(ward):
     assert "report" in {ward.case(name).decision for name in ward.drift(20)}
     assert [release.holds for release in list_releases(ward.store)] == [False, False, True]
     assert use_release(ward.store, first).suspended
+
+
+def test_a_few_patients_after_an_alarm_cannot_loosen_the_gate(ward):
+    before = load_manifest(ward.folder).calibration.gate.cutoff
+    ward.drift_until_the_alarm()
+    # The new scanner is withdrawn, but its last patient is among the first to be diagnosed.
+    ward.diagnose(ward.drift(1) + ward.arrive(14), consecutive=True)
+    calibration = recalibrate(ward.store).manifest.calibration
+    assert calibration.gate.cutoff == pytest.approx(before, rel=1e-3)
+    assert "kept from before the drift alarm" in calibration.guarantee.notes[0]
+    ward.diagnose(ward.arrive(24), consecutive=True)
+    own = recalibrate(ward.store).manifest.calibration.gate
+    assert own.source == "calibration"
+    assert own.cutoff < load_basis(ward.folder, current_name(ward.folder)).scores.ood.max()
+
+
+def test_patients_whom_the_old_gate_refuses_must_be_enough_for_a_new_one(ward):
+    ward.drift_until_the_alarm()
+    ward.diagnose(ward.arrive(12, lambda tiles: tiles + 5), consecutive=True)
+    with pytest.raises(SitecalError, match="needs 27 more"):
+        recalibrate(ward.store)
 
 
 def test_a_new_study_takes_over_only_on_the_same_subject(ward):
