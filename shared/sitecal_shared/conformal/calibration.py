@@ -11,9 +11,10 @@ from sitecal_shared.conformal.evidence import Evidence
 from sitecal_shared.conformal.federation import Floors, values_of
 from sitecal_shared.conformal.gate import Gate, gate_in_force, passing
 from sitecal_shared.conformal.guarantee import Guarantee
+from sitecal_shared.conformal.items import Items
 from sitecal_shared.conformal.left_out import gates_without, thresholds_without
 from sitecal_shared.conformal.nonconformity import calibration_scores, label_scores
-from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Decisions, Scores
+from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Decisions, ItemScores, Scores
 from sitecal_shared.conformal.risk import miss_costs
 from sitecal_shared.conformal.strata import checked_levels, level_names, rare_classes, stratify
 from sitecal_shared.conformal.thresholds import SHORTFALLS, Sample, sample_of, site_thresholds
@@ -75,7 +76,10 @@ def conformalize(
     settings, by_label = study.calibration, calibration_scores(scores, study)
     gate = gate_in_force(scores, settings, tuning.gate)
     passed = passing(gate, scores.ood)
-    table, evidence = _patient_thresholds(scores, by_label, passed, study, floors, tuning)
+    if isinstance(scores, ItemScores):
+        table, evidence = Items(scores, by_label, passed, study).thresholds(floors)
+    else:
+        table, evidence = _patient_thresholds(scores, by_label, passed, study, floors, tuning)
     return Calibration(
         classes=study.classes,
         levels=level_names(study),
@@ -125,12 +129,16 @@ def leave_one_out(
     """Decide each calibration patient as `conformalize` on the others would.
 
     The patient's count is also taken out of the histograms behind `floors`, unless the site
-    never `contributed` to them.
+    never `contributed` to them or has items, whose floors stay as they are.
     """
     floors.check(study)
     settings, by_label = study.calibration, calibration_scores(scores, study)
     passed = passing(gate_in_force(scores, settings, tuning.gate), scores.ood)
     counted, deferred = passed & contributed, tuning.defers(scores, settings)
+    if isinstance(scores, ItemScores):
+        table, holds = Items(scores, by_label, passed, study).thresholds_without(floors)
+        sets = by_label <= table
+        return judge(scores, sets, passed=passed, guaranteed=holds, deferred=deferred).decisions()
     thresholds = np.full(by_label.shape, -math.inf)
     guaranteed = np.zeros(len(scores), dtype=np.bool_)
     test = ErrorTest.of(scores, settings, tuning.confidences)

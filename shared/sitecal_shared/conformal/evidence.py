@@ -17,7 +17,8 @@ class Evidence(Record):
     borrowed: tuple[int, ...]  # the classes that rest on a threshold of the federation's
     largest_cost: float | None  # of a miss, where their mean cost is limited
     error_bound: ErrorBound | None = None  # where the study asks for one
+    with_items: int | None = None  # patients, where each may count in several classes
 
     @property
     def patients(self) -> int:
-        return sum(self.counts)
+        return sum(self.counts) if self.with_items is None else self.with_items

@@ -9,7 +9,7 @@ from sitecal_shared.conformal.evidence import Shortfall
 from sitecal_shared.conformal.gate import Gate, gate_in_force, passing
 from sitecal_shared.conformal.grid import BINS, UPPER_EDGES, bin_of
 from sitecal_shared.conformal.nonconformity import calibration_scores
-from sitecal_shared.conformal.patients import Scores
+from sitecal_shared.conformal.patients import ItemScores, Scores
 from sitecal_shared.conformal.ranks import fewest_patients, rank, step_past
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
@@ -68,6 +68,9 @@ def score_histograms(scores: Scores, study: Study, *, gate: Gate | None) -> Ints
     by_label = calibration_scores(scores, study)
     passed = passing(gate_in_force(scores, study.calibration, gate), scores.ood)
     rows = np.flatnonzero(passed & (scores.labels >= 0))
+    if isinstance(scores, ItemScores):
+        each_class = (passed & (scores.labels == label) for label in range(len(study.classes)))
+        rows = np.concatenate([scores.one_each(among) for among in each_class])
     labels = scores.labels[rows].astype(np.int64)
     cells = labels * BINS + bin_of(by_label[rows, labels])
     return np.bincount(cells, minlength=len(study.classes) * BINS).reshape(-1, BINS)

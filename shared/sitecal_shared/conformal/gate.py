@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from sitecal_shared.arrays import Flags, Floats
-from sitecal_shared.conformal.patients import Scores
+from sitecal_shared.conformal.patients import ItemScores, Scores
 from sitecal_shared.conformal.ranks import fewest_patients, order_statistics, rank
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
@@ -75,7 +75,8 @@ def gate_in_force(scores: Scores, settings: CalibrationSettings, gate: Gate | No
     """The pipeline's gate, or failing that the one that these calibration patients give."""
     if not settings.gate:
         return None
-    if gate is not None:
+    # A patient's items rise and fall together, which breaks the symmetry of the small-site gate.
+    if gate is not None or isinstance(scores, ItemScores):
         return gate
     return small_site_gate(scores.ood[scores.labels >= 0], settings)
 

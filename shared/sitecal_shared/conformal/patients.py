@@ -78,6 +78,22 @@ class Scores:
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
 
+@dataclass(frozen=True, kw_only=True)
+class ItemScores(Scores):
+    """Rows are slides or patches, whose labels may differ within a patient.
+
+    `noise` is keyed to the item.
+    """
+
+    patient: Ints  # any number that is the same for a patient's items, and for nobody else's
+
+    def one_each(self, among: Flags | bool = True) -> Ints:
+        """The row of one item drawn at random for each patient, so that counts are of patients."""
+        rows = np.flatnonzero(np.broadcast_to(among, len(self)))
+        rows = rows[np.argsort(self.noise[rows], kind="stable")]
+        return rows[np.unique(self.patient[rows], return_index=True)[1]]
+
+
 class Reason(StrEnum):
     SINGLE = "single"  # the only reason to report; every other refers
     MULTIPLE = "multiple"

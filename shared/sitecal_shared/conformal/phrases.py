@@ -1,6 +1,12 @@
-"""Numbers as the certificate writes them."""
+"""What the sentences of a certificate have in common."""
 
 from decimal import Decimal
+
+ASSUMPTION = (
+    "The guarantee assumes that new patients come from the same population as the calibration "
+    "patients, and that their slides are prepared and scanned in the same way. It is an average "
+    "over patients, and says nothing about any one of them."
+)
 
 
 def all_but(share: float) -> str:

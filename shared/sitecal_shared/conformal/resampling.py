@@ -16,7 +16,7 @@ from sitecal_shared.conformal.decisions import Verdicts, judge
 from sitecal_shared.conformal.error_bound import ErrorTest
 from sitecal_shared.conformal.gate import passing_by_split
 from sitecal_shared.conformal.nonconformity import calibration_scores
-from sitecal_shared.conformal.patients import Scores
+from sitecal_shared.conformal.patients import ItemScores, Scores
 from sitecal_shared.conformal.sharing import SharedRule, shared_thresholds
 from sitecal_shared.conformal.strata import checked_levels
 from sitecal_shared.conformal.thresholds import Sample, sample_of, site_thresholds
@@ -126,6 +126,8 @@ def _check(hospitals: Sequence[Hospital], calibrates: Sequence[Flags]) -> None:
     if not splits or [chosen.shape for chosen in calibrates] != shapes:
         raise SitecalError("give each hospital the same number of splits, one column a patient")
     for hospital, chosen in zip(hospitals, calibrates, strict=True):
+        if isinstance(hospital.scores, ItemScores):
+            raise SitecalError("these splits are of patients; give one item each, by one_each()")
         if hospital.test_only is not None and chosen[:, hospital.test_only].any():
             raise SitecalError("a split calibrates on a test patient; draw it with draw_splits")
 

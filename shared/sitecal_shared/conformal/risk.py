@@ -44,6 +44,28 @@ def risk_threshold(
     return order_statistic(ascending, 1 + bisect_left(ascending, True, key=is_within))
 
 
+def risk_thresholds_without(
+    loss: Callable[[Floats], Floats],
+    ascending: Floats,
+    totals: Floats,
+    *,
+    patients: int,
+    risk: float,
+) -> Floats:
+    """`risk_threshold` of the others, for each patient in turn, with a bound of 1.
+
+    `loss` takes a threshold for each patient. `totals` is everyone's loss at each candidate.
+    """
+    allowance = _allowance(patients - 1, risk, 1)
+    low, high = np.zeros(patients, dtype=np.int64), np.full(patients, len(ascending))
+    while (searching := low < high).any():
+        middle = np.minimum((low + high) // 2, len(ascending) - 1)
+        within = totals[middle] - loss(ascending[middle]) <= allowance
+        high = np.where(searching & within, middle, high)
+        low = np.where(searching & ~within, middle + 1, low)
+    return np.asarray(np.append(ascending, math.inf)[low])
+
+
 def _allowance(patients: int, risk: float, bound: float) -> float:
     """The most that the calibration patients' losses may add up to."""
     return risk * (patients + 1) * (1 + _ROUNDING) - bound

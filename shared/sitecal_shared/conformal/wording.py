@@ -6,7 +6,7 @@ from typing import Literal
 
 from sitecal_shared.conformal.evidence import Evidence
 from sitecal_shared.conformal.guarantee import ClassGuarantee, Guarantee
-from sitecal_shared.conformal.phrases import all_but, count
+from sitecal_shared.conformal.phrases import ASSUMPTION, all_but, count
 from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.conformal.referral_wording import (
     deferral_note,
@@ -21,11 +21,6 @@ Basis = Literal["own", "pooled", "always", "federation", "none"]
 
 _ALL_REFERRED = "Until then, every patient is referred."
 _NO_BOUND = "This does not limit how often a reported label is wrong."
-_ASSUMPTION = (
-    "The guarantee assumes that new patients come from the same population as the calibration "
-    "patients, and that their slides are prepared and scanned in the same way. It is an average "
-    "over patients, and says nothing about any one of them."
-)
 
 
 def describe(
@@ -100,11 +95,14 @@ class _Words:
             least.append(fewest_for_domain(evidence.out_of_domain, settings.alpha))
         if settings.miss_risk is not None and evidence.largest_cost is not None:
             least.append(fewest_for_risk(settings.miss_risk, evidence.largest_cost))
-        return max(least) - self.patients
+        return max(max(least) - self.patients, 1)
 
     def promise(self) -> str:
         settings = self.settings
         claim = f"the set holds the true diagnosis for at least {self.coverage} on average"
+        if self.evidence.with_items is not None:
+            claim = f"the sets hold the true label for at least {self.coverage} of a patient's "
+            claim += "slides or patches, on average over patients"
         if settings.guarantee == "group":
             claim += f", for each diagnosis within each level of {settings.group}"
         elif settings.guarantee == "class" and self.evidence.pooled:
@@ -124,6 +122,12 @@ class _Words:
         has = f"This site has {count(self.patients, 'calibration')}"
         if self.gate != "none":
             has += " who passed the domain check"
+        if evidence.shortfall == "out-of-domain" and evidence.with_items is not None:
+            return (
+                f"Nothing is guaranteed. {has}, but out-of-domain slides or patches that no check "
+                f"caught count as misses, and are too many for {self.coverage}. Every patient is "
+                "referred."
+            )
         if evidence.shortfall == "out-of-domain" and evidence.out_of_domain:
             has += (
                 f", besides {count(evidence.out_of_domain, 'out-of-domain')} whom no check "
@@ -216,7 +220,7 @@ class _Words:
             notes.append(error_bound_note(settings))
         if settings.defer is not None:
             notes.append(deferral_note(settings, settings.defer, has_cutoff=defers))
-        return (*notes, _ASSUMPTION)
+        return (*notes, ASSUMPTION)
 
     def _gate_note(self) -> str:
         if self.gate != "none":
@@ -231,6 +235,8 @@ class _Words:
             )
         if not self.settings.gate:
             cause = "the study turns it off"
+        elif self.evidence.with_items is not None:
+            cause = "only tuning patients can set one where labels belong to slides or patches"
         elif self.patients <= self.fewest:
             cause = f"setting one takes at least {count(self.fewest + 1, 'calibration')}"
         else:

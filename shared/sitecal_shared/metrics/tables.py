@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 
 from sitecal_shared.arrays import Flags, Ints
 from sitecal_shared.conformal.grid import BINS, bin_of
-from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, UNLABELLED, Decisions, Reason, Scores
+from sitecal_shared.conformal.patients import (
+    OUT_OF_DOMAIN,
+    UNLABELLED,
+    Decisions,
+    ItemScores,
+    Reason,
+    Scores,
+)
 from sitecal_shared.metrics.reliability import CONFIDENCE_BINS, confidence_bins
 from sitecal_shared.study import Study
 
@@ -60,7 +67,12 @@ def table_shapes(study: Study) -> dict[str, tuple[tuple[int, ...], type]]:
 
 
 def tabulate(outcomes: Outcomes, study: Study) -> dict[str, NDArray[Any]]:
-    scores, decisions = outcomes.scores, outcomes.decisions
+    """Every count is of patients: where they have several items, one at random stands for each."""
+    scores, decisions, levels = outcomes.scores, outcomes.decisions, outcomes.levels
+    if isinstance(scores, ItemScores):
+        drawn = scores.one_each()
+        scores, decisions = scores.take(drawn), decisions.take(drawn)
+        levels = {group: level[drawn] for group, level in levels.items()}
     shapes = table_shapes(study)
     classes = len(study.classes)
     tables: dict[str, NDArray[Any]] = {}
@@ -72,7 +84,7 @@ def tabulate(outcomes: Outcomes, study: Study) -> dict[str, NDArray[Any]]:
     covered, sizes = is_covered(scores, decisions), decisions.sets.sum(axis=1)
     unguaranteed = decisions.reasons == Reason.NO_GUARANTEE
     guaranteed = decisions.passed & ~unguaranteed
-    top, confidence = scores.probabilities.argmax(axis=1), scores.probabilities.max(axis=1)
+    top, confidence = scores.likeliest, scores.confidence
     correct = top == labels
     confidence_bin = confidence_bins(confidence)
 
@@ -95,7 +107,7 @@ def tabulate(outcomes: Outcomes, study: Study) -> dict[str, NDArray[Any]]:
     add("unguaranteed", decisions.passed & unguaranteed, covered)
     add("reported", decisions.reported, decisions.sets.argmax(axis=1), ~covered)
     for group in study.groups:
-        level = outcomes.levels[group]
+        level = levels[group]
         add(group_table(study, group, "accuracy"), in_domain, level, correct)
         add(group_table(study, group, "coverage"), guaranteed, level, covered)
         add(group_table(study, group, "set_size"), guaranteed, level, sizes)
