@@ -1,6 +1,7 @@
 """The frozen pipeline: everything between a bag and a patient's scores."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,10 @@ import safetensors.numpy
 from sitecal_client.adaptation.adapter import Adapter
 from sitecal_client.models.head import Head
 from sitecal_client.models.weights import load_flat_weights
-from sitecal_client.release.probabilities import patient_probabilities
 from sitecal_client.release.sealed import digest_of, seal, short, unseal, verified
 from sitecal_client.training.task import Task
+from sitecal_client.uncertainty.assessment import Assessment, assess
+from sitecal_client.uncertainty.posterior import with_posterior
 from sitecal_shared.arrays import Floats, Ints, Singles
 from sitecal_shared.conformal.mahalanobis import distances
 from sitecal_shared.conformal.tuning import UNTUNED, Tuning
@@ -36,20 +38,38 @@ class Pipeline:
     bias: Floats  # this site's class mix against the federation's
     ood_matrix: Floats
     tuning: Tuning = UNTUNED
+    ood_score: str = "mahalanobis"  # the one that the gate and the drift alarm read
     style: dict[str, Floats] = field(default_factory=dict)  # what adapting again would need
     adapter: dict[str, Singles] = field(default_factory=dict)
     posterior: dict[str, Singles] = field(default_factory=dict)
     tile_filter: dict[str, Singles] = field(default_factory=dict)
 
     def head(self, task: Task) -> Head:
+        """At its mean weights, as adaptation needs it."""
         head = task.model(0)
         load_flat_weights(head, self.weights)
         return head
 
     def probabilities(self, task: Task, patients: Ints) -> Floats:
-        adapter = Adapter.from_arrays(self.adapter).to(task.device) if self.adapter else None
-        slides = task.score(self.head(task), patients, adapter=adapter)
-        return patient_probabilities(slides, self.temperature, self.bias)
+        return self._assessed(task, patients, ()).probabilities
+
+    def assess(
+        self, task: Task, patients: Ints, mean_embeddings: Floats, also: Collection[str] = ()
+    ) -> Assessment:
+        """With the Mahalanobis distance, this pipeline's `ood_score` and any named in `also`."""
+        found = self._assessed(task, patients, (self.ood_score, *also))
+        return replace(found, ood={**found.ood, "mahalanobis": self.ood_scores(mean_embeddings)})
+
+    def _assessed(self, task: Task, patients: Ints, scores: Collection[str]) -> Assessment:
+        return assess(
+            task,
+            with_posterior(self.head(task), self.posterior),
+            patients,
+            adapter=Adapter.from_arrays(self.adapter).to(task.device) if self.adapter else None,
+            temperature=self.temperature,
+            bias=self.bias,
+            scores=scores,
+        )
 
     def ood_scores(self, mean_embeddings: Floats) -> Floats:
         return distances((mean_embeddings - self.mean) / self.scale, self.ood_matrix)
@@ -61,6 +81,7 @@ class Manifest(Document):
     model: ModelSettings
     temperature: float
     tuning: Tuning
+    ood_score: str
     tensors_sha256: str
 
 

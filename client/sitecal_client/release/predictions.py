@@ -12,7 +12,7 @@ import pandas as pd
 from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.export import write_csv
 from sitecal_client.folder import SiteFolder
-from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.arrays import Flags, Ints
 from sitecal_shared.conformal.patients import Decisions, Reason, Scores
 from sitecal_shared.errors import SitecalError
 
@@ -26,10 +26,6 @@ def without_guarantee(decisions: Decisions, uncovered: Flags) -> Decisions:
     """Refer patients who are not exchangeable with the calibration patients."""
     reasons = np.where(uncovered & decisions.passed, Reason.NO_GUARANTEE, decisions.reasons)
     return replace(decisions, reasons=reasons)
-
-
-def uncertainties(scores: Scores) -> tuple[Floats, Floats]:
-    return scores.epistemic, scores.aleatoric
 
 
 def prediction_table(

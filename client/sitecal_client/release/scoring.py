@@ -25,7 +25,8 @@ def score_patients(
         model=pipeline.model,
         classes=len(pipeline.classes),
     )
-    probabilities = pipeline.probabilities(filtered(task, pipeline.tile_filter), rows)
+    found = pipeline.assess(filtered(task, pipeline.tile_filter), rows, patients.means[rows])
+    probabilities = found.probabilities
     if len(broken := rows[~np.isfinite(probabilities).all(axis=1)]):
         raise SitecalError(
             f"The model overflows on {listing(patients.ids(broken))}. Check that their features "
@@ -35,9 +36,11 @@ def score_patients(
     return Scores(
         probabilities=probabilities,
         labels=patients.cohort.labels[rows],
-        ood=pipeline.ood_scores(patients.means[rows]),
+        ood=found.ood[pipeline.ood_score],
         noise=keyed_uniform(key, patients.ids(rows), "aps"),
         level=patients.cohort.levels[group][rows] if group else np.zeros_like(rows),
+        epistemic=found.epistemic,
+        aleatoric=found.aleatoric,
     )
 
 
