@@ -34,7 +34,7 @@ class Pooling(nn.Module, ABC):
         return ()
 
     @abstractmethod
-    def pool_pieces(self, pieces: Iterable[Tensor]) -> Tensor:
+    def pool_pieces(self, pieces: Iterable[Batch]) -> Tensor:
         """[1, features], for one bag whose tiles are too many to hold at once."""
 
     def pool_with_loss(self, batch: Batch, targets: Tensor) -> tuple[Tensor, Tensor | float]:
@@ -67,10 +67,10 @@ class WeightedPooling(Pooling):
     def tile_features(self, tiles: Tensor) -> Tensor:
         return self.encode(tiles, Ops())[0].float()
 
-    def pool_pieces(self, pieces: Iterable[Tensor]) -> Tensor:
+    def pool_pieces(self, pieces: Iterable[Batch]) -> Tensor:
         means, masses = [], []
-        for tiles in pieces:
-            values, scores = self.encode(tiles, Ops())
+        for piece in pieces:
+            values, scores = self.encode(piece.tiles, Ops())
             means.append(scores.softmax(0) @ values.float())
             masses.append(scores.logsumexp(0))
         return torch.stack(masses).softmax(0)[None] @ torch.stack(means)

@@ -10,6 +10,8 @@ FEWEST_STEPS = 8
 # Adam moves each weight by about the learning rate, so a layer's output moves in proportion to
 # its input's width. The rate is set at this width and falls for wider embeddings.
 REFERENCE_WIDTH = 192
+# A probe has no hidden layer to share the work, so each of its weights has further to go.
+RATE_FACTORS = {"linear": 10}
 
 
 class Schedule(Record):
@@ -24,10 +26,13 @@ class Schedule(Record):
         return self.peak_learning_rate * (1 + math.cos(phase)) / 2
 
 
-def plan(settings: TrainingSettings, *, patients: int, sites: int, width: int) -> Schedule:
+def plan(
+    settings: TrainingSettings, *, patients: int, sites: int, width: int, head: str = "abmil"
+) -> Schedule:
     whole = settings.batching == "whole"
     per_step = settings.patients_per_step or (sites if whole else 64)
     rate = 1e-3 * min(REFERENCE_WIDTH / width, 1) * math.sqrt(min(per_step / 64, 1))
+    rate *= RATE_FACTORS.get(head, 1)
     # Many sites draw more than `per_step` between them, and so take fewer and larger steps.
     drawn = per_step * max(1, sites * SMALLEST_SHARE)
     return Schedule(
