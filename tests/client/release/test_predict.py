@@ -14,7 +14,7 @@ from sitecal_client.folder import SiteFolder
 from sitecal_client.release.pipeline import Pipeline, load_pipeline, save_pipeline
 from sitecal_client.release.predict import predict
 from sitecal_client.release.release import load_release
-from sitecal_shared.conformal.gate import Gate
+from sitecal_shared.conformal.tuning import Tuning
 from sitecal_shared.errors import SitecalError
 from tests.small_study import read_table, set_settings
 
@@ -130,7 +130,7 @@ def test_every_part_of_a_pipeline_is_stored_and_hashed(north, tmp_path, part):
         "extraction": pipeline.extraction.model_copy(update={"tissue_mask": "other"}),
         "classes": pipeline.classes[::-1],
         "model": pipeline.model.model_copy(update={"head": "mean"}),
-        "gate": Gate(cutoff=1.5, source="tuning"),
+        "tuning": Tuning(deferral=0.5),
         "adapter": Adapter(np.zeros(64, np.float32), np.eye(64, 2, dtype=np.float32)).arrays(),
         "posterior": {"precision": np.ones(3, np.float32)},
         "style": {"centre": np.ones(3)},
