@@ -11,7 +11,6 @@ from sitecal_client.stages.statistics import gate_projection
 from sitecal_client.uncertainty.availability import usable_ood_score
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.statuses import Done
-from sitecal_shared.roles import Split
 from sitecal_shared.tempering import best_prior, site_temperature
 
 

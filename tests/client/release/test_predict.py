@@ -131,6 +131,7 @@ def test_every_part_of_a_pipeline_is_stored_and_hashed(north, tmp_path, part):
         "classes": pipeline.classes[::-1],
         "model": pipeline.model.model_copy(update={"head": "mean"}),
         "tuning": Tuning(deferral=0.5),
+        "ood_score": "probability",
         "adapter": Adapter(np.zeros(64, np.float32), np.eye(64, 2, dtype=np.float32)).arrays(),
         "posterior": {"precision": np.ones(3, np.float32)},
         "style": {"centre": np.ones(3)},
