@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from sitecal_client.models.batch import Batch
+from sitecal_client.models.batch import Batch, Grouping
 from sitecal_client.models.ops import Ops
 from sitecal_client.models.outputs.output import Belief, Output, log_mean_softmax
 from sitecal_client.models.pooling import Pooling
@@ -21,7 +21,10 @@ class Poolings(Pooling):
     def forward(self, batch: Batch) -> Tensor:
         return torch.cat([member(batch) for member in self.members], dim=1)
 
-    def pool_pieces(self, pieces: Iterable[Tensor]) -> Tensor:
+    def grouping(self, batch: Batch) -> Grouping:
+        return self.members[0].grouping(batch)
+
+    def pool_pieces(self, pieces: Iterable[Batch]) -> Tensor:
         pieces = list(pieces)  # each member reads them
         return torch.cat([member.pool_pieces(pieces) for member in self.members], dim=1)
 

@@ -191,6 +191,7 @@ class _Run:
                 patients=statistics.patients,
                 sites=len(statistics.sites),
                 width=federation.dimensions.width,
+                head=federation.study.model.head,
             )
         )
         rounds = training.schedule.rounds
