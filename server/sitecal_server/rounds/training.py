@@ -1,9 +1,11 @@
-"""Rounds of federated training. The round with the lowest summed tuning loss is kept."""
+"""Rounds of federated training. The round with the lowest summed tuning loss is kept, unless SWAG
+averages the last ones."""
 
 import numpy as np
 
 from sitecal_server.checkpoint import Training
 from sitecal_server.federation import Federation
+from sitecal_server.rounds import swag
 from sitecal_shared.protocol.fixed_point import Totals
 from sitecal_shared.protocol.steps import TrainRound, TuningLoss
 from sitecal_shared.results import RoundLoss
@@ -12,15 +14,18 @@ from sitecal_shared.results import RoundLoss
 def advance(federation: Federation, training: Training) -> Training:
     """Run the next round or, after the last, ask for its tuning loss."""
     schedule, number = training.schedule, training.rounds_done + 1
+    swag_rounds = federation.study.model.swag_rounds
     if number > schedule.rounds:
         assert training.weights is not None
-        return _judged(training, federation.sum(TuningLoss(weights=training.weights)))
+        return swag.averaged(
+            _judged(training, federation.sum(TuningLoss(weights=training.weights)))
+        )
     totals = federation.sum(
         TrainRound(
             round=number,
             steps=schedule.steps,
             patients_per_step=schedule.patients_per_step,
-            learning_rate=schedule.learning_rate(number),
+            learning_rate=swag.learning_rate(training, number, swag_rounds),
             weights=training.weights,
             gradient=training.gradient,
         )
@@ -32,7 +37,8 @@ def advance(federation: Federation, training: Training) -> Training:
         "gradient": (gradient / patients).astype(np.float32) if gradient.size else None,
         "training_loss": float(totals["training_loss"]) / patients,
     }
-    return (_judged(training, totals) if number > 1 else training).model_copy(update=after)
+    judged = _judged(training, totals) if number > 1 else training
+    return swag.collected(judged.model_copy(update=after), swag_rounds)
 
 
 def _judged(training: Training, totals: Totals) -> Training:
