@@ -1,10 +1,11 @@
 """The calibration certificate: what a release guarantees at this site, in plain text."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from sitecal_client.release.manifest import Issue, Manifest, Measured
+from sitecal_shared.conformal.guarantee import Guarantee
 from sitecal_shared.metrics.rates import Rate
 from sitecal_shared.report.wording import percent, percent_interval
 
@@ -15,30 +16,25 @@ LINE_WIDTH = 88
 
 
 def certificate_text(manifest: Manifest, pipeline: "Pipeline", issue: Issue) -> str:
-    guarantee, space = manifest.calibration.guarantee, pipeline.extraction.space
-    notes = list(guarantee.notes)
-    if not issue.has_patient_ids:
-        notes.append(
-            "The case table names no patients, so each slide was taken as one patient. If a "
-            "patient has several slides, the guarantee may not hold."
-        )
-    sections: dict[str, Iterable[str]] = {
-        "Calibration certificate": [
-            f"Site: {manifest.site}",
-            f"Study: {manifest.study.name}",
-            f"Release: {manifest.name}, issued on {issue.time.date().isoformat()}",
-            issue.origin,
-        ],
-        "What is guaranteed": [guarantee.sentence],
-        "Class by class": (row.sentence for row in guarantee.classes),
-        "Measured on held-out patients": _measured(issue.held_out),
-        **({"Measured on test patients": _measured(issue.test)} if issue.test else {}),
-        "Conditions": [
-            *notes,
-            "It holds for this frozen pipeline only. Prediction is refused if any part changes.",
-            "A drift alarm suspends it. To see whether it holds today, run: sitecal site status",
-            "This is research software, not a medical device.",
-        ],
+    space = pipeline.extraction.space
+    heading = [
+        f"Site: {manifest.site}",
+        f"Study: {manifest.study.name}",
+        f"Release: {manifest.name}, issued on {issue.time.date().isoformat()}",
+        issue.origin,
+    ]
+    conditions = [
+        "It holds for this frozen pipeline only. Prediction is refused if any part changes.",
+        "A drift alarm suspends it. To see whether it holds today, run: sitecal site status",
+    ]
+    sections = {
+        **guarantee_sections(
+            heading,
+            manifest.calibration.guarantee,
+            (issue.held_out, issue.test),
+            conditions,
+            has_patient_ids=issue.has_patient_ids,
+        ),
         "The pipeline": [
             f"SHA-256: {manifest.pipeline_sha256}",
             "Embeddings: "
@@ -50,6 +46,35 @@ def certificate_text(manifest: Manifest, pipeline: "Pipeline", issue: Issue) -> 
             f"Adaptation: {issue.adaptation.verdict}. {issue.adaptation.reason}",
         ],
     }
+    return sections_text(sections)
+
+
+def guarantee_sections(
+    heading: Iterable[str],
+    guarantee: Guarantee,
+    measured: tuple[Measured, Measured | None],
+    conditions: Iterable[str],
+    *,
+    has_patient_ids: bool,
+) -> dict[str, Iterable[str]]:
+    """What every certificate says, whoever made the model."""
+    notes, (held_out, test) = list(guarantee.notes), measured
+    if not has_patient_ids:
+        notes.append(
+            "The case table names no patients, so each slide was taken as one patient. If a "
+            "patient has several slides, the guarantee may not hold."
+        )
+    return {
+        "Calibration certificate": heading,
+        "What is guaranteed": [guarantee.sentence],
+        "Class by class": (row.sentence for row in guarantee.classes),
+        "Measured on held-out patients": _measured(held_out),
+        **({"Measured on test patients": _measured(test)} if test else {}),
+        "Conditions": [*notes, *conditions, "This is research software, not a medical device."],
+    }
+
+
+def sections_text(sections: Mapping[str, Iterable[str]]) -> str:
     return "\n".join(_section(title, lines) for title, lines in sections.items())
 
 
