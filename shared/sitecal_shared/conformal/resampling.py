@@ -58,13 +58,20 @@ class Counts:
 class Tally:
     patients: Counts  # for each patient, over the splits
     splits: Counts  # for each split, over the patients
-    holds: Flags  # whether each split gave a guarantee; always, under a shared threshold
+    holds: Flags  # whether each split gave a guarantee, as a shared threshold pretends to
 
     @property
     def coverage(self) -> Floats:
         """For each split. Not a number where no test patient passed the gate."""
         passed = self.splits.passed
         return np.asarray(self.splits.covered / np.where(passed, passed, np.nan))
+
+    @classmethod
+    def untested(cls, splits: int, patients: int) -> Self:
+        """For a hospital all of whose patients calibrate in every split. Nothing is judged."""
+        zeros = (np.zeros((len(fields(Counts)), size), np.int64) for size in (patients, splits))
+        by_patient, by_split = (Counts(*rows) for rows in zeros)
+        return cls(by_patient, by_split, np.zeros(splits, dtype=np.bool_))
 
     def followed_by(self, more: Self) -> Self:
         names = [field.name for field in fields(Counts)]
@@ -157,12 +164,15 @@ class _Site:
 
     @classmethod
     def of(cls, hospital: Hospital, by_label: Floats, calibrates: Flags, study: Study) -> Self:
-        scores = hospital.scores
-        passed = passing_by_split(scores, calibrates, study.calibration, hospital.tuning.gate)
-        sample = sample_of(scores, by_label, study, calibrates=calibrates, passed=passed)
+        # Where everyone calibrates, one split stands for all, and only lends its scores.
+        scores, distinct = hospital.scores, calibrates[:1] if calibrates.all() else calibrates
+        passed = passing_by_split(scores, distinct, study.calibration, hospital.tuning.gate)
+        sample = sample_of(scores, by_label, study, calibrates=distinct, passed=passed)
         return cls(hospital, by_label, calibrates, passed, sample)
 
     def under_own(self, floors: Floats, mixture: Floats, study: Study) -> Tally:
+        if self.calibrates.all():
+            return Tally.untested(*self.calibrates.shape)
         scores, tuning = self.hospital.scores, self.hospital.tuning
         found = site_thresholds(self.sample, study, floors, mixture, tuning.expected_counts)
         least = None
@@ -172,6 +182,8 @@ class _Site:
         return self._tally(found.table, found.shortfalls == 0, study, least)
 
     def under_shared(self, thresholds: Floats, study: Study) -> Tally:
+        if self.calibrates.all():
+            return Tally.untested(*self.calibrates.shape)
         return self._tally(thresholds[:, None], np.ones(len(thresholds), np.bool_), study, None)
 
     def _tally(self, table: Floats, holds: Flags, study: Study, least: Floats | None) -> Tally:

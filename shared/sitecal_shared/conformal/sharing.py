@@ -28,7 +28,8 @@ class SharedThresholds:
     study: Study
     scores: Floats  # every hospital's, in rising order
     labels: Ints
-    members: Flags
+    members: Flags  # one row, where it is the same in every split
+    splits: int
 
     def of(self, rule: str) -> Floats:
         if rule == "federation":
@@ -37,7 +38,7 @@ class SharedThresholds:
             single = thresholds_among(self.scores, self.members, self.study.calibration)
         else:
             single = self._averaged() if rule == "averaged" else self._edges(True, self._sites)
-        return np.tile(single[:, None], len(self.study.classes))
+        return self._for_each_split(single[:, None])
 
     @cached_property
     def floors(self) -> Floats:
@@ -54,7 +55,11 @@ class SharedThresholds:
 
     def _by_class(self, *, unseen: Ints | int) -> Floats:
         labels = range(len(self.study.classes))
-        return np.column_stack([self._edges(self.labels == label, unseen) for label in labels])
+        edges = [self._edges(self.labels == label, unseen) for label in labels]
+        return self._for_each_split(np.column_stack(edges))
+
+    def _for_each_split(self, thresholds: Floats) -> Floats:
+        return np.broadcast_to(thresholds, (self.splits, len(self.study.classes)))
 
     def _edges(self, among: Flags | bool, unseen: Ints | int) -> Floats:
         """What `federation_floors` would read from the histograms, without building them."""
@@ -66,9 +71,11 @@ class SharedThresholds:
     def _averaged(self) -> Floats:
         """Over the sites that have a finite threshold."""
         settings = self.study.calibration
-        own = np.array([thresholds_among(s.scores, s.members, settings) for s in self.samples])
-        finite = (own < math.inf).reshape(-1, len(self.members))
-        total = own.reshape(finite.shape).sum(axis=0, where=finite)
+        own = np.empty((len(self.samples), len(self.members)))
+        for row, sample in zip(own, self.samples, strict=True):
+            row[:] = thresholds_among(sample.scores, sample.members, settings)
+        finite = own < math.inf
+        total = own.sum(axis=0, where=finite)
         return np.where(finite.any(axis=0), total / finite.sum(axis=0).clip(min=1), math.inf)
 
 
@@ -76,6 +83,8 @@ def shared_thresholds(samples: Sequence[Sample], study: Study, *, splits: int) -
     """From the hospitals that contribute, of which there may be none."""
     scores = np.concatenate([np.empty(0), *(sample.scores for sample in samples)])
     labels = np.concatenate([np.empty(0, np.int64), *(sample.labels for sample in samples)])
-    members = np.hstack([np.empty((splits, 0), np.bool_), *(sample.members for sample in samples)])
+    rows = max((len(sample.members) for sample in samples), default=1)
+    parts = (np.broadcast_to(sample.members, (rows, len(sample.rows))) for sample in samples)
+    members = np.hstack([np.empty((rows, 0), np.bool_), *parts])
     order = np.argsort(scores)
-    return SharedThresholds(samples, study, scores[order], labels[order], members[:, order])
+    return SharedThresholds(samples, study, scores[order], labels[order], members[:, order], splits)

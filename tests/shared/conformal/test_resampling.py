@@ -85,6 +85,7 @@ def test_every_split_is_decided_as_conformalize_decides_it(seed, rule, options, 
     study = make_study(5, guarantee="group", group="sex", **chosen)
     hospitals = [draw_hospital(rng, study) for _ in range(2)]
     calibrates = [rng.random((3, len(h.scores))) < rng.random((3, 1)) for h in hospitals]
+    calibrates[0] |= rng.random() < 0.2  # a hospital that only lends its scores
     tallies = resample(hospitals, calibrates, study, [alpha], [rule, "shared"])
 
     study = study_with(study, alpha=alpha, guarantee=rule, group="sex" if rule == "group" else None)
@@ -93,7 +94,8 @@ def test_every_split_is_decided_as_conformalize_decides_it(seed, rule, options, 
         scores, tuning, slow = hospital.scores, hospital.tuning, {rule: [], "shared": []}
         for split, rows in enumerate(calibrates[index]):
             calibration = conformalize(scores.take(rows), study, floors[split], tuning)
-            assert tallies[rule, alpha][index].holds[split] == calibration.guarantee.holds
+            holds = calibration.guarantee.holds and not calibrates[index].all()
+            assert tallies[rule, alpha][index].holds[split] == holds
             own = calibration.predict(scores)
             shared = shared_threshold_decisions(
                 scores, study, floors[split], tuning, passed=own.passed
