@@ -48,9 +48,9 @@ def join_patients(patients: pd.DataFrame, slides: pd.DataFrame) -> pd.DataFrame:
             f"  The patient table has: {listing(patients['patient'].unique(), 3)}\n"
             "Name patient columns that hold the same ids."
         )
-    spare = {_loosely(patient): patient for patient in patients["patient"][~used].unique()}
+    spare = {loosely(patient): patient for patient in patients["patient"][~used].unique()}
     for patient in unknown:
-        if lookalike := spare.get(_loosely(patient)):
+        if lookalike := spare.get(loosely(patient)):
             raise SitecalError(
                 f"The slide table has patient {patient!r}, and the patient table {lookalike!r}. "
                 "If they are one person, spell the id alike in both; if not, add the first to "
@@ -60,6 +60,6 @@ def join_patients(patients: pd.DataFrame, slides: pd.DataFrame) -> pd.DataFrame:
     return settle_patients(both, patients.columns.drop("patient")).iloc[: len(slides)]
 
 
-def _loosely(patient: str) -> str:
+def loosely(patient: str) -> str:
     """An id as a spreadsheet might have changed it."""
     return fold(patient).lstrip("0").removesuffix(".0")

@@ -16,7 +16,7 @@ from sitecal_client.cases.probability_columns import CURE, probability_columns, 
 from sitecal_client.cases.reading import Table, as_text, open_table
 from sitecal_client.cases.table import _tidy, patients_from_slides
 from sitecal_client.cases.words import word_key
-from sitecal_shared.arrays import Floats
+from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.errors import SitecalError, listing
 
 OOD_SCORE = "ood_score"
@@ -31,6 +31,10 @@ class Predicted:
     classes: tuple[str, ...]
     probabilities: Floats  # rows × classes
     ood: Floats | None  # the table's own out-of-domain score, higher for stranger cases
+
+    def take(self, rows: Ints) -> "Predicted":
+        ood = None if self.ood is None else self.ood[rows]
+        return Predicted(self.cases.iloc[rows], self.classes, self.probabilities[rows], ood)
 
     def by_patient(self, cohort: Cohort) -> tuple[Floats, Floats]:
         """Probabilities and out-of-domain scores (0 without any), averaged over each one's rows."""

@@ -16,8 +16,9 @@ from sitecal_shared.conformal.patients import UNLABELLED
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.roles import FEWEST_TO_TRAIN, Role, Split
 
-_BUCKETS, _FIRST_TO_TUNE, _FIRST_TO_CALIBRATE = 10_000, 5_000, 6_500
-_LATE_BUCKETS = 0, 3_000  # the first to tune, and the first to calibrate
+_BUCKETS = 10_000
+# The shares that train and tune. The rest calibrate.
+SHARES, _LATE_SHARES = (0.5, 0.15), (0.0, 0.3)
 _FORBIDDEN = {
     Role.TRAIN: [],
     Role.CALIBRATE: [Split.TRAIN],
@@ -41,6 +42,7 @@ def assign_splits(
     fewest_to_calibrate: int,
     role: Role | None = None,
     late: bool = False,
+    shares: tuple[float, float] = SHARES,
 ) -> Assignment:
     """A `late` site joins a finished study, so it cannot train."""
     in_domain = cohort.labels >= 0
@@ -56,7 +58,7 @@ def assign_splits(
 
     if role == Role.TRAIN:
         bucket = buckets(key, cohort.patients)
-        to_tune, to_calibrate = _LATE_BUCKETS if late else (_FIRST_TO_TUNE, _FIRST_TO_CALIBRATE)
+        to_tune, to_calibrate = np.rint(np.cumsum(_LATE_SHARES if late else shares) * _BUCKETS)
         role = Role.CALIBRATE if late else role
         hashed = np.select(
             [bucket >= to_calibrate, ~in_domain, bucket >= to_tune],

@@ -29,7 +29,7 @@ _SPLIT_WORDS = {
     Split.TEST.value: ("testing", "holdout", "hold-out", "held-out"),
     "": ("any",),
 }
-_SPLITS = {word: split for split, words in _SPLIT_WORDS.items() for word in (split, *words)}
+SPLIT_OF = {word: split for split, words in _SPLIT_WORDS.items() for word in (split, *words)}
 _TCGA_PATIENT = r"(?i)^(?:.*[/\\])?(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})(?:[-._][^/\\]*)?$"
 ROUNDED_ID = r"\d[.,]\d+[Ee]\+\d\d"
 
@@ -97,7 +97,7 @@ def _tidy(rows: pd.DataFrame, name: str) -> pd.DataFrame:
         if field in ("patient", "slide"):
             _check_ids(rows[field], name)
         elif field == "split":
-            rows[field] = _splits(rows[field], name)
+            rows[field] = split_names(rows[field], name)
         else:
             rows[field] = respell(rows[field], tidy if field == "site" else plain)
     return rows
@@ -116,13 +116,17 @@ def _check_ids(ids: pd.Series, name: str) -> None:
         )
 
 
-def _splits(words: pd.Series, name: str) -> pd.Series:
-    if unknown := sorted(word for word in words.unique() if word_key(word) not in _SPLITS):
+def is_split(word: str) -> bool:
+    return word_key(word) in SPLIT_OF
+
+
+def split_names(words: pd.Series, name: str) -> pd.Series:
+    if unknown := sorted(word for word in words.unique() if not is_split(word)):
         raise SitecalError(
             f"{name} has the split {listing(unknown)}. Write train, tune, calibrate or test, "
             "leave the cell blank, or rename the column if it means something else."
         )
-    return respell(words, lambda word: _SPLITS[word_key(word)])
+    return respell(words, lambda word: SPLIT_OF[word_key(word)])
 
 
 def patients_from_slides(frame: pd.DataFrame) -> tuple[pd.DataFrame, bool]:

@@ -4,93 +4,38 @@ import time
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sitecal.cli import options
 from sitecal.cli.console import out as terminal
 from sitecal.cli.console import progress_bar, say
+from sitecal.cli.groups import grouped
+from sitecal.cli.inputs import StudyOptions
 
 if TYPE_CHECKING:
     from sitecal.simulation.run import Simulation
 
 
-def _for_slides(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="If --features is a folder of slides")
-
-
+@grouped
 def simulate(
     cases: options.Cases,
     features: options.Features,
     out: Annotated[Path, typer.Option(help="A new folder for the report and the sites.")],
-    study: Annotated[
-        Path | None,
-        typer.Option(help="A study file (TOML). Without one, classes come from the table."),
-    ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="KEY=VALUE", help="Change a setting, as in calibration.alpha=0.05."
-        ),
-    ] = None,
-    site_column: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The column that names each hospital.")
-    ] = None,
-    seed: options.Seed = 0,
-    role: Annotated[
-        list[str] | None,
-        typer.Option(metavar="SITE=ROLE", help="Make a site train, calibrate or predict."),
-    ] = None,
+    inputs: StudyOptions,
+    splits: Annotated[Path | None, typer.Option(help="One of CLAM's split files.")] = None,
     processes: Annotated[
         bool, typer.Option("--processes", help="Run each site as a process, over Flower and TLS.")
     ] = False,
-    encoder: Annotated[
-        str | None, _for_slides("A name from `sitecal encoders`, or a folder of weights.")
-    ] = None,
-    weights: Annotated[Path | None, _for_slides("The named encoder's folder.")] = None,
-    mpp: Annotated[float | None, _for_slides("Microns per pixel, where none is recorded.")] = None,
-    trust_publisher_code: Annotated[
-        bool, _for_slides("Let an encoder run its publisher's Python.", "--trust-publisher-code")
-    ] = False,
-    slides: options.Slides = None,
-    patient_column: options.PatientColumn = None,
-    slide_column: options.SlideColumn = None,
-    label_column: options.LabelColumn = None,
-    split_column: options.SplitColumn = None,
-    group_column: options.GroupColumns = None,
 ) -> None:
     """Run a federated study on one machine, with a site for each hospital in the table."""
-    roles = options.pairs(role, option="--role", form="SITE=ROLE")
+    keywords = inputs.keywords()
     with progress_bar() as progress:
         from sitecal.simulation import run
-        from sitecal_shared.settings_file import parse_assignments
 
         simulation = run.simulate(
-            cases,
-            features,
-            out,
-            study=study,
-            settings=parse_assignments(settings or ()),
-            site_column=site_column,
-            seed=seed,
-            roles=roles,
-            processes=processes,
-            encoder=encoder,
-            embedding={
-                "weights": weights,
-                "mpp": mpp,
-                "trust_publisher_code": trust_publisher_code,
-            },
-            slides=slides,
-            columns=options.named_columns(
-                group_column,
-                patient=patient_column,
-                slide=slide_column,
-                label=label_column,
-                split=split_column,
-            ),
-            progress=progress,
+            cases, features, out, **keywords, splits=splits, processes=processes, progress=progress
         )
     _show(simulation)
 

@@ -45,15 +45,24 @@ def tables_by_site(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {str(name): rows for name, rows in frame.groupby("site", sort=True)}
 
 
-def resolve_roles(roles: Mapping[str, str], sites: Collection[str]) -> dict[str, Role]:
+def spelt_as(names: Collection[str], sites: Collection[str], what: str) -> list[str]:
+    """Each name as the table spells that site."""
     spelling = {fold(site): site for site in sites}
-    if unknown := [site for site in roles if fold(site) not in spelling]:
-        raise SitecalError(
-            f"A role is given for {listing(unknown)}, but the sites are {listing(sites, most=40)}."
-        )
+    if unknown := [name for name in names if fold(name) not in spelling]:
+        raise SitecalError(f"{what} {listing(unknown)}, but the sites are {listing(sites, 40)}.")
+    return [spelling[fold(name)] for name in names]
+
+
+def split_key(seed: int) -> bytes:
+    """One key for all, so that a patient's split does not depend on how sites are drawn."""
+    return derived_bytes(seed, "split key")
+
+
+def resolve_roles(roles: Mapping[str, str], sites: Collection[str]) -> dict[str, Role]:
+    names = spelt_as(roles, sites, "A role is given for")
     if wrong := [role for role in roles.values() if fold(role) not in list(Role)]:
         raise SitecalError(f"{listing(wrong)} is not a role. Choose from {listing(Role)}.")
-    return {spelling[fold(site)]: Role(fold(role)) for site, role in roles.items()}
+    return {name: Role(fold(role)) for name, role in zip(names, roles.values(), strict=True)}
 
 
 def create_sites(
@@ -66,8 +75,6 @@ def create_sites(
     site_column: str | None = None,
     embedding: Setup | None = None,
 ) -> dict[str, SiteFolder]:
-    # One key for all, so that a patient's split does not depend on how sites are drawn.
-    split_key = derived_bytes(seed, "split key")
     folders = {name: SiteFolder(parent / folder_name(name)) for name in tables}
     common = {"site_column": site_column, "policy": ANY_COHORT, "embedding": embedding or Setup()}
     for name, folder in folders.items():
@@ -77,15 +84,19 @@ def create_sites(
             {**given, **common},
             source="the site column",
         )
-        folder.create(settings, split_key=split_key)
+        folder.create(settings, split_key=split_key(seed))
         tables[name].to_parquet(folder.root / CASES, index=False)
     return folders
 
 
-def approved_proposal(folders: Mapping[str, SiteFolder], study: Study, *, seed: int) -> Proposal:
+def proposal_for(folders: Mapping[str, SiteFolder], study: Study, *, seed: int) -> Proposal:
     identities = {name: public_identity(folder.identity) for name, folder in folders.items()}
     study_id = derived_bytes(seed, "study", study.model_dump_json()).hex()[:12]
-    proposal = Proposal(id=study_id, study=study, seed=seed, roster=Roster(identities=identities))
+    return Proposal(id=study_id, study=study, seed=seed, roster=Roster(identities=identities))
+
+
+def approved_proposal(folders: Mapping[str, SiteFolder], study: Study, *, seed: int) -> Proposal:
+    proposal = proposal_for(folders, study, seed=seed)
     approve_everywhere(folders, proposal, by="the simulation")
     return proposal
 

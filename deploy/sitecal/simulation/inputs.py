@@ -1,7 +1,8 @@
 """A simulation's study and case table, from what the user gave."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +10,8 @@ import pandas as pd
 from sitecal.simulation.notices import about_input
 from sitecal_client.cases.cohort import build_cohort
 from sitecal_client.cases.columns import Columns
+from sitecal_client.cases.export import write_csv
+from sitecal_client.cases.folds import UNUSED
 from sitecal_client.cases.inference import infer_classes, infer_groups
 from sitecal_client.cases.table import read_cases
 from sitecal_shared.errors import SitecalError, listing
@@ -19,6 +22,23 @@ from sitecal_shared.text import fold
 log = logging.getLogger("sitecal")
 
 Table = Path | pd.DataFrame
+PathOrFrame = str | PathLike[str] | pd.DataFrame
+GivenStudy = str | PathLike[str] | Study | Mapping[str, object] | None
+
+
+def as_table(given: PathOrFrame) -> Table:
+    if not isinstance(given, str | PathLike | pd.DataFrame):
+        raise SitecalError(f"Give tables as a path or a DataFrame, not a {type(given).__name__}.")
+    return given if isinstance(given, pd.DataFrame) else Path(given)
+
+
+def as_columns(given: Columns | Mapping[str, object] | None, site: str | None) -> Columns:
+    columns = validated(Columns, dict(given or {}), source="columns")
+    return columns.model_copy(update={"site": site or columns.site})
+
+
+def as_names(given: str | Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def study_and_cases(
@@ -26,19 +46,24 @@ def study_and_cases(
     *,
     slides: Table | None,
     columns: Columns,
-    study: Path | Study | None,
+    study: GivenStudy,
     changes: Mapping[str, object],
 ) -> tuple[Study, pd.DataFrame]:
     """Classes that the study does not name come from the table, and so do sex and race where
     there is no study at all."""
-    written = study.model_dump() if isinstance(study, Study) else read_toml(study) if study else {}
+    source: str | Path = "the study"
+    if isinstance(study, str | PathLike):
+        written = read_toml(source := Path(study))
+    else:
+        written = study.model_dump() if isinstance(study, Study) else dict(study or {})
     settings = with_changes(written, changes)
-    source = study if isinstance(study, Path) else "the study"
     named = settings.get("groups", {})
     if not isinstance(named, dict):
         raise SitecalError(f'In {source}, write groups as a table: [groups] sex = ["female", ...].')
 
-    frame = read_cases(cases, slides=slides, columns=columns, groups=list(named) if study else None)
+    frame = read_cases(
+        cases, slides=slides, columns=columns, groups=None if study is None else list(named)
+    )
     if study is None:
         unnamed = frame.drop(columns=[f"group:{name}" for name in named], errors="ignore")
         groups = {**infer_groups(unnamed), **named}
@@ -47,11 +72,40 @@ def study_and_cases(
         settings["groups"] = groups
     if "classes" not in settings:
         settings["classes"] = _classes(frame, settings.get("out_of_domain"))
-    chosen = validated(Study, settings, source=source)
-    # This names every unknown label now, and not site by site.
-    for notice in about_input(chosen, frame, build_cohort(frame, chosen)):
+    return validated(Study, settings, source=source), frame
+
+
+def check_cases(study: Study, frame: pd.DataFrame) -> None:
+    """This names every unknown label now, and not site by site."""
+    for notice in about_input(study, frame, build_cohort(frame, study)):
         log.warning("%s", notice)
-    return chosen, frame
+
+
+def note_unused(folds: pd.DataFrame) -> None:
+    if len(unused := folds.index[(folds == UNUSED).all(axis="columns")]):
+        log.warning(
+            "The supplied splits leave out %d patient(s), whose labels are not used: %s.",
+            len(unused),
+            listing(unused, most=3),
+        )
+
+
+def account_for(
+    missing: pd.DataFrame, tables: Mapping[str, pd.DataFrame], listed_in: Path
+) -> dict[str, pd.DataFrame]:
+    """List the slides that lack features. Returns the sites that have any others."""
+    write_csv(missing[["site", "patient", "slide"]], listed_in)
+    log.warning(
+        "Left out for want of features: %d slide(s), %s. All are listed in %s.",
+        len(missing),
+        listing(missing["slide"], most=3),
+        listed_in,
+    )
+    lost = set(missing["slide"])
+    empty = [name for name, rows in tables.items() if lost.issuperset(rows["slide"])]
+    if empty:
+        log.warning("No slide has features at %s, which takes no part.", listing(empty, most=20))
+    return {name: rows for name, rows in tables.items() if name not in empty}
 
 
 def _classes(frame: pd.DataFrame, out_of_domain: object) -> list[str]:

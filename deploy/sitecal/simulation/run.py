@@ -1,7 +1,7 @@
 """`sitecal.simulate`: one federation, from one table."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
@@ -10,34 +10,43 @@ from pathlib import Path
 import pandas as pd
 
 from sitecal.simulation.exact import exact_results
+from sitecal.simulation.failures import with_details
 from sitecal.simulation.folders import (
     approved_proposal,
     create_sites,
     resolve_roles,
     tables_by_site,
 )
-from sitecal.simulation.inputs import Table, study_and_cases
+from sitecal.simulation.inputs import (
+    GivenStudy,
+    PathOrFrame,
+    account_for,
+    as_columns,
+    as_names,
+    as_table,
+    check_cases,
+    note_unused,
+    study_and_cases,
+)
 from sitecal.simulation.notices import about_results
 from sitecal.simulation.output import BAGS, claimed, require_unused
-from sitecal.simulation.slides import embed_listed, recipe_and_setup, refuse_slides
+from sitecal.simulation.slides import as_features
 from sitecal_client.bags.features import FeatureSource, open_features
 from sitecal_client.cases.columns import Columns
-from sitecal_client.cases.export import as_written, write_csv
+from sitecal_client.cases.export import as_written
+from sitecal_client.cases.folds import with_fold
+from sitecal_client.cases.split_files import file_folds
 from sitecal_client.folder import SiteFolder
 from sitecal_server.asking import SitesFailed
 from sitecal_server.export import save_outcome, save_results
 from sitecal_server.link.direct import DirectLink
 from sitecal_server.link.link import Link
 from sitecal_server.rounds.study import Outcome, Progress, run_study
-from sitecal_shared.errors import SitecalError, listing
-from sitecal_shared.protocol.faults import Fault
+from sitecal_shared.errors import SitecalError
+from sitecal_shared.presets.library import recipe_changes
 from sitecal_shared.results import Results
-from sitecal_shared.settings_file import validated
-from sitecal_shared.study import Study
 
 log = logging.getLogger("sitecal")
-
-PathOrFrame = str | PathLike[str] | pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,8 @@ def simulate(
     features: PathOrFrame,
     out: str | PathLike[str],
     *,
-    study: str | PathLike[str] | Study | Mapping[str, object] | None = None,
+    study: GivenStudy = None,
+    preset: str | Sequence[str] = (),
     settings: Mapping[str, object] | None = None,
     site_column: str | None = None,
     seed: int = 0,
@@ -68,6 +78,7 @@ def simulate(
     processes: bool = False,
     slides: PathOrFrame | None = None,
     columns: Columns | Mapping[str, object] | None = None,
+    splits: str | PathLike[str] | None = None,
     encoder: str | PathLike[str] | None = None,
     embedding: Mapping[str, object] | None = None,
     synthetic: bool = False,
@@ -78,6 +89,7 @@ def simulate(
     `settings` changes the study by dotted keys, as in {"calibration.alpha": 0.05}. `roles` maps a
     site to "train", "calibrate" or "predict". With `processes`, each site is its own process and
     speaks Flower over TLS. `synthetic` says so in the report. Bad input raises SitecalError.
+    A `preset`'s settings come before `settings`. `splits` is one of CLAM's split files.
 
     With an `encoder` (a name, or a folder of weights), `features` is a folder of slides, and
     `embedding` may hold this machine's options, as in {"mpp": 0.5}. `slides` is always a table.
@@ -85,31 +97,28 @@ def simulate(
     out = Path(out).absolute()
     require_unused(out)
     progress("Reading the cases", 0)
-    columns = validated(Columns, dict(columns or {}), source="columns")
-    if isinstance(study, Mapping):
-        study = validated(Study, study, source="the study")
+    columns = as_columns(columns, site_column)
     chosen, frame = study_and_cases(
-        _table(cases),
-        slides=None if slides is None else _table(slides),
-        columns=columns.model_copy(update={"site": site_column or columns.site}),
-        study=study if study is None or isinstance(study, Study) else Path(study),
-        changes=settings or {},
+        as_table(cases),
+        slides=None if slides is None else as_table(slides),
+        columns=columns,
+        study=study,
+        changes={**recipe_changes(as_names(preset)), **(settings or {})},
     )
+    if splits is not None:
+        frame = _with_split_file(frame, Path(splits))
+    check_cases(chosen, frame)
     tables = tables_by_site(frame)
     site_roles = resolve_roles(roles or {}, tables)
-    features, setup = _table(features), None
-    if encoder is None:
-        refuse_slides(features)
-    else:
-        recipe, setup = recipe_and_setup(encoder, embedding or {})
-        embed_listed(features, list(frame["slide"]), out / BAGS, recipe, setup, _half(progress, 0))
-        features, progress = out / BAGS, _half(progress, 1)
+    features, setup, progress = as_features(
+        as_table(features), list(frame["slide"]), out / BAGS, encoder, embedding or {}, progress
+    )
     source = open_features(features)
     missing = frame[frame["slide"].isin(source.require_some(list(frame["slide"])).missing)]
 
     with claimed(out):
         if len(missing):
-            tables = _account_for(missing, tables, out / "missing.csv")
+            tables = account_for(missing, tables, out / "missing.csv")
         if isinstance(features, pd.DataFrame):
             features.rename(columns=str).to_parquet(out / "features.parquet")
             features = out / "features.parquet"
@@ -119,7 +128,7 @@ def simulate(
             features=features.absolute(),
             roles=site_roles,
             seed=seed,
-            site_column=site_column or columns.site,
+            site_column=columns.site,
             embedding=setup,
         )
         proposal = approved_proposal(folders, chosen, seed=seed)
@@ -134,32 +143,15 @@ def simulate(
     return Simulation(results, out / "report.html", {n: f.root for n, f in folders.items()})
 
 
-def _half(progress: Progress, number: int) -> Progress:
-    return lambda doing, done: progress(doing, (number + done) / 2)
-
-
-def _table(given: PathOrFrame) -> Table:
-    if not isinstance(given, str | PathLike | pd.DataFrame):
-        raise SitecalError(f"Give tables as a path or a DataFrame, not a {type(given).__name__}.")
-    return given if isinstance(given, pd.DataFrame) else Path(given)
-
-
-def _account_for(
-    missing: pd.DataFrame, tables: Mapping[str, pd.DataFrame], listed_in: Path
-) -> dict[str, pd.DataFrame]:
-    """List the slides that lack features. Returns the sites that have any others."""
-    write_csv(missing[["site", "patient", "slide"]], listed_in)
-    log.warning(
-        "Left out for want of features: %d slide(s), %s. All are listed in %s.",
-        len(missing),
-        listing(missing["slide"], most=3),
-        listed_in,
-    )
-    lost = set(missing["slide"])
-    empty = [name for name, rows in tables.items() if lost.issuperset(rows["slide"])]
-    if empty:
-        log.warning("No slide has features at %s, which takes no part.", listing(empty, most=20))
-    return {name: rows for name, rows in tables.items() if name not in empty}
+def _with_split_file(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
+    folds = file_folds([path], frame)
+    if len(folds.columns) > 1:
+        raise SitecalError(
+            f"{path} holds {len(folds.columns)} folds, and a simulation runs one. Name its file, "
+            "or run them all with `sitecal validate`."
+        )
+    note_unused(folds)
+    return with_fold(frame, folds.iloc[:, 0])
 
 
 def _run(
@@ -181,14 +173,4 @@ def _run(
         sites = {n: Site(f, masked=False, features=features) for n, f in folders.items()}
         return main(DirectLink({name: site.handle for name, site in sites.items()}))
     except SitesFailed as failure:
-        raise _with_details(failure, folders) from None
-
-
-def _with_details(failure: SitesFailed, folders: Mapping[str, SiteFolder]) -> Exception:
-    """The coordinator knows only codes, but whoever simulates is every site's operator too."""
-    sites_by_detail: dict[str, list[str]] = {}
-    for site in failure.faults:
-        detail = folders[site].last_error.read_text(encoding="utf-8")
-        sites_by_detail.setdefault(detail, []).append(site)
-    text = "\n".join(f"At {listing(sites)}: {detail}" for detail, sites in sites_by_detail.items())
-    return RuntimeError(text) if Fault.INTERNAL in failure.faults.values() else SitecalError(text)
+        raise with_details(failure, folders) from None

@@ -18,6 +18,27 @@ from sitecal_shared.settings_file import validated
 log = logging.getLogger("sitecal")
 
 
+def as_features(
+    given: Table,
+    slides: Sequence[str],
+    bags: Path,
+    encoder: str | PathLike[str] | None,
+    embedding: Mapping[str, object],
+    progress: Progress,
+) -> tuple[Table, Setup | None, Progress]:
+    """With an encoder, slides are embedded into `bags`. Also gives the rest of the progress bar."""
+    if encoder is None:
+        refuse_slides(given)
+        return given, None, progress
+    recipe, setup = recipe_and_setup(encoder, embedding)
+    embed_listed(given, slides, bags, recipe, setup, part_of(progress, 0, 0.5))
+    return bags, setup, part_of(progress, 0.5, 1)
+
+
+def part_of(progress: Progress, start: float, end: float) -> Progress:
+    return lambda doing, done: progress(doing, start + (end - start) * done)
+
+
 def refuse_slides(features: Table) -> None:
     if not isinstance(features, Path) or not features.is_dir() or has_feature_files(features):
         return

@@ -3,10 +3,11 @@
 import hashlib
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from sitecal_client.cases.splits import SHARES
 from sitecal_shared.limits import MAX_SITES
 from sitecal_shared.record import Record
 from sitecal_shared.settings.base import Name, Settings, Share
@@ -30,12 +31,12 @@ class Arm(StrEnum):
 
 
 class Design(Settings):
-    """How patients are divided and measured: the [design] section of a plan file."""
+    """How patients are divided and measured: the [design] section of a file of variants."""
 
     repeats: int = Field(default=5, ge=1, le=MOST_REPEATS)
     # The shares that train and tune. The rest are held out.
-    train: Share = 0.5
-    tune: Share = 0.15
+    train: Share = SHARES[0]
+    tune: Share = SHARES[1]
     # Each repeat's held-out patients are divided this often into calibration and test patients.
     splits: int = Field(default=500, ge=1, le=100_000)
     calibration_share: Share = 0.5
@@ -50,6 +51,12 @@ class Design(Settings):
     contamination: Share = 0.2  # the share of cases that an outside cohort is mixed in at
     shuffle_labels: bool = False
 
+    @model_validator(mode="after")
+    def _some_are_held_out(self) -> Self:
+        if self.train + self.tune >= 1:
+            raise ValueError("train and tune leave nobody to hold out; keep their sum under 1")
+        return self
+
 
 class Variant(Record):
     name: Name
@@ -58,7 +65,7 @@ class Variant(Record):
     arms: tuple[Arm, ...]
     features: str | None = None  # its own feature folder, by name
     note: str = ""  # such as how it departs from a paper
-    inputs_sha256: str  # of the cases and features that it reads
+    inputs_sha256: str  # of the data that it reads, and of what decides their splits
 
     @property
     def fingerprint(self) -> str:
@@ -82,6 +89,10 @@ class Plan(Document):
     @property
     def hospitals(self) -> tuple[str, ...]:
         return tuple(site for site in self.sites if site not in self.design.not_hospitals)
+
+    def repeat_seed(self, repeat: int) -> int:
+        """`simulate` gives the same splits and model with this seed."""
+        return self.seed * MOST_REPEATS + repeat
 
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)

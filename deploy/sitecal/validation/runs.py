@@ -15,8 +15,8 @@ from pydantic import Field
 
 from sitecal.validation.plan import Arm, Plan
 from sitecal_client.cases.columns import GROUP_PREFIX
-from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.conformal.patients import Scores
+from sitecal_shared.conformal.tuning import Tuning
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
 from sitecal_shared.results import AdaptationOutcome
@@ -53,8 +53,7 @@ class RunKey(Record):
 
 class SiteFacts(Record):
     role: Role
-    gate: Gate | None  # from its tuning patients
-    expected_counts: tuple[int, ...]  # its training and tuning patients, by class
+    tuning: Tuning  # its gate, and all else that its tuning patients fix
     adaptation: AdaptationOutcome | None = None  # None where none was tried
 
 

@@ -14,9 +14,10 @@ from sitecal.validation.runs import (
     SiteFacts,
     run_keys,
     save_run,
+    scores_of,
 )
-from sitecal_shared.conformal.gate import tuning_gate
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN
+from sitecal_shared.conformal.tuning import settle
 from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.roles import AdaptationVerdict, Role
 from sitecal_shared.seeds import derived_seed
@@ -113,7 +114,7 @@ def _site(key, site, outside):
             "group:sex": np.r_[sex, [2] * outside].astype(int),
         }
     )
-    tuning = ood[rows["split"] == "tune"]
+    tuning = scores_of(rows[rows["split"] == "tune"], STUDY)
     outcome = AdaptationOutcome(
         verdict=AdaptationVerdict.SHADOW if site == "Small" else AdaptationVerdict.APPLIED,
         reason="Made up.",
@@ -123,7 +124,6 @@ def _site(key, site, outside):
     )
     return rows[rows["split"] != "train"], SiteFacts(
         role=Role.CALIBRATE if _is_about_newcomer(key) else Role.TRAIN,
-        gate=tuning_gate(tuning, calibration_patients=size, settings=STUDY.calibration),
-        expected_counts=tuple(counts.tolist()),
+        tuning=settle(tuning, STUDY, calibration_patients=size, expected_counts=counts),
         adaptation=None if key.condition is Condition.UNADAPTED else outcome,
     )

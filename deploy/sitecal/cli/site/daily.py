@@ -8,6 +8,8 @@ import typer
 
 from sitecal.cli import options
 from sitecal.cli.console import progress_bar, say, warn
+from sitecal.cli.groups import grouped
+from sitecal.cli.inputs import ColumnOptions
 from sitecal.cli.site.audit import audit
 from sitecal.cli.site.cases import cases
 from sitecal.cli.site.maps import export_maps
@@ -21,6 +23,7 @@ app.command("map")(export_maps)
 
 
 @app.command()
+@grouped
 def predict(
     folder: options.SiteDir,
     cases: options.Cases,
@@ -30,11 +33,9 @@ def predict(
         str | None, typer.Option(help="An earlier release.", show_default="the current one")
     ] = None,
     slides: options.Slides = None,
-    patient_column: options.PatientColumn = None,
-    slide_column: options.SlideColumn = None,
-    label_column: options.LabelColumn = None,
+    *,
+    columns: ColumnOptions,
     site_column: options.SiteColumn = None,
-    group_column: options.GroupColumns = None,
 ) -> None:
     """Predict new patients with the site's frozen, calibrated release."""
     with progress_bar() as progress:
@@ -51,13 +52,7 @@ def predict(
             cases,
             features,
             slides=slides,
-            columns=options.named_columns(
-                group_column,
-                patient=patient_column,
-                slide=slide_column,
-                label=label_column,
-                site=site_column,
-            ),
+            columns=columns.columns(site=site_column),
             release_name=release,
             progress=progress,
         )

@@ -7,11 +7,14 @@ import typer
 
 from sitecal.cli import options
 from sitecal.cli.console import say, warn
+from sitecal.cli.groups import grouped
+from sitecal.cli.inputs import ColumnOptions
 
 app = typer.Typer()
 
 
 @app.command()
+@grouped
 def join(
     invitation: Annotated[Path, typer.Argument(help="The file that the coordinator sent.")],
     folder: options.SiteDir,
@@ -23,11 +26,9 @@ def join(
     new_split_key: Annotated[
         bool, typer.Option("--new-split-key", help="Replace a split key that is lost for good.")
     ] = False,
-    patient_column: options.PatientColumn = None,
-    slide_column: options.SlideColumn = None,
-    label_column: options.LabelColumn = None,
+    *,
+    columns: ColumnOptions,
     split_column: options.SplitColumn = None,
-    group_column: options.GroupColumns = None,
 ) -> None:
     """Make this site's keys and enrol with the coordinator. Safe to run again."""
     from sitecal_client.enrolment import joining
@@ -42,13 +43,7 @@ def join(
         cases=cases,
         features=features,
         slides=slides,
-        columns=options.named_columns(
-            group_column,
-            patient=patient_column,
-            slide=slide_column,
-            label=label_column,
-            split=split_column,
-        ),
+        columns=columns.columns(split=split_column),
         new_split_key=new_split_key,
     )
     say(f"Joined the coordinator at {coordinator_address(site)} as {settings.name!r}.")

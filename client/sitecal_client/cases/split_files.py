@@ -1,0 +1,117 @@
+"""CLAM's split files: a column of ids for each split, or a row of True and False for each id."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from sitecal_client.bags.names import slide_key
+from sitecal_client.cases.folds import MOST_FOLDS, UNUSED, natural_order
+from sitecal_client.cases.patients import loosely
+from sitecal_client.cases.reading import Ragged, as_text, open_table
+from sitecal_client.cases.table import SPLIT_OF
+from sitecal_client.cases.words import plain, word_key
+from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.text import fold
+
+log = logging.getLogger("sitecal")
+
+_FLAGS = ["true", "false", ""]
+
+
+def file_folds(paths: Sequence[Path], frame: pd.DataFrame) -> pd.DataFrame:
+    """A row for each patient of the case table, and a column for each file, or a folder's."""
+    files = [file for path in paths for file in (_files_in(path) if path.is_dir() else [path])]
+    if len(files) > MOST_FOLDS:
+        raise SitecalError(f"Give at most {MOST_FOLDS:,} split files, not {len(files):,}.")
+    patient_of = _patient_lookup(frame)
+    everyone = pd.Index(frame["patient"].unique())
+    folds = [_by_patient(file, patient_of).reindex(everyone, fill_value=UNUSED) for file in files]
+    return pd.concat(folds, axis="columns", keys=[file.name for file in files])
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """CLAM writes each fold three times: as lists, as flags, and as counts."""
+    found = {path.stem: path for path in folder.glob("splits_*.csv")}
+    folds = {name.removesuffix("_bool") for name in found if not name.endswith("_descriptor")}
+    if not folds:
+        raise SitecalError(f"{folder} has no files such as splits_0.csv. Name each split file.")
+    return [found.get(name) or found[f"{name}_bool"] for name in sorted(folds, key=natural_order)]
+
+
+def _listed(file: Path) -> list[tuple[str, str]]:
+    """Each id, with its split."""
+    short: Ragged = []
+    table = open_table(file, filter(None, SPLIT_OF), "", ragged=short)
+    splits = {at: split for at, name in enumerate(table.header) if (split := _split(name))}
+    if len(splits) < 2:
+        raise SitecalError(
+            f"{file} is no split file: it needs the columns train, val and test, and has "
+            f"{listing(filter(None, table.header), 10)}. For a column of splits, use "
+            "--split-column."
+        )
+    width = len(table.header)
+    cells = pd.concat(table.chunks(range(width)))
+    if long := [number for number, row in short if len(row) > width]:
+        raise SitecalError(f"{file}, row {long[0]} has more cells than the header. Mend it.")
+    padded = pd.DataFrame([row + [""] * (width - len(row)) for _, row in short], dtype="str")
+    cells = pd.concat([cells, padded], ignore_index=True).apply(as_text)
+    flags = cells[list(splits)].map(fold)
+    if 0 not in splits and flags.isin(_FLAGS).all(axis=None):
+        return [(name, splits[at]) for at in splits for name in cells[0][flags[at] == "true"]]
+    return [(name, splits[at]) for at in splits for name in cells[at] if plain(name)]
+
+
+def _split(header: str) -> str:
+    return SPLIT_OF.get(word_key(header), "")
+
+
+def _patient_lookup(frame: pd.DataFrame) -> Callable[[str], list[str]]:
+    """A slide's name comes before a patient's, and either before a number that pandas changed."""
+    keys: list[tuple[str, Callable[[str], str]]] = [
+        ("slide", slide_key),
+        ("patient", str),
+        ("slide", lambda name: loosely(slide_key(name.replace("\\", "/").rpartition("/")[2]))),
+        ("patient", loosely),
+    ]
+    indexes = []
+    for field, key in keys:
+        index = defaultdict(set)
+        for name, patient in zip(frame[field], frame["patient"], strict=True):
+            index[key(name)].add(patient)
+        indexes.append((key, index))
+    return lambda name: next((sorted(of[key(name)]) for key, of in indexes if key(name) in of), [])
+
+
+def _by_patient(file: Path, patient_of: Callable[[str], list[str]]) -> pd.Series:
+    splits: dict[str, set[str]] = defaultdict(set)
+    unknown = []
+    for name, split in _listed(file):
+        patients = patient_of(name)
+        if len(patients) > 1:
+            raise SitecalError(
+                f"In {file}, {name!r} could be any of the patients {listing(patients)}. "
+                "Write the ids as the case table does."
+            )
+        if patients:
+            splits[patients[0]].add(split)
+        else:
+            unknown.append(name)
+    if not splits:
+        raise SitecalError(
+            f"No id in {file} is a slide or a patient of the case table. It lists "
+            f"{listing(unknown, 3) or 'nobody'}. Check that they belong together."
+        )
+    if torn := [patient for patient, own in splits.items() if len(own) > 1]:
+        raise SitecalError(
+            f"{file} puts {listing(torn)} in more than one split, so a model would be tested on "
+            "patients that shaped it. Keep each patient's slides together."
+        )
+    if unknown:
+        log.warning(
+            "%s lists %d id(s) that the case table lacks: %s.",
+            *(file, len(unknown), listing(unknown, 3)),
+        )
+    return pd.Series({patient: own.pop() for patient, own in splits.items()}, dtype="str")

@@ -1,0 +1,112 @@
+"""Real sites and the real coordinator, in this process, as far as frozen pipelines."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+from sitecal.simulation.failures import with_details
+from sitecal.simulation.folders import approve_everywhere, create_sites, proposal_for
+from sitecal.validation.packed import Packed
+from sitecal.validation.runs import Cost
+from sitecal_client.release.pipeline import Pipeline
+from sitecal_client.site import Answered, Site
+from sitecal_client.stages.registry import STEPS
+from sitecal_client.stages.session import earlier
+from sitecal_server.asking import SitesFailed
+from sitecal_server.checkpoint import Checkpoint
+from sitecal_server.link.direct import DirectLink
+from sitecal_server.rounds.study import freeze_pipelines
+from sitecal_shared.protocol.step import Stage
+from sitecal_shared.results import AdaptationOutcome
+from sitecal_shared.roles import Role
+from sitecal_shared.storage.atomic import disposable
+from sitecal_shared.storage.documents import Document
+from sitecal_shared.study import Study
+
+
+class Trained(Document):
+    """A study's checkpoint, from just before anything depends on how its model is used."""
+
+    checkpoint: Checkpoint
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Federated:
+    pipelines: dict[str, Pipeline]
+    adaptations: dict[str, AdaptationOutcome]
+    trained: Trained
+    finished: Trained  # what a site that joins later is given
+    cost: Cost
+
+
+class _Recorder:
+    """Keeps the checkpoints, and the processor time spent on each stage."""
+
+    def __init__(self, start: Checkpoint) -> None:
+        self.trained = self.latest = start
+        self.seconds: Counter[Stage] = Counter()
+        self._clock = time.process_time_ns()
+
+    def load(self) -> Checkpoint:
+        return self.latest
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        self.latest = checkpoint
+        if checkpoint.temperature_losses is None:
+            self.trained = checkpoint
+
+    def observe(self, answered: Answered) -> None:
+        before, self._clock = self._clock, time.process_time_ns()
+        self.seconds[STEPS[answered.step].stage] += self._clock - before
+
+    def spent(self, start: Stage, end: Stage) -> float:
+        return sum(ns for stage, ns in self.seconds.items() if start <= stage < end) / 1e9
+
+
+def federate(
+    tables: Mapping[str, pd.DataFrame],
+    study: Study,
+    features: Packed,
+    *,
+    roles: Mapping[str, Role],
+    seed: int,
+    scratch: Path,
+    known: Trained | None,
+    joining: bool = False,
+) -> Federated:
+    """With a `known` model, nothing trains."""
+    with disposable(), TemporaryDirectory(dir=scratch) as parent:
+        folders = create_sites(Path(parent), tables, features=scratch, roles=roles, seed=seed)
+        proposal = proposal_for(folders, study, seed=seed).model_copy(update={"joining": joining})
+        approve_everywhere(folders, proposal, by="the validation study")
+        start = known.checkpoint if known else Checkpoint(work="")
+        recorder = _Recorder(start.model_copy(update={"work": proposal.work}))
+        sites = {
+            name: Site(folder, masked=False, features=features, observe=recorder.observe)
+            for name, folder in folders.items()
+        }
+        try:
+            link = DirectLink({name: site.handle for name, site in sites.items()})
+            freeze_pipelines(link, proposal, recorder)
+        except SitesFailed as failure:
+            raise with_details(failure, folders) from None
+    sessions = {name: earlier(site.session) for name, site in sites.items()}
+    frozen = {name: earlier(session.frozen) for name, session in sessions.items()}
+    seconds = known.seconds if known else recorder.spent(Stage.STATISTICS, Stage.TUNE)
+    return Federated(
+        pipelines={name: own.pipeline for name, own in frozen.items()},
+        adaptations={name: own.adaptation for name, own in frozen.items()},
+        trained=Trained(checkpoint=recorder.trained, seconds=seconds),
+        finished=Trained(checkpoint=recorder.latest, seconds=seconds),
+        cost=Cost(
+            training_seconds=seconds,
+            adapting_seconds=recorder.spent(Stage.ADAPT, Stage.FREEZE),
+            weights=next(iter(frozen.values())).pipeline.weights.size,
+        ),
+    )

@@ -1,0 +1,124 @@
+"""Sites' patients under their frozen pipelines, as the rows of a run."""
+
+import time
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sitecal.validation.dividing import Divided
+from sitecal.validation.runs import (
+    MEASURES,
+    OOD_PREFIX,
+    OUTSIDE,
+    PROBABILITY_PREFIX,
+    Cost,
+    Run,
+    RunFacts,
+    RunKey,
+    SiteFacts,
+)
+from sitecal_client.cases.cohort import Cohort
+from sitecal_client.cases.columns import GROUP_PREFIX
+from sitecal_client.patients import Patients
+from sitecal_client.release.pipeline import Pipeline
+from sitecal_client.release.scoring import score_patients
+from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Scores
+from sitecal_shared.conformal.tuning import settle
+from sitecal_shared.results import AdaptationOutcome
+from sitecal_shared.roles import Split
+from sitecal_shared.study import Study
+
+
+class RunBuilder:
+    def __init__(self, key: RunKey, study: Study, split_key: bytes) -> None:
+        self._key, self._study, self.split_key = key, study, split_key
+        self.skipped: dict[str, str] = {}
+        self._sites: dict[str, SiteFacts] = {}
+        self._parts: list[pd.DataFrame] = []
+        self._seconds = 0.0
+
+    def score(
+        self,
+        site: Divided,
+        pipeline: Pipeline,
+        patients: Patients,
+        adaptation: AdaptationOutcome | None = None,
+    ) -> None:
+        rows, start = site.measured, time.process_time()
+        scores = score_patients(pipeline, self._study, patients, rows, self.split_key)
+        self._seconds += time.process_time() - start
+        self.add(site, scores, _ood_scores(pipeline, patients, rows, scores), adaptation)
+
+    def add(
+        self,
+        site: Divided,
+        scores: Scores,
+        ood: Mapping[str, Floats],
+        adaptation: AdaptationOutcome | None = None,
+    ) -> None:
+        """`scores` are those of the site's measured patients."""
+        rows = site.measured
+        splits = site.splits[rows]
+        tuning = settle(
+            scores.take(splits == Split.TUNE),
+            self._study,
+            calibration_patients=int(((splits == Split.CALIBRATE) & (scores.labels >= 0)).sum()),
+            expected_counts=site.counts(len(self._study.classes), Split.TRAIN, Split.TUNE),
+        )
+        self._sites[site.name] = SiteFacts(role=site.role, tuning=tuning, adaptation=adaptation)
+        self._parts.append(self._table(site.name, site.cohort, rows, splits, scores, ood))
+
+    def score_outside(self, site: str, pipeline: Pipeline, patients: Patients) -> None:
+        rows = np.arange(len(patients.cohort))
+        scores = score_patients(pipeline, self._study, patients, rows, self.split_key)
+        ood = _ood_scores(pipeline, patients, rows, scores)
+        table = self._table(site, patients.cohort, rows, np.full(len(rows), OUTSIDE), scores, ood)
+        self._parts.append(table.assign(label=OUT_OF_DOMAIN))
+
+    def run(self, cost: Cost | None = None) -> Run:
+        cost = (cost or Cost()).model_copy(update={"scoring_seconds": self._seconds})
+        facts = RunFacts(sites=self._sites, cost=cost, skipped=self.skipped)
+        return Run(self._key, facts, pd.concat(self._parts or [self._nobody()], ignore_index=True))
+
+    def _nobody(self) -> pd.DataFrame:
+        rows = np.zeros(0, np.int64)
+        levels = dict.fromkeys(self._study.groups, rows)
+        cohort = Cohort((), (), rows, (), levels, (), has_patient_ids=True)
+        scores = Scores.of(np.zeros((0, len(self._study.classes))), rows)
+        return self._table("", cohort, rows, np.zeros(0, str), scores, {})
+
+    def _table(
+        self,
+        site: str,
+        cohort: Cohort,
+        rows: Ints,
+        splits: NDArray[np.str_],
+        scores: Scores,
+        ood: Mapping[str, Floats],
+    ) -> pd.DataFrame:
+        probabilities = zip(self._study.classes, scores.probabilities.T, strict=True)
+        return pd.DataFrame(
+            {
+                "site": pd.array([site] * len(rows), dtype="str"),
+                "patient": pd.array([cohort.patients[row] for row in rows], dtype="str"),
+                "split": pd.array(splits.tolist(), dtype="str"),
+                "label": scores.labels,
+                **{PROBABILITY_PREFIX + name: column for name, column in probabilities},
+                **{name: getattr(scores, name) for name in MEASURES},
+                **{OOD_PREFIX + name: column for name, column in ood.items()},
+                **{GROUP_PREFIX + group: levels[rows] for group, levels in cohort.levels.items()},
+            }
+        )
+
+
+def _ood_scores(
+    pipeline: Pipeline, patients: Patients, rows: Ints, scores: Scores
+) -> dict[str, Floats]:
+    return {
+        "mahalanobis": pipeline.ood_scores(patients.means[rows]),
+        "probability": 1 - scores.probabilities.max(axis=1),
+        "uncertainty": scores.epistemic,
+    }

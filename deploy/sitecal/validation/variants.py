@@ -1,0 +1,92 @@
+"""From presets and a user's file of variants to the studies that are compared."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+from sitecal.validation.plan import Arm, Variant
+from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.presets.library import Change, Preset, changes_of, load_preset
+from sitecal_shared.settings_file import read_toml, validated, with_changes
+from sitecal_shared.study import Study
+from sitecal_shared.text import fold
+
+GivenVariants = str | PathLike[str] | Sequence[Mapping[str, object]] | None
+
+# Variants are paired patient by patient, so they cannot differ in these.
+_SHARED = ("classes", "out_of_domain", "groups", "label_level")
+# What acts only once the model is trained. Anything else is taken to change training.
+_AFTER_TRAINING = ("name", "calibration", "adaptation", "publication")
+_ADAPTATION_IN_TRAINING = {"interventions", "consistency_weight"}
+
+
+def combined(presets: Sequence[str], variants: GivenVariants) -> Preset:
+    """The presets in turn, then the user's own. Later settings win, and variants add up."""
+    parts = [*map(load_preset, presets), _written(variants)]
+    recipes = dict.fromkeys(v.preset for part in parts for v in (part, *part.variants) if v.preset)
+    stated = (line for part in (*parts, *map(load_preset, recipes)) for line in part.departures)
+    return Preset(
+        departures=tuple(dict.fromkeys(stated)),
+        settings={key: value for part in parts for key, value in changes_of(part).items()},
+        design={key: value for part in parts for key, value in part.design.items()},
+        reference=next((part.reference for part in parts[::-1] if part.reference), None),
+        compare=next((part.compare for part in parts[::-1] if part.compare), ()),
+        variants=tuple(
+            # Spelt out, so that the manifest does not depend on a preset's staying the same.
+            variant.model_copy(update={"preset": None, "settings": changes_of(variant)})
+            for part in parts
+            for variant in part.variants
+        ),
+    )
+
+
+def _written(given: GivenVariants) -> Preset:
+    if isinstance(given, str | PathLike):
+        written, start = validated(Preset, read_toml(Path(given)), source=given), Path(given).parent
+    else:
+        written, start = validated(Preset, {"variants": given or ()}, source="variants"), Path()
+
+    def placed(variant: Change) -> Change:
+        paths = {name: path for name, path in variant if isinstance(path, Path)}
+        return variant.model_copy(update={n: (start / p).absolute() for n, p in paths.items()})
+
+    return written.model_copy(update={"variants": tuple(map(placed, written.variants))})
+
+
+def named_arms(names: Sequence[str]) -> tuple[Arm, ...]:
+    words = {fold(word) for name in names for word in name.split(",")} - {""}
+    if unknown := sorted(words - set(Arm)):
+        raise SitecalError(f"Cannot compare {listing(unknown)}. Choose from {listing(Arm)}.")
+    return tuple(arm for arm in Arm if arm in words)
+
+
+def changed_study(base: Study, change: Change) -> Study:
+    settings = with_changes(base.model_dump(), changes_of(change))
+    study = validated(Study, settings, source=f"the variant {change.name!r}")
+    if differing := [key for key in _SHARED if getattr(study, key) != getattr(base, key)]:
+        raise SitecalError(
+            f"The variant {change.name!r} changes {listing(differing)}, so its patients could not "
+            "be paired with the others'. Run it as a study of its own."
+        )
+    return study
+
+
+def require_distinct(names: Sequence[str]) -> None:
+    counts = Counter(map(fold, names))
+    if repeated := [name for name in dict.fromkeys(names) if counts[fold(name)] > 1]:
+        raise SitecalError(f"Two variants are called {listing(repeated)}. Rename one.")
+
+
+def training_fingerprint(variant: Variant) -> str:
+    """The same for variants that can share one trained model."""
+    settings = variant.study.model_dump(mode="json", exclude=set(_AFTER_TRAINING))
+    del settings["model"]["local_bias"]
+    settings["adaptation"] = variant.study.adaptation.model_dump(include=_ADAPTATION_IN_TRAINING)
+    return digest(settings, variant.inputs_sha256)[:12]
+
+
+def digest(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Named bundles of settings, as TOML files."""
