@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from sitecal_client.adaptation.causal import fit_adapter
 from sitecal_client.release.pipeline import load_pipeline, save_pipeline
 from sitecal_client.release.scoring import score_patients
-from sitecal_client.release.usage import save_usage
+from sitecal_client.release.usage import note_gate_setters, save_usage
+from sitecal_client.stages.cutoffs import with_cutoffs
 from sitecal_client.stages.session import Candidate, Frozen, Session, earlier
 from sitecal_shared.guard import Evidence, judge
 from sitecal_shared.protocol import steps
@@ -60,11 +61,13 @@ def freeze(session: Session, step: steps.Freeze) -> Done:
     applied = outcome.verdict is AdaptationVerdict.APPLIED
     chosen = earlier(session.candidate).pipeline if applied else earlier(session.tuned)
     folder = session.folder
+    chosen, gate_setters = with_cutoffs(session, chosen)
     digest = save_pipeline(folder.pipelines, chosen)
     shaped_it = session.rows(Split.TRAIN, Split.TUNE)
     if applied:
         shaped_it = np.union1d(shaped_it, session.adapts_on)
     save_usage(folder.usage(digest), session.patients.cohort, session.assignment, shaped_it)
+    note_gate_setters(folder.usage(digest), gate_setters)
 
     # Calibration sees the pipeline as it was stored, by the route that prediction takes.
     session.prepared = session.candidate = session.tuned = None
