@@ -15,10 +15,13 @@ from sitecal_shared.identity.roster import Fingerprint, create_identity
 from sitecal_shared.limits import MAX_SITES, MAX_TABLE_ROWS
 from sitecal_shared.metrics.rates import MIN_PATIENTS
 from sitecal_shared.monitoring.settings import MonitoringSettings
+from sitecal_shared.protocol.pinned import StudyId
 from sitecal_shared.record import Record
 from sitecal_shared.results import Figure
 from sitecal_shared.roles import Role
 from sitecal_shared.settings.base import Name
+from sitecal_shared.settings.locked import LockedModel
+from sitecal_shared.settings.publication import Part, PublicationSettings
 from sitecal_shared.settings_file import read_toml, validated
 from sitecal_shared.storage.atomic import write_bytes
 from sitecal_shared.web.settings import WebSettings
@@ -34,6 +37,22 @@ class Policy(Record):
     named_figures: tuple[Figure, ...] = get_args(Figure)
     # Fingerprints. Any study among these very sites is approved without the operator.
     approved_rosters: tuple[Fingerprint, ...] = ()
+    # Whether that extends to a study with a publication table, which has exact counts.
+    approve_publications: bool = False
+    published_parts: tuple[Part, ...] = get_args(Part)
+    # In a publication table, in place of `smallest_cell`. The study's own applies if larger.
+    smallest_published_cell: int | None = Field(default=None, ge=1, le=MAX_TABLE_ROWS)
+
+    def published_cell(self, asked: PublicationSettings) -> int:
+        return max(asked.smallest_cell, self.smallest_published_cell or self.smallest_cell)
+
+
+class ExternalModel(LockedModel):
+    """A model whose probabilities this site holds."""
+
+    probabilities: Path | None = None  # None: they are in the case table
+    columns: Columns = Columns()  # of that file
+    class_columns: dict[str, str] = Field(default_factory=dict)
 
 
 class CoordinatorSettings(Record):
@@ -57,7 +76,10 @@ class SiteSettings(Record):
     name: Name
     cases: Path
     slides: Path | None = None
-    features: Path
+    features: Path | None = None
+    external: tuple[ExternalModel, ...] = ()
+    # Studies of which this folder has no record, and whose patients the split column marks.
+    marked_studies: tuple[StudyId, ...] = ()
     role: Role | None = None
     columns: Columns = Columns()
     # Where a table to be predicted has this column, it says whose patient each is.

@@ -1,4 +1,4 @@
-"""A cohort together with its bags."""
+"""A cohort together with the source of its scores."""
 
 import hashlib
 import json
@@ -11,23 +11,37 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sitecal_client.bags.features import FeatureSource
+from sitecal_client.bags.features import FeatureSource, open_features
 from sitecal_client.bags.store import BagStore, pack
 from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.table import read_cases
 from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import SiteFolder, SiteSettings
+from sitecal_client.sources import Bags, Source
 from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.errors import SitecalError
 from sitecal_shared.study import Study
 
 
 @dataclass(frozen=True)
 class Patients:
     cohort: Cohort  # those with features for at least one slide
-    store: BagStore
-    bags: tuple[tuple[int, ...], ...]  # each patient's rows of the store
+    source: Source
     missing_slides: tuple[str, ...]
     without_features: tuple[str, ...]
+
+    @property
+    def store(self) -> BagStore:
+        return self._embedded.store
+
+    @property
+    def bags(self) -> tuple[tuple[int, ...], ...]:
+        return self._embedded.rows
+
+    @property
+    def _embedded(self) -> Bags:
+        assert isinstance(self.source, Bags), "only a study of embeddings has steps that read them"
+        return self.source
 
     @cached_property
     def means(self) -> Floats:
@@ -60,6 +74,14 @@ def site_cases(folder: SiteFolder, settings: SiteSettings, study: Study) -> pd.D
     return Forgotten(folder).removed_from(frame)
 
 
+def site_features(folder: SiteFolder, settings: SiteSettings) -> FeatureSource:
+    if settings.features is None:
+        raise SitecalError(
+            'This study needs embeddings, and site.toml names none. Add features = "FOLDER".'
+        )
+    return open_features(folder.root / settings.features)
+
+
 def gather_patients(
     listed: Cohort,
     features: FeatureSource,
@@ -76,8 +98,10 @@ def gather_patients(
     rows = iter(range(len(slides)))
     return Patients(
         cohort=cohort,
-        store=pack(features, slides, store_folder, declared=settings.extraction),
-        bags=tuple(tuple(islice(rows, len(own))) for own in cohort.slides),
+        source=Bags(
+            pack(features, slides, store_folder, declared=settings.extraction),
+            tuple(tuple(islice(rows, len(own))) for own in cohort.slides),
+        ),
         missing_slides=missing,
         without_features=tuple(sorted(set(listed.patients) - set(cohort.patients))),
     )

@@ -2,29 +2,14 @@
 
 import hashlib
 import json
-from typing import Annotated
 
 import numpy as np
-from pydantic import Field, StringConstraints
 
-from sitecal_shared.limits import MAX_SITES
 from sitecal_shared.protocol.step import Stage, Step
-from sitecal_shared.record import Record
-from sitecal_shared.settings.base import Name
 from sitecal_shared.study import Study
-
-StudyId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{12}$")]
-Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
 # What a study of a finished model may choose for itself. The rest belongs to the model.
 OPEN_SETTINGS = {"name", "out_of_domain", "groups", "calibration", "adaptation", "publication"}
-
-
-class PinnedModel(Record):
-    sha256: Sha256
-    study_id: StudyId  # of the study that trained it
-    study_name: Name
-    trained_by: tuple[Name, ...] = Field(max_length=MAX_SITES)
 
 
 class ModelHash:

@@ -2,15 +2,13 @@
 
 import hashlib
 from enum import StrEnum
-from typing import Annotated
 
-from pydantic import Field, StringConstraints
+from pydantic import Field
 
 from sitecal_shared.identity.roster import Roster
+from sitecal_shared.protocol.pinned import PinnedModel, StudyId
 from sitecal_shared.record import Record
 from sitecal_shared.study import Study
-
-StudyId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{12}$")]
 
 
 class Proposal(Record):
@@ -19,6 +17,12 @@ class Proposal(Record):
     seed: int = Field(ge=0)
     roster: Roster
     joining: bool = False  # the study is finished, and the roster's one site takes its model
+    model: PinnedModel | None = None  # an earlier study's, which this one only evaluates
+
+    @property
+    def trains(self) -> bool:
+        """Whether the model is this study's own."""
+        return self.model is None and self.study.model.locked is None
 
     @property
     def digest(self) -> str:
@@ -27,7 +31,7 @@ class Proposal(Record):
     @property
     def work(self) -> str:
         """What a checkpoint belongs to. The roster may change under it."""
-        content = self.model_dump_json(include={"id", "study", "seed"})
+        content = self.model_dump_json(include={"id", "study", "seed", "model"})
         return hashlib.sha256(content.encode()).hexdigest()
 
     @property

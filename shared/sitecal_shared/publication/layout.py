@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.publication.table import Flow
-from sitecal_shared.settings.publication import PublicationSettings
+from sitecal_shared.settings.publication import Part, PublicationSettings
 from sitecal_shared.study import Study
 
 OUT_OF_DOMAIN = "Out of domain"
@@ -38,6 +38,10 @@ class Block:
     levels: tuple[str, ...]
     # The last level says that something is unknown, so a zero there describes no patient.
     ends_in_rest: bool
+
+    @property
+    def part(self) -> Part:
+        return "groups" if self.group else "classes"
 
 
 @dataclass(frozen=True)

@@ -65,8 +65,7 @@ def _flow(layout: Layout, site: str, own: Published) -> Iterator[TableRow]:
 
 def _characteristics(layout: Layout, site: str, own: Published) -> Iterator[TableRow]:
     for block, cells in zip(layout.blocks, own.characteristics, strict=True):
-        part: Part = "groups" if block.group else "classes"
-        name, levels = block.group or DIAGNOSIS, block.levels
+        part, name, levels = block.part, block.group or DIAGNOSIS, block.levels
         if not cells:
             yield TableRow(site, part, name, "", len(levels), withheld=_why(own, part, None))
         elif [i for cell in cells for i in range(cell.start, cell.stop)] != [*range(len(levels))]:

@@ -1,0 +1,1 @@
+"""Models that this study does not train: another tool's, or a finished study's."""

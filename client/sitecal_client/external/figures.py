@@ -1,0 +1,98 @@
+"""A site's metrics, as finely as a publication table may give them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sitecal_shared.conformal.patients import Scores
+from sitecal_shared.metrics.bootstrap import interval, patient_weights
+from sitecal_shared.metrics.evaluation import headline_counts
+from sitecal_shared.metrics.ranking import ranking_metrics
+from sitecal_shared.metrics.rates import clopper_pearson, nearest, round_down, round_up
+from sitecal_shared.metrics.tables import Tables
+from sitecal_shared.publication.small_cells import Bands, complement, ranged
+from sitecal_shared.publication.table import Cell, Measurement, Ranged
+from sitecal_shared.settings.publication import Metric
+from sitecal_shared.study import Study
+
+AUROC_STEPS = 100
+
+
+def measurements(
+    tables: Tables,
+    scores: Scores,
+    study: Study,
+    *,
+    smallest: int,
+    size_is_published: bool,
+    by_class: Sequence[Cell],
+    seed: int,
+) -> tuple[Measurement, ...]:
+    """Those that the study declares, and that these patients are enough for."""
+    assert study.publication
+    patients, confusion, counts = len(scores), tables["confusion"], headline_counts(tables)
+    bands = Bands.of(patients, smallest, published=size_is_published)
+    in_domain, (covered, guaranteed) = int(confusion.sum()), counts["coverage"]
+    wrong, reported = counts["reported_error"]
+    # Which patients can be missing from a total follows from the study, and so gives nothing away.
+    strangers = patients - in_domain if study.out_of_domain else None
+    ungated = patients - guaranteed if study.calibration.gate or guaranteed < patients else None
+    sensitivities = {
+        cell.start: complement(
+            Bands.of(cell.patients, smallest, published=True).rate(
+                cell.patients - int(confusion[cell.start, cell.start])
+            )
+        )
+        for cell in by_class
+        if cell.start + 1 == cell.stop <= len(study.classes)
+    }
+    figures: dict[Metric, Ranged | None] = {
+        "accuracy": complement(bands.rate(in_domain - int(confusion.trace()), left_out=strangers)),
+        "balanced_accuracy": _mean([sensitivities.get(c) for c in range(len(study.classes))]),
+        "coverage": complement(bands.rate(guaranteed - covered, left_out=ungated)),
+        "referred": bands.rate(patients - reported),
+        "reported_error": bands.rate(wrong, left_out=patients - reported),
+    }
+    declared = study.publication.metrics
+    if "auroc" in declared:
+        figures["auroc"] = _auroc(scores.take(scores.labels >= 0), smallest, seed)
+    overall = (Measurement(metric=m, figure=f) for m in declared if (f := figures.get(m)))
+    each_class = (
+        Measurement(metric="sensitivity", of_class=number, figure=figure)
+        for number, figure in sensitivities.items()
+        if figure and "sensitivity" in declared
+    )
+    return (*overall, *each_class)
+
+
+def _mean(figures: Sequence[Ranged | None]) -> Ranged | None:
+    """The classes are independent, so their margins add in quadrature."""
+    ends = np.array([list(dict(figure).values()) for figure in figures if figure])
+    if len(ends) < len(figures):
+        return None
+    low, least, most, high = ends.T
+    below, above = (np.linalg.norm(margins) / len(ends) for margins in (least - low, high - most))
+    return ranged(least.mean() - below, least.mean(), most.mean(), most.mean() + above)
+
+
+def _auroc(scores: Scores, smallest: int, seed: int) -> Ranged | None:
+    """The mean over the classes with enough patients, each against the rest."""
+    counts = np.bincount(scores.labels, minlength=scores.probabilities.shape[1])
+    classes = np.flatnonzero(counts >= smallest)
+    # From a model that gives few distinct answers, AUROC is little more than a count of errors.
+    if len(classes) < 2 or len(np.unique(scores.probabilities, axis=0)) < smallest:
+        return None
+    weights = patient_weights(len(scores), seed)
+    areas = [
+        ranking_metrics(scores.probabilities[:, c], scores.labels == c, weights)["auroc"]
+        for c in classes
+    ]
+    found = interval(np.mean(areas, axis=0))
+    if found is None:
+        return None
+    # Resampling shows no misranking that these patients lack, so near 1 it is too sure. Allow for
+    # the share of the rarest class that they could have missed, ranked at chance.
+    rarest = Bands.of(counts[classes].min(), smallest, published=False).fewest
+    unseen = 1 - clopper_pearson(rarest, rarest)[0]
+    low, value = min(found.low, 1 - unseen / 2), nearest(found.value, AUROC_STEPS)
+    return ranged(round_down(low, AUROC_STEPS), value, value, round_up(found.high, AUROC_STEPS))

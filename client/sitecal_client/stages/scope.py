@@ -1,0 +1,13 @@
+"""The steps that a study may ask of a site. The preview lists these, and the site takes no other."""
+
+from sitecal_client.stages.publish import HANDLERS as PUBLISHING
+from sitecal_shared.protocol.proposal import Proposal
+from sitecal_shared.protocol.step import Stage, Step, SumStep
+
+
+def in_scope(step: type[Step], proposal: Proposal) -> bool:
+    if step in PUBLISHING:
+        return proposal.study.publication is not None
+    if issubclass(step, SumStep):
+        return not proposal.joining and (proposal.trains or step.stage > Stage.FREEZE)
+    return not (proposal.study.model.locked and Stage.CHECK < step.stage < Stage.FREEZE)
