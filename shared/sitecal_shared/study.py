@@ -13,6 +13,7 @@ from pydantic import (
 
 from sitecal_shared.errors import listing
 from sitecal_shared.limits import MAX_CLASSES, MAX_GROUP_LEVELS, MAX_GROUPS
+from sitecal_shared.presets.library import with_preset
 from sitecal_shared.settings.adaptation import AdaptationSettings
 from sitecal_shared.settings.base import Name, Settings
 from sitecal_shared.settings.calibration import CalibrationSettings
@@ -56,6 +57,12 @@ class Study(Settings):
             return (f"under {edges[0]:g}", *between, f"{edges[-1]:g} and over", NOT_REPORTED)
         named = (str(level) for level in self.groups[group])
         return (*(level for level in named if fold(level) != fold(NOT_REPORTED)), NOT_REPORTED)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _preset_is_spelt_out(cls, written: object) -> object:
+        """Sites see and approve the settings themselves, and never a preset's name."""
+        return with_preset(written) if isinstance(written, dict) else written
 
     @field_validator("classes")
     @classmethod

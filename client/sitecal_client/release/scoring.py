@@ -1,5 +1,7 @@
 """The one route from patients to scores, for calibration and prediction alike."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from sitecal_client.cases.splits import keyed_uniform
@@ -7,7 +9,7 @@ from sitecal_client.elimination.filter import filtered
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.training.task import BagTask, Standardiser
-from sitecal_shared.arrays import Ints
+from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.extraction import ExtractionRecord
@@ -17,6 +19,18 @@ from sitecal_shared.study import Study
 def score_patients(
     pipeline: Pipeline, study: Study, patients: Patients, rows: Ints, key: bytes
 ) -> Scores:
+    return assess_patients(pipeline, study, patients, rows, key)[0]
+
+
+def assess_patients(
+    pipeline: Pipeline,
+    study: Study,
+    patients: Patients,
+    rows: Ints,
+    key: bytes,
+    also: Collection[str] = (),
+) -> tuple[Scores, dict[str, Floats]]:
+    """With the out-of-domain scores at hand, by name, and any others named in `also`."""
     _require_same_extraction(pipeline, patients)
     task = BagTask(
         patients.store,
@@ -25,7 +39,7 @@ def score_patients(
         model=pipeline.model,
         classes=len(pipeline.classes),
     )
-    found = pipeline.assess(filtered(task, pipeline.tile_filter), rows, patients.means[rows])
+    found = pipeline.assess(filtered(task, pipeline.tile_filter), rows, patients.means[rows], also)
     probabilities = found.probabilities
     if len(broken := rows[~np.isfinite(probabilities).all(axis=1)]):
         raise SitecalError(
@@ -33,7 +47,7 @@ def score_patients(
             "come from the same encoder as the others'."
         )
     group = study.calibration.group
-    return Scores(
+    scores = Scores(
         probabilities=probabilities,
         labels=patients.cohort.labels[rows],
         ood=found.ood[pipeline.ood_score],
@@ -42,6 +56,7 @@ def score_patients(
         epistemic=found.epistemic,
         aleatoric=found.aleatoric,
     )
+    return scores, found.ood
 
 
 def _require_same_extraction(pipeline: Pipeline, patients: Patients) -> None:
