@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 FEWEST_TO_TRAIN = 40
+CALIBRATING_SHARE = 0.35  # of a training site's patients
 
 
 class Role(StrEnum):

@@ -72,10 +72,16 @@ def decided_rows(
 
 
 def require_replaceable(path: Path, folder: SiteFolder, header: bytes = FIRST_COLUMNS) -> None:
-    """New predictions may replace earlier ones, but no other file, and not the study's own."""
+    require_predictions_file(path, kept=[folder.predictions], header=header)
+
+
+def require_predictions_file(
+    path: Path, *, kept: Sequence[Path], header: bytes = FIRST_COLUMNS
+) -> None:
+    """New predictions may replace earlier ones, but no other file, and none that is `kept`."""
     if not path.exists():
         return
-    if path.is_file() and path.resolve() != folder.predictions.resolve():
+    if path.is_file() and path.resolve() not in [own.resolve() for own in kept]:
         with path.open("rb") as file:
             start = file.read(100)
         if not start or header in start:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sitecal.cli import embed, study
+from sitecal.cli import calibrate, embed, study, validate
 from sitecal.cli.console import WarningLines, err, say
 from sitecal.cli.coordinator import enrolment as coordinator_enrolment
 from sitecal.cli.coordinator import studies
@@ -25,6 +25,10 @@ app = typer.Typer(
 )
 app.command()(study.demo)
 app.command()(study.simulate)
+app.command()(validate.validate)
+app.command()(validate.presets)
+app.command()(calibrate.calibrate)
+app.command()(calibrate.plan)
 app.command()(embed.embed)
 app.command()(embed.encoders)
 

@@ -1,0 +1,1 @@
+"""Calibrating any model's probabilities, and planning how many patients that takes."""

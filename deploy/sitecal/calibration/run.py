@@ -1,0 +1,174 @@
+"""`sitecal.calibrate`: thresholds, certificates and a report for any model's probabilities."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from sitecal.calibration.thresholds import SiteRows, Thresholds, load_thresholds
+from sitecal.simulation.folders import tables_by_site
+from sitecal.simulation.inputs import GivenStudy, PathOrFrame, as_columns, as_table
+from sitecal_client.cases.columns import Columns
+from sitecal_client.cases.inference import infer_groups
+from sitecal_client.cases.probabilities import Predicted, read_probabilities
+from sitecal_shared.errors import SitecalError
+from sitecal_shared.presets.library import with_preset
+from sitecal_shared.results import Results
+from sitecal_shared.settings_file import read_toml, validated, with_changes
+from sitecal_shared.storage.documents import load_document
+from sitecal_shared.study import Study
+
+log = logging.getLogger("sitecal")
+
+ColumnNames = Columns | Mapping[str, object] | None
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """Every site's thresholds, and how they fared."""
+
+    thresholds: Thresholds = field(repr=False)
+    results: Results = field(repr=False)
+
+    @classmethod
+    def load(cls, folder: str | PathLike[str]) -> Self:
+        thresholds = load_thresholds(Path(folder))
+        return cls(thresholds, load_document(Path(folder) / "results.json", Results))
+
+    def predict(
+        self,
+        table: PathOrFrame,
+        *,
+        site: str | None = None,
+        columns: ColumnNames = None,
+        probability_columns: Mapping[str, str] | None = None,
+    ) -> pd.DataFrame:
+        """A set and a decision for each patient. `site` stands for rows that name none."""
+        study = self.thresholds.study.for_new_patients
+        named = as_columns(columns, None)
+        needed = {group: column for group, column in named.groups.items() if group in study.groups}
+        new = read_probabilities(
+            as_table(table),
+            classes=study.classes,
+            columns=named.model_copy(update={"groups": needed}),
+            named=probability_columns or {},
+            groups=list(study.groups),
+            need_labels=False,
+        )
+        return self.thresholds.apply(new, site=site)
+
+
+def calibrate(
+    table: PathOrFrame,
+    out: str | PathLike[str] | None = None,
+    *,
+    alpha: float | None = None,
+    study: GivenStudy = None,
+    settings: Mapping[str, object] | None = None,
+    model: str | None = None,
+    columns: ColumnNames = None,
+    probability_columns: Mapping[str, str] | None = None,
+    seed: int = 0,
+    synthetic: bool = False,
+) -> Calibrated:
+    """Calibrate each site of `table` on its labelled patients, and write the report to `out`.
+
+    The model must not have seen them: a `split` column can mark those who trained it, and test
+    patients. `probability_columns` maps a class to its column. Bad input raises SitecalError.
+    """
+    from sitecal.calibration.sites import calibrate_sites
+
+    folder = None if out is None else _unused(Path(out))
+    changes = {**(settings or {}), **({} if alpha is None else {"calibration.alpha": alpha})}
+    chosen, predicted = _study_and_table(
+        as_table(table), study, changes, as_columns(columns, None), probability_columns or {}
+    )
+    cases = predicted.cases
+    if (cases["label"] == "").all():
+        raise SitecalError(
+            "No row has a label. Calibrate on labelled patients, then apply that with --using."
+        )
+    sites = [
+        SiteRows.of(name, own, predicted, chosen, seed)
+        for name, own in tables_by_site(cases).items()
+    ]
+    found = calibrate_sites(
+        sites,
+        chosen,
+        seed=seed,
+        synthetic=synthetic,
+        model=model or ("not named" if isinstance(table, pd.DataFrame) else Path(table).name),
+        has_ood_scores=chosen.calibration.gate,
+        named_sites=bool((cases["site"] != "").any()),
+    )
+    _warn_if_suspect(found.results, has_patient_ids=cases.attrs["patient_ids"])
+    if folder:
+        from sitecal.calibration.files import save
+
+        save(folder, found, has_patient_ids=cases.attrs["patient_ids"])
+    return Calibrated(found.thresholds, found.results)
+
+
+def _study_and_table(
+    table: Path | pd.DataFrame,
+    study: GivenStudy,
+    changes: Mapping[str, object],
+    columns: Columns,
+    named: Mapping[str, str],
+) -> tuple[Study, Predicted]:
+    """Classes come from the table unless the study names them, and groups where there is none."""
+    source = study if isinstance(study, str | PathLike) else "the settings"
+    if isinstance(study, str | PathLike):
+        study = read_toml(Path(study))
+    written: Mapping[str, Any] = study.model_dump() if isinstance(study, Study) else study or {}
+    settings = with_changes(with_preset(written), changes)
+    # Checks the rest before the table is read; group levels may still come from it.
+    stand_ins = {"classes": ("\u2400", "\u2401"), **settings, "calibration": {}}
+    draft = validated(Study, stand_ins, source=source)
+    if study is None:
+        columns = columns.model_copy(update={"groups": _with_usual(columns.groups, draft)})
+    predicted = read_probabilities(
+        table,
+        classes=draft.classes if "classes" in settings else None,
+        columns=columns,
+        named=named,
+        groups=None if study is None else list(draft.groups),
+        out_of_domain=draft.out_of_domain,
+    )
+    if study is None:
+        unnamed = predicted.cases.drop(columns=[f"group:{name}" for name in draft.groups])
+        settings["groups"] = {**infer_groups(unnamed), **draft.groups}
+    settings["classes"] = predicted.classes
+    if predicted.ood is None:
+        settings = with_changes(settings, {"calibration.gate": False})
+    return validated(Study, settings, source=source), predicted
+
+
+def _with_usual(named: Mapping[str, str], study: Study) -> dict[str, str]:
+    return {**{group: group for group in study.groups}, **named}
+
+
+def _warn_if_suspect(results: Results, *, has_patient_ids: bool) -> None:
+    if not has_patient_ids:
+        log.warning(
+            "The table names no patients, so each row counts as one. If a patient has several, "
+            "give --patient-column."
+        )
+    auroc = results.held_out.auroc
+    if auroc is not None and auroc < 0.4:
+        log.warning(
+            "The AUROC is %.2f, below chance. Check which class each column stands for.", auroc
+        )
+
+
+def _unused(out: Path) -> Path:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise SitecalError(
+            f"{out} is already in use, and sitecal overwrites no results. "
+            "Choose another --out, or remove it."
+        )
+    return out.resolve()

@@ -1,0 +1,147 @@
+"""Calibrating every site of one table, by the rules that a federation's sites follow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import numpy as np
+import pandas as pd
+
+from sitecal.calibration.thresholds import SiteRows, Thresholds
+from sitecal_client.stages.measuring import measure
+from sitecal_client.stages.rules import CalibrationData
+from sitecal_shared.arrays import Flags
+from sitecal_shared.conformal.federation import federation_floors, score_histograms
+from sitecal_shared.conformal.patients import UNLABELLED
+from sitecal_shared.conformal.tuning import Tuning, settle
+from sitecal_shared.metrics.evaluation import Evaluation, evaluate
+from sitecal_shared.metrics.rates import size_band
+from sitecal_shared.protocol.fixed_point import Totals
+from sitecal_shared.protocol.membership import Holding
+from sitecal_shared.results import (
+    AdaptationOutcome,
+    Results,
+    SiteResults,
+    SiteSummary,
+    public_figures,
+)
+from sitecal_shared.roles import AdaptationVerdict, Role, Split
+from sitecal_shared.study import Study
+
+NOT_ADAPTED = AdaptationOutcome(
+    verdict=AdaptationVerdict.OFF,
+    reason="The model is another tool's, and stays as it is.",
+    gain=None,
+    standard_error=None,
+    tuning_patients=0,
+)
+
+
+@dataclass(frozen=True)
+class Found:
+    thresholds: Thresholds
+    results: Results
+    predictions: pd.DataFrame
+
+
+def calibrate_sites(
+    sites: Sequence[SiteRows], study: Study, *, seed: int, synthetic: bool, **about: object
+) -> Found:
+    """`about` holds the fields of `Thresholds` that describe the table."""
+    data = _calibration_data(sites, study)
+    decided = [own.decide(study) for own in data]
+    thresholds = Thresholds.model_validate(
+        {
+            "study": study,
+            "seed": seed,
+            "floors": data[0].floors[study.calibration.alpha],
+            "sites": {site.name: own for site, (own, _) in zip(sites, decided, strict=True)},
+            **about,
+        }
+    )
+    release = thresholds.name
+    each, tables, predictions = [], [], []
+    for site, own, (calibration, decisions) in zip(sites, data, decided, strict=True):
+        test = site.named(Split.TEST)
+        own_tables, measured = measure(
+            own,
+            decisions,
+            study,
+            levels=site.cohort.levels,
+            held_out=own.calibrates,
+            test=test & (site.scores.labels != UNLABELLED),
+        )
+        predictions.append(site.table(release, study, decisions, own.calibrates))
+        counts = predictions[-1]["split"].value_counts()
+        tables.append(own_tables)
+        each.append(
+            SiteResults(
+                name=site.name,
+                role=Role.CALIBRATE if calibration.guarantee.holds else Role.PREDICT,
+                release=release,
+                patients={split: int(counts.get(split, 0)) for split in Split},
+                missing_slides=0,
+                patients_without_features=0,
+                temperature=1,
+                adaptation=NOT_ADAPTED,
+                guarantee=calibration.guarantee,
+                **measured,
+            )
+        )
+
+    def overall(population: Holding) -> Evaluation:
+        parts = [own[population] for own in tables]
+        return evaluate({name: sum(p[name] for p in parts) for name in parts[0]}, study, exact=True)
+
+    results = Results(
+        sitecal=version("sitecal"),
+        study=study,
+        seed=seed,
+        synthetic=synthetic,
+        exact=True,
+        training=None,
+        summaries=tuple(map(_summary, each, (own[Holding.HELD_OUT] for own in tables))),
+        sites=tuple(each),
+        held_out=overall(Holding.HELD_OUT),
+        test=overall(Holding.TEST) if any(site.test for site in each) else None,
+    )
+    return Found(thresholds, results, pd.concat(predictions, ignore_index=True))
+
+
+def _calibration_data(sites: Sequence[SiteRows], study: Study) -> list[CalibrationData]:
+    chosen = [s.named(None, Split.CALIBRATE) & (s.scores.labels != UNLABELLED) for s in sites]
+    each = [
+        (s.scores, rows, _tuning(s, rows, study)) for s, rows in zip(sites, chosen, strict=True)
+    ]
+    histograms = np.sum(
+        [score_histograms(scores.take(rows), study, gate=t.gate) for scores, rows, t in each],
+        axis=0,
+    )
+    contributors = sum(bool(rows.any()) for rows in chosen)
+    floors = {
+        alpha: federation_floors(histograms, sites=contributors, alpha=alpha)
+        for alpha in study.calibration.alphas
+    }
+    return [CalibrationData(scores, rows, True, floors, tuning) for scores, rows, tuning in each]
+
+
+def _tuning(site: SiteRows, calibrates: Flags, study: Study) -> Tuning:
+    labels = site.scores.labels
+    shaped_it = labels[site.named(Split.TRAIN, Split.TUNE) & (labels >= 0)]
+    return settle(
+        site.scores.take(site.named(Split.TUNE)),
+        study,
+        calibration_patients=int((labels[calibrates] >= 0).sum()),
+        expected_counts=np.bincount(shaped_it, minlength=len(study.classes)),
+    )
+
+
+def _summary(site: SiteResults, held_out: Totals) -> SiteSummary:
+    return SiteSummary(
+        name=site.name,
+        role=site.role,
+        size=size_band(sum(site.patients.values())),
+        adaptation=site.adaptation.verdict,
+        guaranteed=site.guarantee.holds,
+        figures=public_figures(held_out),
+    )
