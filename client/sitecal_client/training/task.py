@@ -12,7 +12,6 @@ from torch import Tensor
 from sitecal_client.bags.store import BagStore
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import Head, build_head
-from sitecal_client.training.feed import Feed
 from sitecal_client.training.feed import Standardiser as Standardiser
 from sitecal_client.training.hardware import (
     Arithmetic,
@@ -20,6 +19,7 @@ from sitecal_client.training.hardware import (
     fast_arithmetic,
     tiles_at_once,
 )
+from sitecal_client.training.placed import feed_for
 from sitecal_client.training.selection import Selection, capped, parts, positions
 from sitecal_client.training.slide_logits import SlideLogits
 from sitecal_client.training.slide_rows import AllRows, KeptRows
@@ -102,7 +102,7 @@ class BagTask:
         self.device = device or best_device()
         self._settings, self._classes, self._width = model, classes, store.width
         self._training_patients = training_patients
-        self._feed = Feed(store.tiles, standardiser, self.device)
+        self._feed = feed_for(model, store, standardiser, self.device)
         self._most_tiles = tiles_at_once(self.device, store.width)
         self._slide_counts = np.array([len(slides) for slides in patient_slides], dtype=np.int64)
         self._first_slides = self._slide_counts.cumsum() - self._slide_counts
@@ -221,7 +221,7 @@ class BagTask:
         for run in runs:
             count = -(-int(taken[run].sum()) // self._most_tiles)
             if count > 1:  # one bag, too long to hold
-                pooled = model.pooling.pool_pieces(next_batch(run).tiles for _ in range(count))
+                pooled = model.pooling.pool_pieces(next_batch(run) for _ in range(count))
             else:
                 pooled = model.pooling(next_batch(run))
             if on_tiles and run.start not in read:  # the slide stands in for its tiles
