@@ -17,6 +17,7 @@ def locked_pipeline(study: Study, source: Source) -> Pipeline:
         mean=np.zeros(0),
         scale=np.zeros(0),
         temperature=1,
+        ood_score=study.calibration.ood_score,
         bias=np.zeros(len(study.classes)),
         ood_matrix=np.zeros((0, 0)),
     )

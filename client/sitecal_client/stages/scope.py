@@ -1,4 +1,4 @@
-"""The steps that a study may ask of a site. The preview lists these, and the site takes no other."""
+"""The steps that a study may ask of a site. The preview lists these, and no other is taken."""
 
 from sitecal_client.stages.publish import HANDLERS as PUBLISHING
 from sitecal_shared.protocol.proposal import Proposal
