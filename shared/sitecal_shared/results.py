@@ -12,6 +12,8 @@ from sitecal_shared.metrics.rates import Rate, SizeBand, coarse_rate
 from sitecal_shared.metrics.rules import RuleOutcome
 from sitecal_shared.metrics.tables import Tables
 from sitecal_shared.metrics.verdicts import GroupVerdict
+from sitecal_shared.protocol.pinned import PinnedModel
+from sitecal_shared.publication.table import Published
 from sitecal_shared.record import Record
 from sitecal_shared.roles import AdaptationVerdict, Role, Split
 from sitecal_shared.storage.documents import Document
@@ -57,6 +59,7 @@ class SiteSummary(Record):
     figures: PublicFigures
     fairness: tuple[GroupVerdict, ...] = ()  # for each of the study's groups, in order
     withheld_by_policy: tuple[Figure, ...] = ()  # any other missing figure has too few patients
+    published: Published | None = None  # its part of the study's publication table
 
 
 class AdaptationOutcome(Record):
@@ -109,7 +112,8 @@ class Results(Document):
     seed: int
     synthetic: bool
     exact: bool
-    training: TrainingResults
+    training: TrainingResults | None  # None where the study trained nothing
+    model: PinnedModel | None = None  # an earlier study's, which this one only evaluated
     elimination: EliminationResults | None = None
     summaries: tuple[SiteSummary, ...]
     sites: tuple[SiteResults, ...]  # empty for a real coordinator

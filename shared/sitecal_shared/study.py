@@ -19,7 +19,9 @@ from sitecal_shared.settings.base import Name, Settings
 from sitecal_shared.settings.calibration import CalibrationSettings
 from sitecal_shared.settings.elimination import EliminationSettings
 from sitecal_shared.settings.model import ModelSettings
+from sitecal_shared.settings.publication import PublicationSettings
 from sitecal_shared.settings.training import TrainingSettings
+from sitecal_shared.settings.untrained import refuse_idle_settings
 from sitecal_shared.text import fold
 
 NOT_REPORTED = "Not reported"
@@ -39,6 +41,7 @@ class Study(Settings):
     elimination: EliminationSettings = EliminationSettings()
     calibration: CalibrationSettings = CalibrationSettings()
     adaptation: AdaptationSettings = AdaptationSettings()
+    publication: PublicationSettings | None = None
 
     @property
     def for_new_patients(self) -> Self:
@@ -70,6 +73,14 @@ class Study(Settings):
         if joined := [name for name in classes if "|" in name]:
             raise ValueError(f"'|' separates the labels of a set; rename {listing(joined)}")
         return classes
+
+    @model_validator(mode="after")
+    def _can_be_carried_out(self) -> Self:
+        if self.model.locked:
+            refuse_idle_settings(self)
+        if self.publication:
+            self.publication.require_possible(tuple(self.groups))
+        return self
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:

@@ -23,7 +23,7 @@ def with_cutoffs(session: Session, pipeline: Pipeline) -> tuple[Pipeline, list[s
         scores,
         study,
         calibration_patients=int((session.labels[session.rows(Split.CALIBRATE)] >= 0).sum()),
-        expected_counts=np.bincount(shaped_it, minlength=len(study.classes)),
+        expected_counts=np.bincount(shaped_it[shaped_it >= 0], minlength=len(study.classes)),
     )
     setters = session.patients.ids(rows[scores.ood == tuning.gate.cutoff]) if tuning.gate else []
     return replace(pipeline, tuning=tuning), setters

@@ -20,7 +20,8 @@ def grid_of(session: Session, weights: Singles, deviations: Singles | None) -> G
 
 def biases(session: Session) -> list[Floats]:
     counts = earlier(session.prepared).counts
-    own = np.bincount(session.labels[session.rows(Split.TRAIN)], minlength=len(counts))
+    trained = session.labels[session.rows(Split.TRAIN)]
+    own = np.bincount(trained[trained >= 0], minlength=len(counts))
     own *= session.study.model.local_bias
     return [class_mix_bias(own, counts, prior) for prior in MIX_PRIORS]
 

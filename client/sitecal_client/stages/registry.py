@@ -3,7 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from sitecal_client.stages import adapt, calibrate, eliminate, keys, statistics, train, tune
+from sitecal_client.stages import (
+    adapt,
+    calibrate,
+    eliminate,
+    keys,
+    publish,
+    statistics,
+    train,
+    tune,
+)
 from sitecal_client.stages.session import Session
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.step import Step
@@ -25,6 +34,7 @@ HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
     steps.Freeze: adapt.freeze,
     steps.ScoreHistograms: calibrate.histograms,
     steps.Calibrate: calibrate.calibrate,
+    **publish.HANDLERS,
     steps.EvaluateHeldOut: calibrate.tables,
     steps.EvaluateTest: calibrate.tables,
 }

@@ -7,8 +7,11 @@ from importlib.metadata import version
 from sitecal_server.asking import SitesFailed
 from sitecal_server.checkpoint import Checkpoint, Checkpoints, InMemory, Statistics, Training
 from sitecal_server.federation import Federation
+from sitecal_server.link.direct import DirectLink
 from sitecal_server.link.link import Link
 from sitecal_server.rounds.elimination import advance_elimination
+from sitecal_server.rounds.publication import gather_publication
+from sitecal_server.rounds.rehearsal import Rehearsal
 from sitecal_server.rounds.schedule import plan
 from sitecal_server.rounds.statistics import gather_statistics
 from sitecal_server.rounds.swag import deviations
@@ -88,6 +91,15 @@ def freeze_pipelines(link: Link, proposal: Proposal, checkpoints: Checkpoints) -
     run.frozen(afresh=True)
 
 
+def model_sha256(proposal: Proposal, finished: Checkpoint) -> str:
+    """Of all that a site is sent of a finished model. Raises ValueError if it is unfinished."""
+    checkpoints, rehearsal = InMemory(), Rehearsal(proposal.study, proposal.seed)
+    checkpoints.save(finished.model_copy(update={"work": proposal.work}))
+    run = _Run(DirectLink({}), proposal, checkpoints, lambda doing, done: None, lambda roles: None)
+    run.deliver_model(rehearsal)
+    return rehearsal.hash.sha256
+
+
 class _Run:
     """A sum that the checkpoint holds is never asked for again. Sites are told the rest anew."""
 
@@ -115,7 +127,10 @@ class _Run:
         return first + sum(part.rounds_done for part in (training, elimination) if part)
 
     def forget(self) -> None:
-        self._known = Checkpoint(work=self._proposal.work)
+        if self._proposal.trains:
+            self._known = Checkpoint(work=self._proposal.work)
+        else:
+            self._known = self._known.model_copy(update={"floors": None})
 
     def outcome(self, *, synthetic: bool) -> Outcome:
         federation, summaries = self.calibrated()
@@ -126,7 +141,8 @@ class _Run:
             seed=self._proposal.seed,
             synthetic=synthetic,
             exact=False,
-            training=_training_results(self._known),
+            training=_training_results(self._known) if self._proposal.trains else None,
+            model=self._proposal.model,
             elimination=self._known.elimination.results if self._known.elimination else None,
             summaries=summaries,
             sites=(),
@@ -141,6 +157,14 @@ class _Run:
         self._progress("Checking each site's cases", 0)
         federation = self._open(afresh)
         self._opened({site: joined.role for site, joined in federation.joined.items()})
+        if federation.study.model.locked:
+            federation.tell(steps.Freeze(evidence=Evidence()))
+        else:
+            self.deliver_model(federation)
+        return federation
+
+    def deliver_model(self, federation: Federation) -> None:
+        """Whatever the checkpoint lacks of it is trained on the way."""
         self._progress("Summing statistics", 0.05)
         statistics = self._statistics(federation)
         if federation.study.elimination.method != "none":
@@ -150,7 +174,6 @@ class _Run:
         self._tune(federation, statistics, training)
         self._progress("Adapting at each site", 0.8)
         self._adapt_and_freeze(federation, statistics)
-        return federation
 
     def calibrated(self) -> tuple[Federation, tuple[SiteSummary, ...]]:
         federation = self.frozen()
@@ -158,8 +181,15 @@ class _Run:
         floors = self._known.floors or _floors(federation)
         self._keep(floors=floors)
         calibrated = federation.tell(steps.Calibrate(floors=floors))
+        published = gather_publication(federation)
         return federation, tuple(
-            SiteSummary(name=site, role=joined.role, size=joined.size, **dict(calibrated[site]))
+            SiteSummary(
+                name=site,
+                role=joined.role,
+                size=joined.size,
+                published=published.get(site),
+                **dict(calibrated[site]),
+            )
             for site, joined in federation.joined.items()
         )
 
@@ -170,7 +200,9 @@ class _Run:
     def _open(self, afresh: bool) -> Federation:
         statistics, proposal = self._known.statistics, self._proposal
         resuming = statistics is not None and not afresh
-        if statistics and proposal.joining:
+        if not proposal.trains:
+            resuming = self._known.floors is not None and not proposal.joining
+        elif statistics and proposal.joining:
             resuming = any(site in statistics.sites for site in proposal.sites)
         return Federation(self._link, proposal, resuming=resuming, space=self._known.space)
 

@@ -12,7 +12,8 @@ from sitecal_shared.limits import MAX_SITES
 from sitecal_shared.metrics.tables import table_shapes
 from sitecal_shared.protocol.fixed_point import Layout, Number, Part
 from sitecal_shared.protocol.membership import Holding, SignedMember
-from sitecal_shared.protocol.proposal import Proposal, StudyId
+from sitecal_shared.protocol.pinned import StudyId
+from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.statuses import Answer, Calibrated, Done, Drift, Joined
 from sitecal_shared.protocol.step import Array, Dimensions, Shapes, Stage, SumStep, TellStep
 from sitecal_shared.style import MOST_STYLES, sketch_width

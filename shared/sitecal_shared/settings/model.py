@@ -5,12 +5,15 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from sitecal_shared.settings.base import DropoutRate
+from sitecal_shared.settings.locked import LockedModel
 from sitecal_shared.settings.output import OutputSettings
 from sitecal_shared.settings.slide_encoder import SlideEncoderSettings
 
 
 class ModelSettings(OutputSettings):
-    head: Literal["abmil", "clam", "transmil", "mean", "linear", "slide-encoder"] = "abmil"
+    head: Literal["abmil", "clam", "transmil", "mean", "linear", "slide-encoder", "external"] = (
+        "abmil"
+    )
     # None: chosen from the embedding's width.
     hidden: int | None = Field(default=None, ge=8, le=2048)
     attention: int | None = Field(default=None, ge=8, le=2048)
@@ -23,6 +26,16 @@ class ModelSettings(OutputSettings):
     subtyping: bool | None = None
     transformer_dropout: DropoutRate = 0.1
     slide_encoder: SlideEncoderSettings | None = None
+    locked: LockedModel | None = None
+
+    @model_validator(mode="after")
+    def _external_model_is_named(self) -> Self:
+        if (self.head == "external") != (self.locked is not None):
+            raise ValueError(
+                'head = "external" and locked = { name = "...", version = "..." } go together; '
+                "give both or neither"
+            )
+        return self
 
     @model_validator(mode="after")
     def _pretrained_head_is_pinned(self) -> Self:
