@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from sitecal_client.external.wording import about_locked_model
 from sitecal_client.release.manifest import Issue, Manifest, Measured
 from sitecal_shared.conformal.guarantee import Guarantee
 from sitecal_shared.metrics.rates import Rate
@@ -16,7 +17,7 @@ LINE_WIDTH = 88
 
 
 def certificate_text(manifest: Manifest, pipeline: "Pipeline", issue: Issue) -> str:
-    space = pipeline.extraction.space
+    study = manifest.study
     heading = [
         f"Site: {manifest.site}",
         f"Study: {manifest.study.name}",
@@ -37,13 +38,7 @@ def certificate_text(manifest: Manifest, pipeline: "Pipeline", issue: Issue) -> 
         ),
         "The pipeline": [
             f"SHA-256: {manifest.pipeline_sha256}",
-            "Embeddings: "
-            + ", ".join(
-                f"{name.replace('_', ' ')} {'not recorded' if value is None else value}"
-                for name, value in space
-            ),
-            f"Head: {pipeline.model.head}, at temperature {pipeline.temperature:.2f}",
-            f"Adaptation: {issue.adaptation.verdict}. {issue.adaptation.reason}",
+            *(about_locked_model(study) if study.model.locked else _model(pipeline, issue)),
         ],
     }
     return sections_text(sections)
@@ -76,6 +71,19 @@ def guarantee_sections(
 
 def sections_text(sections: Mapping[str, Iterable[str]]) -> str:
     return "\n".join(_section(title, lines) for title, lines in sections.items())
+
+
+def _model(pipeline: "Pipeline", issue: Issue) -> list[str]:
+    space = pipeline.extraction.space
+    return [
+        "Embeddings: "
+        + ", ".join(
+            f"{name.replace('_', ' ')} {'not recorded' if value is None else value}"
+            for name, value in space
+        ),
+        f"Head: {pipeline.model.head}, at temperature {pipeline.temperature:.2f}",
+        f"Adaptation: {issue.adaptation.verdict}. {issue.adaptation.reason}",
+    ]
 
 
 def _measured(evaluation: Measured) -> Iterator[str]:
