@@ -10,7 +10,9 @@ from sitecal_shared.conformal.patients import ItemScores, Scores
 from sitecal_shared.conformal.ranks import fewest_patients, order_statistics, rank
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
-from sitecal_shared.settings.calibration import CalibrationSettings
+from sitecal_shared.settings.calibration import GATE_SHARE, CalibrationSettings
+
+FEWEST_REFERENCES = 19
 
 # earlier: kept from the release before a drift alarm.
 GateSource = Literal["tuning", "calibration", "earlier"]
@@ -32,7 +34,8 @@ def tuning_gate(
 ) -> Gate | None:
     """Refers a patient whose p-value against the in-domain tuning patients is within the share."""
     refused = _set_aside(len(references), settings)
-    if not settings.gate or not refused or calibration_patients == fewest_patients(settings):
+    too_few = not refused or len(references) < FEWEST_REFERENCES
+    if not settings.gate or too_few or calibration_patients == fewest_patients(settings):
         return None
     if not np.isfinite(references).all():
         raise SitecalError("a tuning patient's distance is not finite; check their features")
@@ -68,7 +71,7 @@ def _nearest(ascending: Floats, references: Flags) -> Floats:
 
 def _set_aside(references: int, settings: CalibrationSettings) -> int:
     """⌊share × (n + 1)⌋, in exact fractions."""
-    return references + 1 - rank(references, settings.gate_share)
+    return references + 1 - rank(references, settings.gate_share or GATE_SHARE)
 
 
 def gate_in_force(scores: Scores, settings: CalibrationSettings, gate: Gate | None) -> Gate | None:

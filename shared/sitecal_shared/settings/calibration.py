@@ -7,6 +7,10 @@ from pydantic import Field, model_validator
 from sitecal_shared.settings.base import Name, Settings, Share
 
 REPORTED_ALPHAS = (0.1, 0.05, 0.01)
+GATE_SHARE = 0.05
+# Every stranger who passes spends a share of α, and a gate at GATE_SHARE lets in enough of them
+# for risk control to refer everyone.
+GATE_SHARE_AMONG_STRANGERS = 0.2
 
 Uncertainty = Literal["total", "epistemic", "aleatoric"]
 
@@ -19,7 +23,7 @@ class CalibrationSettings(Settings):
     pac_delta: Share | None = None
     gate: bool = True
     # The share of a site's ordinary patients, the most shifted, that its gate sets aside.
-    gate_share: Annotated[float, Field(gt=0, le=0.9)] = 0.05
+    gate_share: Annotated[float, Field(gt=0, le=0.9)] | None = None
     ood_score: Literal["mahalanobis", "probability", "uncertainty"] = "mahalanobis"
     # The cost, from 0 to 1, of missing each class (1 if not named), and the mean cost allowed.
     miss_weights: dict[Name, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
@@ -35,6 +39,10 @@ class CalibrationSettings(Settings):
     def alphas(self) -> tuple[float, ...]:
         """The study's own α first, then the others that reports show."""
         return tuple(dict.fromkeys((self.alpha, *REPORTED_ALPHAS)))
+
+    def among_strangers(self) -> Self:
+        """For a study that expects out-of-domain cases."""
+        return self.model_copy(update={"gate_share": self.gate_share or GATE_SHARE_AMONG_STRANGERS})
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:

@@ -14,7 +14,7 @@ def make_study(classes=2, **calibration):
         classes=tuple(f"c{index}" for index in range(classes)),
         out_of_domain=("normal",),
         groups={"sex": ("female", "male")},
-        calibration=CalibrationSettings(**calibration),
+        calibration=CalibrationSettings(**{"gate_share": 0.05, **calibration}),
     )
 
 
