@@ -9,7 +9,7 @@ from sitecal_client.daily.cases import Prediction
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.manifest import load_issue, load_manifest, release_names
 from sitecal_shared.conformal.nonconformity import label_scores
-from sitecal_shared.conformal.patients import UNLABELLED, Reason, Scores
+from sitecal_shared.conformal.patients import Reason, Scores
 from sitecal_shared.metrics.rates import Rate
 from sitecal_shared.record import Record
 
@@ -71,9 +71,8 @@ def explain(folder: SiteFolder, made: Prediction) -> Explanation:
 
 
 def _as_scores(made: Prediction) -> Scores:
-    return Scores(
-        probabilities=np.array([list(made.probabilities.values())]),
-        labels=np.array([UNLABELLED]),
+    return Scores.of(
+        [list(made.probabilities.values())],
         ood=np.array([made.ood_score]),
         noise=np.array([made.noise]),
         level=np.array([made.level]),
