@@ -138,7 +138,7 @@ def list_cases(store: Store, query: CaseQuery) -> CasePage:
         page, step = rows[: query.limit], -1 if query.backwards else 1
         behind = json.dumps(page[0][::-1]) if page and query.after else None
         ahead = json.dumps(page[-1][::-1]) if len(rows) > len(page) else None
-        found = _load(connection, cases.c.id.in_([row.id for row in page]))
+        found = load_cases(connection, cases.c.id.in_([row.id for row in page]))
         return CasePage(
             cases=tuple(found[row.id] for row in page[::step]),
             previous=ahead if query.backwards else behind,
@@ -152,7 +152,7 @@ def case_history(store: Store, case: int | str) -> CaseHistory | None:
     """By the case's id, or by the patient's."""
     with store.reading() as connection:
         column = cases.c.id if isinstance(case, int) else cases.c.patient
-        if not (found := next(iter(_load(connection, column == case).values()), None)):
+        if not (found := next(iter(load_cases(connection, column == case).values()), None)):
             return None
         made, given = (
             connection.execute(
@@ -190,7 +190,7 @@ def cases_table(store: Store, query: CaseQuery | None = None) -> pd.DataFrame:
     if matches := _matches(query.search):
         kept.append(or_(*map(cases.c.id.in_, matches)))
     with store.reading() as connection:
-        rows = [_exported(case) for case in _load(connection, *kept).values()]
+        rows = [_exported(case) for case in load_cases(connection, *kept).values()]
         rows += (
             {"decision": Decision.UNPROCESSED, "reason": cause, "slides": name, "detail": detail}
             for name, cause, detail in connection.execute(
@@ -206,7 +206,7 @@ def cases_table(store: Store, query: CaseQuery | None = None) -> pd.DataFrame:
     return table.astype({"arrival": "Int64"})
 
 
-def _load(connection: Connection, *conditions: ColumnElement[bool]) -> dict[int, Case]:
+def load_cases(connection: Connection, *conditions: ColumnElement[bool]) -> dict[int, Case]:
     slides_of = defaultdict(list)
     for row in connection.execute(
         select(slides).join(cases, cases.c.id == slides.c.case_id).where(*conditions)

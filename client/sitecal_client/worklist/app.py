@@ -9,6 +9,7 @@ from sitecal_client.worklist import words
 from sitecal_client.worklist.audit import add_audit
 from sitecal_client.worklist.case import add_case
 from sitecal_client.worklist.drift import BLOCK, add_drift
+from sitecal_client.worklist.failures import add_failures
 from sitecal_client.worklist.guarantee import add_guarantee
 from sitecal_client.worklist.ledger import add_ledger
 from sitecal_client.worklist.lists import add_lists
@@ -23,7 +24,7 @@ from sitecal_shared.web.routes import WebApp
 
 TABS = (
     Tab("Cases", "/", also=("/cases", "/unprocessed")),
-    Tab("Audit", "/audit"),
+    Tab("Audit", "/audit", also=("/failures",)),
     Tab("Certificate", "/certificate"),
     Tab("Figures", "/figures"),
     Tab("Drift", "/drift"),
@@ -31,7 +32,7 @@ TABS = (
     Tab("Ledger", "/ledger"),
 )
 PARTS = (
-    *(add_lists, add_case, add_maps, add_audit),
+    *(add_lists, add_case, add_maps, add_audit, add_failures),
     *(add_guarantee, add_drift, add_studies, add_ledger),
 )
 

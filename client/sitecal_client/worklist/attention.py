@@ -1,16 +1,13 @@
-"""Computing a slide's attention with the frozen pipeline. It leaves the GPU to other work."""
+"""Computing a slide's maps with the frozen pipeline. It leaves the GPU to other work."""
 
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 from sqlalchemy import select
 
-from sitecal_client.adaptation.adapter import Adapter
 from sitecal_client.bags.bag import BadBag, Bag
 from sitecal_client.bags.coordinates import Layout, read_layout
 from sitecal_client.bags.folder import FeatureFolder
@@ -20,12 +17,10 @@ from sitecal_client.daily.cases import Case
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import Decision, cases
 from sitecal_client.embedding.bag_file import BagRecord, read_record
-from sitecal_client.models.head import build_head
-from sitecal_client.models.weights import load_flat_weights
 from sitecal_client.release.kept_bags import KeptBags
 from sitecal_client.release.pipeline import Pipeline, load_pipeline
-from sitecal_client.training.feed import Standardiser
-from sitecal_shared.arrays import Floats
+from sitecal_client.worklist.seen import SeenTiles
+from sitecal_shared.arrays import Flags, Floats
 from sitecal_shared.errors import SitecalError
 
 FOREMOST = 5
@@ -36,19 +31,26 @@ class NoMap(Exception):
 
 
 @dataclass(frozen=True)
-class Attention:
+class Reading:
     file: Path  # of the slide's features
     layout: Layout
-    shares: Floats  # of each tile; they sum to 1
+    kept: Flags  # the other tiles were dropped as ambiguous
+    # Of the kept tiles. Each is missing if the head has none, or it was not asked for.
+    shares: Floats | None  # of attention; they sum to 1
+    uncertainty: dict[str, Floats]  # by kind
+    classes: int
     record: BagRecord | None  # if sitecal made the bag
 
     @property
     def foremost(self) -> list[int]:
         """The tiles with most attention, in falling order."""
-        return [int(tile) for tile in np.argsort(-self.shares, kind="stable")[:FOREMOST]]
+        if self.shares is None:
+            return []
+        order = np.argsort(-self.shares, kind="stable")[:FOREMOST]
+        return [int(tile) for tile in np.flatnonzero(self.kept)[order]]
 
 
-class AttentionMaps:
+class SlideMaps:
     """One map at a time, and nothing is written, so there is nothing to erase."""
 
     def __init__(self, store: Store) -> None:
@@ -56,7 +58,9 @@ class AttentionMaps:
         self._busy = threading.Lock()
         self._indexed: tuple[Path, FeatureFolder] | None = None
 
-    def of(self, case: Case, slide: str) -> Attention:
+    def of(
+        self, case: Case, slide: str, *, attention: bool = True, uncertainty: bool = True
+    ) -> Reading:
         """Raises `NoMap`."""
         if case.decision is Decision.AUDIT:
             raise NoMap("The map is hidden until a pathologist records a diagnosis.")
@@ -69,15 +73,15 @@ class AttentionMaps:
                 file, bag = self._as_predicted(case, slide, pipeline)
                 if not (layout := read_layout(file, bag.tiles)):
                     raise NoMap("This slide’s feature file has no tile coordinates to draw on.")
-                shares = tile_shares(pipeline, bag)
+                seen = SeenTiles(pipeline, bag)
+                shares = seen.attention() if attention else None
+                by_kind = seen.uncertainty() if uncertainty else {}
             except BadBag as fault:
                 raise NoMap(f"This slide has no map, since it has {fault}.") from fault
-        if shares is None:
-            raise NoMap("This study’s model has no attention: every tile counts alike.")
         record = None
         with suppress(SitecalError):
             record = read_record(file)
-        return Attention(file, layout, shares, record)
+        return Reading(file, layout, seen.kept, shares, by_kind, len(pipeline.classes), record)
 
     def _as_predicted(self, case: Case, slide: str, pipeline: Pipeline) -> tuple[Path, Bag]:
         with self._store.reading() as connection:
@@ -107,21 +111,3 @@ class AttentionMaps:
                     if look_of(features, slide) == look:
                         return features
         raise NoMap("This slide’s features have been moved or changed since the prediction.")
-
-
-@torch.no_grad()
-def tile_shares(pipeline: Pipeline, bag: Bag) -> Floats | None:
-    """None if the head has no attention."""
-    head = build_head(pipeline.model, width=bag.width, classes=len(pipeline.classes), seed=0)
-    load_flat_weights(head, pipeline.weights)
-    adapter = Adapter.from_arrays(pipeline.adapter) if pipeline.adapter else torch.nn.Identity()
-    standardise = Standardiser(pipeline.mean, pipeline.scale)
-
-    def pieces() -> Iterator[torch.Tensor]:
-        for block in bag.blocks():
-            # Predictions are made from a half-precision copy.
-            stored = block.astype(np.float16).astype(np.float64)
-            yield adapter(torch.from_numpy(standardise(stored)).float())
-
-    shares = head.pooling.attention(pieces())
-    return None if shares is None else shares.double().numpy()

@@ -1,38 +1,55 @@
-"""Showing a slide's attention: as a page, as an image for the case's page, and as files."""
+"""Showing a slide's maps: as a page, as images for other pages, and as files."""
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
+import numpy as np
+from markupsafe import Markup
 from pydantic import Field
 from starlette.responses import Response
 
 from sitecal_client.daily.cases import Case
 from sitecal_client.daily.store import Store
-from sitecal_client.worklist.attention import Attention, AttentionMaps, NoMap
+from sitecal_client.worklist.attention import NoMap, Reading, SlideMaps
 from sitecal_client.worklist.case import known_case
-from sitecal_client.worklist.pictures import GEOJSON, PNG, Export, chart, foremost_tiles
+from sitecal_client.worklist.pictures import (
+    ATTENTION,
+    GEOJSON,
+    UNCERTAINTY,
+    Export,
+    attention_chart,
+    foremost_tiles,
+    uncertainty_chart,
+)
 from sitecal_client.worklist.references import reference
+from sitecal_shared.arrays import Flags, Floats
+from sitecal_shared.charts.attention import AttentionChart
 from sitecal_shared.charts.sentence import sentence_image
+from sitecal_shared.charts.tile_uncertainty import UncertaintyChart
 from sitecal_shared.record import Record
 from sitecal_shared.web.access.roles import AccountRole
 from sitecal_shared.web.downloads import attachment
 from sitecal_shared.web.routes import WebApp
 from sitecal_shared.web.visit import NotFound, Visit
 
-_VIEWED = "viewed an attention map"
+Chart = Callable[[Reading], AttentionChart | UncertaintyChart]
 
 
 class Tiles(Record):
     corners: list[tuple[float, float]]  # each top left, in the feature file's own unit
     side: float
-    shares: list[float]
+    dropped: list[int]  # as ambiguous; their values below are null
+    shares: list[float | None] | None  # null if the head has no attention
+    uncertainty: dict[str, list[float | None]]  # in nats, for each kind that the model has
     foremost: list[int]  # the tiles with most attention, in falling order
     pictures: list[str]  # of those, at full resolution: PNG in base 64
     why_no_pictures: str | None
     for_qupath: bool
-    svg: Annotated[str, Field(exclude=True)]
+    # Each map, or else the reason that there is none.
+    attention_html: Annotated[str, Field(exclude=True)]
+    uncertainty_html: Annotated[str, Field(exclude=True)]
 
 
 class SlideMap(Record):
@@ -44,7 +61,7 @@ class SlideMap(Record):
 
 
 def add_maps(web: WebApp, store: Store) -> None:
-    maps = AttentionMaps(store)
+    maps = SlideMaps(store)
 
     def case_with(case_id: int, slide: str) -> Case:
         case = known_case(store, case_id).case
@@ -53,31 +70,45 @@ def add_maps(web: WebApp, store: Store) -> None:
         return case
 
     @contextmanager
-    def logged(visit: Visit, case: Case, action: str) -> Iterator[None]:
+    def logged(visit: Visit, case: Case, kind: str, action: str | None = None) -> Iterator[None]:
         """Logs what was really given, or a refusal would read as a broken blind."""
         target = reference(store, case.id, case.patient)
         try:
             yield
         except NoMap:
-            visit.log("asked for an attention map, and got none", target)
+            visit.log(f"asked for an {kind} map, and got none", target)
             raise
-        visit.log(action, target)
+        visit.log(action or f"viewed an {kind} map", target)
+
+    def read_for(kind: str, case: Case, slide: str) -> Reading:
+        return maps.of(case, slide, attention=kind == "attention", uncertainty=kind != "attention")
+
+    def image(visit: Visit, case_id: int, slide: str, kind: str, chart: Chart) -> Response:
+        case = case_with(case_id, slide)
+        try:
+            with logged(visit, case, kind):
+                svg = chart(read_for(kind, case, slide)).svg()
+        except NoMap as reason:
+            svg = sentence_image(str(reason))
+        return Response(svg, media_type="image/svg+xml")
 
     def exported(visit: Visit, case_id: int, slide: str, export: Export) -> Response:
         case = case_with(case_id, slide)
         try:
-            with logged(visit, case, export.action):
-                content = export.content(maps.of(case, slide))
+            with logged(visit, case, export.map, export.action):
+                whole = export is GEOJSON
+                reading = maps.of(case, slide) if whole else read_for(export.map, case, slide)
+                content = export.content(reading)
         except NoMap as reason:
             raise NotFound(str(reason)) from reason
         return attachment(content, export.file_name(slide), export.media_type)
 
     @web.page("/cases/{case_id}/attention", "attention.html", role=AccountRole.VIEWER)
     def attention(visit: Visit, case_id: int, slide: str) -> SlideMap:
-        """Each tile's place and share of the model's attention, or why there is no map."""
+        """Each tile's place, share of attention and uncertainty, or why there is no map."""
         case, tiles, why_not = case_with(case_id, slide), None, None
         try:
-            with logged(visit, case, _VIEWED):
+            with logged(visit, case, "attention"):
                 tiles = _tiles(maps.of(case, slide), drawn=not visit.by_api)
         except NoMap as reason:
             why_not = str(reason)
@@ -87,27 +118,31 @@ def add_maps(web: WebApp, store: Store) -> None:
 
     @web.download("/cases/{case_id}/attention.svg", role=AccountRole.VIEWER)
     def attention_image(visit: Visit, case_id: int, slide: str) -> Response:
-        """The map as an image, or else the reason as one."""
-        case = case_with(case_id, slide)
-        try:
-            with logged(visit, case, _VIEWED):
-                image = chart(maps.of(case, slide)).svg()
-        except NoMap as reason:
-            image = sentence_image(str(reason))
-        return Response(image, media_type="image/svg+xml")
+        """The attention map as an image, or else the reason as one."""
+        return image(visit, case_id, slide, "attention", attention_chart)
+
+    @web.download("/cases/{case_id}/uncertainty.svg", role=AccountRole.VIEWER)
+    def uncertainty_image(visit: Visit, case_id: int, slide: str) -> Response:
+        """The uncertainty maps as an image, or else the reason as one."""
+        return image(visit, case_id, slide, "uncertainty", uncertainty_chart)
 
     @web.download("/cases/{case_id}/attention.png", role=AccountRole.VIEWER)
     def export_map(visit: Visit, case_id: int, slide: str) -> Response:
-        """The map as a file."""
-        return exported(visit, case_id, slide, PNG)
+        """The attention map as a file."""
+        return exported(visit, case_id, slide, ATTENTION)
+
+    @web.download("/cases/{case_id}/uncertainty.png", role=AccountRole.VIEWER)
+    def export_uncertainty(visit: Visit, case_id: int, slide: str) -> Response:
+        """The uncertainty maps as a file."""
+        return exported(visit, case_id, slide, UNCERTAINTY)
 
     @web.download("/cases/{case_id}/attention.geojson", role=AccountRole.VIEWER)
     def export_for_qupath(visit: Visit, case_id: int, slide: str) -> Response:
-        """A QuPath object for each tile, with its attention. Only for bags that sitecal made."""
+        """A QuPath object for each tile, with its values. Only for bags that sitecal made."""
         return exported(visit, case_id, slide, GEOJSON)
 
 
-def _tiles(found: Attention, *, drawn: bool) -> Tiles:
+def _tiles(found: Reading, *, drawn: bool) -> Tiles:
     pictures, why_none = [], None
     try:
         pictures = [b64encode(file).decode() for file in foremost_tiles(found)]
@@ -116,10 +151,25 @@ def _tiles(found: Attention, *, drawn: bool) -> Tiles:
     return Tiles(
         corners=found.layout.corners.tolist(),
         side=found.layout.side,
-        shares=found.shares.tolist(),
+        dropped=np.flatnonzero(~found.kept).tolist(),
+        shares=None if found.shares is None else _of_all(found.shares, found.kept),
+        uncertainty={kind: _of_all(own, found.kept) for kind, own in found.uncertainty.items()},
         foremost=found.foremost,
         pictures=pictures,
         why_no_pictures=why_none,
         for_qupath=found.record is not None,
-        svg=chart(found).svg() if drawn else "",
+        attention_html=_html(attention_chart, found) if drawn else "",
+        uncertainty_html=_html(uncertainty_chart, found) if drawn else "",
     )
+
+
+def _of_all(values: Floats, kept: Flags) -> list[float | None]:
+    of_kept = iter(values.tolist())
+    return [next(of_kept) if stays else None for stays in kept]
+
+
+def _html(chart: Chart, found: Reading) -> str:
+    try:
+        return chart(found).svg()
+    except NoMap as reason:
+        return Markup("<p>{}</p>").format(reason)

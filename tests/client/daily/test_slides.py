@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import shutil
 import threading
 from dataclasses import replace
@@ -26,7 +27,7 @@ from sitecal_client.embedding.writing import BagWriter
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.predict import predict
 from sitecal_client.slides.folder import SlideFolder
-from sitecal_client.worklist.attention import AttentionMaps
+from sitecal_client.worklist.attention import SlideMaps
 from sitecal_client.worklist.pictures import geojson
 from sitecal_shared.errors import SitecalError
 from tests.client.slides.scans import OVAL, pixels, scan
@@ -208,6 +209,9 @@ def test_a_map_shows_the_slides_own_tiles_and_is_exported_only_once_audited(lab,
         assert CliRunner().invoke(app, command).exit_code == 0
         for kind in ("png", "geojson"):
             assert (out / f"{name}.attention.{kind}").read_bytes() == ask(f".{kind}").content
+        assert (out / f"{name}.uncertainty.png").read_bytes() == api.get(
+            "/cases/1/uncertainty.png", params={"slide": name}
+        ).content
         log = site.person("administrator").get("/access-log").text
         assert "exported an attention map (geojson)" in log and "(command line)" in log
 
@@ -217,7 +221,15 @@ def test_a_map_shows_the_slides_own_tiles_and_is_exported_only_once_audited(lab,
         assert ask(".png").content == (out / f"{name}.attention.png").read_bytes()
 
     # QuPath's origin is the scanned area's corner.
-    found = AttentionMaps(lab.store).of(lab.case(patient), name)
+    found = SlideMaps(lab.store).of(lab.case(patient), name)
     box = found.record.thumbnail_box._replace(x=x, y=y)
     moved = replace(found, record=found.record.model_copy(update={"thumbnail_box": box}))
     assert b"[[[0, 0], [128, 0]" in geojson(moved) and corner != (0, 0)
+
+    # A dropped tile is named so, and its neighbours keep their own measurements.
+    total = found.uncertainty["total"]
+    kept = np.arange(len(total)) > 0
+    fewer = replace(found, kept=kept, shares=found.shares[1:], uncertainty={"total": total[1:]})
+    dropped, second, *_ = (one["properties"] for one in json.loads(geojson(fewer))["features"])
+    assert dropped["classification"]["name"] == "Dropped as ambiguous"
+    assert second["measurements"]["Total uncertainty"] == total[1]

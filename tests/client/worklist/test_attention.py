@@ -13,8 +13,12 @@ from sitecal_client.bags.store import pack
 from sitecal_client.models.head import build_head
 from sitecal_client.release.release import load_release
 from sitecal_client.training.task import BagTask, Standardiser
-from sitecal_client.worklist.attention import tile_shares
+from sitecal_client.worklist.seen import SeenTiles
 from tests.client.worklist.scenes import add_coordinates, grid
+
+
+def tile_shares(pipeline, bag):
+    return SeenTiles(pipeline, bag).attention()
 
 
 def test_the_shares_are_those_that_the_prediction_pooled_with_adapter_and_all(ward, tmp_path):

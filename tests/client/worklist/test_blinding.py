@@ -11,6 +11,7 @@ from tests.client.worklist.scenes import add_coordinates, worklist
 
 # What differs between any two sites, or says nothing of patients.
 VARYING = r'<time.*?</time>|\d{4}-\d\d-\d\d[T ][\d:.+Z]+|name="_csrf" value="\w+"'
+MAPS = ("attention", "uncertainty")
 ELSEWHERE = {"/login", "/account", "/api", "/access-log", "/openapi.json", "/studies/{code}"}
 
 
@@ -34,7 +35,7 @@ def everything_served(site, case):
         for kind, client in (("page", person), ("api", api))
     }
     refused = {path for (path, _), answer in answers.items() if answer.status_code != 200}
-    assert all(re.search(r"attention\.(png|geojson)", path) for path in refused)
+    assert all(re.search(r"\.(png|geojson)", path) for path in refused)
     return {key: re.sub(VARYING, "", answer.text) for key, answer in answers.items()}
 
 
@@ -54,8 +55,8 @@ def test_two_sites_that_differ_only_in_an_audited_patients_slide_serve_the_same(
         with worklist(ward.folder) as site:
             before.append(everything_served(site, ward.case(patient)))
             entries = site.program("administrator").get("/access-log").json()["entries"]
-            about_maps = {e["action"] for e in entries if "attention map" in e["action"]}
-            assert about_maps == {"asked for an attention map, and got none"}
+            about_maps = {e["action"] for e in entries if " map" in e["action"]}
+            assert about_maps == {f"asked for an {kind} map, and got none" for kind in MAPS}
             given = {"patient": patient, "diagnosis": "Subtype A"}
             assert site.program("pathologist").post("/diagnoses", json=given).status_code == 200
             after.append(everything_served(site, ward.case(patient)))
@@ -67,9 +68,9 @@ def test_two_sites_that_differ_only_in_an_audited_patients_slide_serve_the_same(
     assert len(reasons) == 2
     assert differing(*before) == set()
     case = f"/cases/{BLOCK + 2}"
-    assert differing(*after) == {
-        *("/", "/cases.csv", "/figures"),
-        *(case, f"{case}/attention", f"{case}/attention.svg", f"{case}/attention.png"),
+    assert differing(*after) - {"/failures"} == {
+        *("/", "/cases.csv", "/figures", case, f"{case}/attention"),
+        *(f"{case}/{kind}.{suffix}" for kind, suffix in product(MAPS, ("svg", "png"))),
     }
 
 

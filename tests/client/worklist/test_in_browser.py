@@ -13,7 +13,17 @@ from tests.browser import chromium, log_in, screenshots, watched_page
 from tests.client.daily.ward import Ward
 from tests.client.worklist.scenes import add_coordinates, offer, own_study, worklist
 
-PAGES = ("/", "/unprocessed", "/audit", "/certificate", "/figures", "/drift", "/studies", "/ledger")
+PAGES = (
+    "/",
+    "/unprocessed",
+    "/audit",
+    "/failures",
+    "/certificate",
+    "/figures",
+    "/drift",
+    "/studies",
+    "/ledger",
+)
 
 
 @pytest.fixture(scope="module")

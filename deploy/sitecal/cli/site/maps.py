@@ -16,10 +16,10 @@ def export_maps(
     patient: Annotated[str, typer.Argument(help="A watched patient's id.")],
     out: Annotated[Path, typer.Option(help="The folder for the files.")],
 ) -> None:
-    """Export a patient's attention maps, as PNG and as GeoJSON for QuPath."""
+    """Export a patient's attention and uncertainty maps, as PNG and as GeoJSON for QuPath."""
     from sitecal_client.daily.cases import case_history
-    from sitecal_client.worklist.attention import AttentionMaps, NoMap
-    from sitecal_client.worklist.pictures import GEOJSON, PNG
+    from sitecal_client.worklist.attention import NoMap, SlideMaps
+    from sitecal_client.worklist.pictures import ATTENTION, GEOJSON, UNCERTAINTY
     from sitecal_client.worklist.references import reference
     from sitecal_shared.actor import actor
     from sitecal_shared.storage.atomic import write_bytes
@@ -28,18 +28,23 @@ def export_maps(
     store = open_store(folder)
     if not (history := case_history(store, patient)):
         raise SitecalError(f"No watched patient is called {patient!r}. See `sitecal site cases`.")
-    case, maps, log = history.case, AttentionMaps(store), Access(folder).log
+    case, maps, log = history.case, SlideMaps(store), Access(folder).log
     written = 0
     for slide in (slide.name for slide in case.slides):
         try:
-            attention = maps.of(case, slide)
-            for export in (PNG, GEOJSON):
-                content, path = export.content(attention), out / export.file_name(slide)
-                log.record(actor(), export.action, reference(store, case.id, case.patient))
-                write_bytes(path, content)
-                say(f"Wrote {path}")
-                written += 1
+            reading = maps.of(case, slide)
         except NoMap as reason:
             warn(f"{slide}: {reason}")
+            continue
+        for export in (ATTENTION, UNCERTAINTY, GEOJSON):
+            try:
+                content, path = export.content(reading), out / export.file_name(slide)
+            except NoMap as reason:
+                warn(f"{slide}: {reason}")
+                continue
+            log.record(actor(), export.action, reference(store, case.id, case.patient))
+            write_bytes(path, content)
+            say(f"Wrote {path}")
+            written += 1
     if not written:
         raise SitecalError("No map was exported, for the reasons above.")
