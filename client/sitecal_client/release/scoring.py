@@ -6,6 +6,7 @@ import numpy as np
 
 from sitecal_client.cases.splits import keyed_uniform
 from sitecal_client.elimination.filter import filtered
+from sitecal_client.external.scores import supplied_scores
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.training.task import BagTask, Standardiser
@@ -31,6 +32,8 @@ def assess_patients(
     also: Collection[str] = (),
 ) -> tuple[Scores, dict[str, Floats]]:
     """With the out-of-domain scores at hand, by name, and any others named in `also`."""
+    if pipeline.model.locked:
+        return supplied_scores(pipeline, study, patients, rows, key), {}
     _require_same_extraction(pipeline, patients)
     task = BagTask(
         patients.store,
