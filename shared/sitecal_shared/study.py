@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import (
     Field,
     StrictFloat,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -39,7 +40,7 @@ class Study(Settings):
     model: ModelSettings = ModelSettings()
     training: TrainingSettings = TrainingSettings()
     elimination: EliminationSettings = EliminationSettings()
-    calibration: CalibrationSettings = CalibrationSettings()
+    calibration: CalibrationSettings = Field(CalibrationSettings(), validate_default=True)
     adaptation: AdaptationSettings = AdaptationSettings()
     publication: PublicationSettings | None = None
 
@@ -73,6 +74,13 @@ class Study(Settings):
         if joined := [name for name in classes if "|" in name]:
             raise ValueError(f"'|' separates the labels of a set; rename {listing(joined)}")
         return classes
+
+    @field_validator("calibration")
+    @classmethod
+    def _gate_suits_the_labels(
+        cls, calibration: CalibrationSettings, info: ValidationInfo
+    ) -> CalibrationSettings:
+        return calibration.among_strangers() if info.data.get("out_of_domain") else calibration
 
     @model_validator(mode="after")
     def _can_be_carried_out(self) -> Self:
