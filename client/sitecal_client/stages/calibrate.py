@@ -1,7 +1,7 @@
 """Set the site's thresholds, measure them, and publish its release."""
 
 from datetime import UTC, datetime
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,13 @@ from sitecal_client.release.basis import Basis
 from sitecal_client.release.manifest import Issue, Manifest, Measured
 from sitecal_client.release.predictions import prediction_table, without_guarantee
 from sitecal_client.release.release import Release, adopt_if_successor, publish_release
-from sitecal_client.stages.rules import CalibrationData, compare_rules
+from sitecal_client.stages.measuring import measure
+from sitecal_client.stages.rules import CalibrationData
 from sitecal_client.stages.session import Session, earlier
 from sitecal_client.uncertainty.availability import caveats
 from sitecal_shared.arrays import Flags
 from sitecal_shared.conformal.federation import score_histograms
-from sitecal_shared.conformal.patients import Decisions
 from sitecal_shared.conformal.ranks import fewest_patients
-from sitecal_shared.metrics.evaluation import evaluate
-from sitecal_shared.metrics.tables import Outcomes, tabulate
 from sitecal_shared.metrics.verdicts import group_verdicts
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.faults import Fault, Refusal
@@ -65,11 +63,15 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
     )
     release = Release(manifest.name, manifest, frozen.pipeline)
 
-    session.tables = {
-        holding: tabulate(_outcomes(session, decisions, holding), study)
-        for holding in (Holding.HELD_OUT, Holding.TEST)
-    }
-    results = _results(session, release, data)
+    session.tables, measured = measure(
+        data,
+        decisions,
+        study,
+        levels={group: of[frozen.rows] for group, of in session.patients.cohort.levels.items()},
+        held_out=session.among_frozen(Holding.HELD_OUT),
+        test=session.among_frozen(Holding.TEST),
+    )
+    results = _results(session, release, measured)
     predictions = prediction_table(
         release,
         session.patients.cohort,
@@ -158,19 +160,8 @@ def _advice(session: Session, release: Release) -> list[str]:
     ]
 
 
-def _outcomes(session: Session, decisions: Decisions, holding: Holding) -> Outcomes:
-    chosen, rows = session.among_frozen(holding), session.held[holding]
-    return Outcomes(
-        scores=earlier(session.frozen).scores.take(chosen),
-        decisions=decisions.take(chosen),
-        levels={group: levels[rows] for group, levels in session.patients.cohort.levels.items()},
-    )
-
-
-def _results(session: Session, release: Release, data: CalibrationData) -> SiteResults:
+def _results(session: Session, release: Release, measured: dict[str, Any]) -> SiteResults:
     study, patients = session.study, session.patients
-    held_out, test = session.among_frozen(Holding.HELD_OUT), session.among_frozen(Holding.TEST)
-    rules, test_rules = compare_rules(data, study, [held_out, test])
     guarantee = release.manifest.calibration.guarantee
     limits = caveats(study, release.pipeline.posterior)
     return SiteResults(
@@ -185,8 +176,5 @@ def _results(session: Session, release: Release, data: CalibrationData) -> SiteR
         guarantee=guarantee.model_copy(
             update={"notes": (*_advice(session, release), *guarantee.notes, *limits)}
         ),
-        held_out=evaluate(session.tables[Holding.HELD_OUT], study, exact=True),
-        test=evaluate(session.tables[Holding.TEST], study, exact=True) if test.any() else None,
-        rules=rules,
-        test_rules=test_rules,
+        **measured,
     )
