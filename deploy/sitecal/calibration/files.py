@@ -65,7 +65,7 @@ def _certificates(found: Found, has_patient_ids: bool) -> Iterator[str]:
     for site in found.results.sites:
         heading = [
             f"Site: {site.name}",
-            f"Model: {found.thresholds.model}",
+            f"Model: {found.thresholds.study.model.locked}",
             f"Release: {site.release}, issued on {datetime.now(UTC).date().isoformat()}",
             *(["The data are synthetic."] if found.results.synthetic else []),
         ]

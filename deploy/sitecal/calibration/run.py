@@ -15,9 +15,11 @@ from sitecal.simulation.inputs import GivenStudy, PathOrFrame, as_columns, as_ta
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.inference import infer_groups
 from sitecal_client.cases.probabilities import Predicted, read_probabilities
+from sitecal_shared.conformal.calibration import study_with
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.presets.library import with_preset
 from sitecal_shared.results import Results
+from sitecal_shared.settings.untrained import _OF_TRAINING as OF_TRAINING
 from sitecal_shared.settings_file import read_toml, validated, with_changes
 from sitecal_shared.storage.documents import load_document
 from sitecal_shared.study import Study
@@ -25,6 +27,7 @@ from sitecal_shared.study import Study
 log = logging.getLogger("sitecal")
 
 ColumnNames = Columns | Mapping[str, object] | None
+UNNAMED = {"name": "an unnamed model", "version": "not given"}
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,7 @@ def calibrate(
     study: GivenStudy = None,
     settings: Mapping[str, object] | None = None,
     model: str | None = None,
+    model_version: str | None = None,
     columns: ColumnNames = None,
     probability_columns: Mapping[str, str] | None = None,
     seed: int = 0,
@@ -84,6 +88,8 @@ def calibrate(
 
     folder = None if out is None else _unused(Path(out))
     changes = {**(settings or {}), **({} if alpha is None else {"calibration.alpha": alpha})}
+    locked = {"model.locked.name": model, "model.locked.version": model_version}
+    changes |= {key: value for key, value in locked.items() if value}
     chosen, predicted = _study_and_table(
         as_table(table), study, changes, as_columns(columns, None), probability_columns or {}
     )
@@ -101,8 +107,6 @@ def calibrate(
         chosen,
         seed=seed,
         synthetic=synthetic,
-        model=model or ("not named" if isinstance(table, pd.DataFrame) else Path(table).name),
-        has_ood_scores=chosen.calibration.gate,
         named_sites=bool((cases["site"] != "").any()),
     )
     _warn_if_suspect(found.results, has_patient_ids=cases.attrs["patient_ids"])
@@ -125,7 +129,7 @@ def _study_and_table(
     if isinstance(study, str | PathLike):
         study = read_toml(Path(study))
     written: Mapping[str, Any] = study.model_dump() if isinstance(study, Study) else study or {}
-    settings = with_changes(with_preset(written), changes)
+    settings = with_changes(_without_training(with_preset(written)), changes)
     # Checks the rest before the table is read; group levels may still come from it.
     stand_ins = {"classes": ("\u2400", "\u2401"), **settings, "calibration": {}}
     draft = validated(Study, stand_ins, source=source)
@@ -143,9 +147,23 @@ def _study_and_table(
         unnamed = predicted.cases.drop(columns=[f"group:{name}" for name in draft.groups])
         settings["groups"] = {**infer_groups(unnamed), **draft.groups}
     settings["classes"] = predicted.classes
-    if predicted.ood is None:
-        settings = with_changes(settings, {"calibration.gate": False})
-    return validated(Study, settings, source=source), predicted
+    chosen = validated(Study, settings, source=source)
+    if predicted.ood is None and chosen.calibration.ood_score != "probability":
+        chosen = study_with(chosen, gate=False)
+    return chosen, predicted
+
+
+def _without_training(written: Mapping[str, Any]) -> dict[str, Any]:
+    """So that a federation's study file serves here too."""
+    model = written.get("model")
+    locked = model.get("locked") if isinstance(model, dict) else None
+    return {
+        "name": "Calibration",
+        **{
+            key: value for key, value in written.items() if key not in (*OF_TRAINING, "publication")
+        },
+        "model": {"head": "external", "locked": locked or UNNAMED},
+    }
 
 
 def _with_usual(named: Mapping[str, str], study: Study) -> dict[str, str]:

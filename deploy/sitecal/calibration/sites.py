@@ -45,19 +45,16 @@ class Found:
 
 
 def calibrate_sites(
-    sites: Sequence[SiteRows], study: Study, *, seed: int, synthetic: bool, **about: object
+    sites: Sequence[SiteRows], study: Study, *, seed: int, synthetic: bool, named_sites: bool
 ) -> Found:
-    """`about` holds the fields of `Thresholds` that describe the table."""
     data = _calibration_data(sites, study)
     decided = [own.decide(study) for own in data]
-    thresholds = Thresholds.model_validate(
-        {
-            "study": study,
-            "seed": seed,
-            "floors": data[0].floors[study.calibration.alpha],
-            "sites": {site.name: own for site, (own, _) in zip(sites, decided, strict=True)},
-            **about,
-        }
+    thresholds = Thresholds(
+        study=study,
+        seed=seed,
+        named_sites=named_sites,
+        floors=data[0].floors[study.calibration.alpha],
+        sites={site.name: own for site, (own, _) in zip(sites, decided, strict=True)},
     )
     release = thresholds.name
     each, tables, predictions = [], [], []

@@ -42,6 +42,8 @@ class SiteRows:
     def of(cls, name: str, cases: pd.DataFrame, table: Predicted, study: Study, seed: int) -> Self:
         cohort, group = build_cohort(cases, study), study.calibration.group
         probabilities, ood = table.take(cases.index.to_numpy()).by_patient(cohort)
+        if study.calibration.ood_score == "probability":
+            ood = 1 - probabilities.max(axis=1)
         given: dict[str, object] = {"level": cohort.levels[group]} if group else {}
         if study.calibration.score == "aps":
             key = derived_bytes(seed, "split key")
@@ -71,8 +73,6 @@ class SiteRows:
 class Thresholds(Document):
     study: Study
     seed: int
-    model: str  # as the user names it: probabilities alone cannot identify a model
-    has_ood_scores: bool
     named_sites: bool
     floors: Floors
     sites: dict[str, Calibration]
@@ -82,7 +82,8 @@ class Thresholds(Document):
         return short(digest_of(manifest_bytes(self)))
 
     def apply(self, table: Predicted, *, site: str | None) -> pd.DataFrame:
-        if self.has_ood_scores and table.ood is None:
+        settings = self.study.calibration
+        if settings.gate and settings.ood_score != "probability" and table.ood is None:
             raise SitecalError(
                 "These thresholds rest on a domain check, and the new rows have no ood_score "
                 "column. Add it, or calibrate again with calibration.gate = false."

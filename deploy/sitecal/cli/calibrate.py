@@ -38,9 +38,8 @@ def calibrate(
         str | None, typer.Option(help="With --using: the site of rows that name none.")
     ] = None,
     alpha: Alpha = None,
-    model: Annotated[
-        str | None, typer.Option(help="The model's name and version, for the certificate.")
-    ] = None,
+    model: Annotated[str | None, typer.Option(help="Its name, for the certificate.")] = None,
+    model_version: Annotated[str | None, typer.Option(help="Its version or checksum.")] = None,
     study: Annotated[Path | None, typer.Option(help="A study file (TOML).")] = None,
     settings: Annotated[
         list[str] | None,
@@ -65,7 +64,7 @@ def calibrate(
     columns = names.columns(split=split_column, site=site_column)
     named = options.pairs(probability_column, option="--probability-column", form="CLASS=COLUMN")
     if using:
-        if alpha is not None or study or settings or model or seed:
+        if alpha is not None or study or settings or model or model_version or seed:
             raise typer.BadParameter(
                 "its settings are fixed; to change them, calibrate again", param_hint="--using"
             )
@@ -84,6 +83,7 @@ def calibrate(
         study=study,
         settings=parse_assignments(settings or ()),
         model=model,
+        model_version=model_version,
         columns=columns,
         probability_columns=named,
         seed=seed,

@@ -1,0 +1,147 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+from typer.testing import CliRunner
+
+from sitecal import Calibrated, SitecalError, calibrate
+from sitecal.cli.main import app
+
+CLASSES = ["A", "B", "C"]
+# How well the model tells the classes apart at each synthetic site.
+SKILL = {"Easy": 4.0, "Hard": 1.5}
+
+
+def predictions(patients, seed=0, skill=SKILL):
+    rng = np.random.default_rng(seed)
+    sites = np.repeat(list(skill), patients)
+    labels = rng.integers(3, size=len(sites))
+    signal = np.eye(3)[labels] * np.array([skill[site] for site in sites])[:, None]
+    probabilities = softmax(signal + rng.normal(size=signal.shape), axis=1)
+    return pd.DataFrame(
+        {
+            "patient": [f"{seed}-{number:05}" for number in range(len(sites))],
+            "site": sites,
+            "label": np.array(CLASSES)[labels],
+            "sex": rng.choice(["female", "male"], len(sites)),
+            **{f"p_{name}": p for name, p in zip(CLASSES, probabilities.T, strict=True)},
+        }
+    )
+
+
+def covered(table):
+    sets = table["set"].str.split("|")
+    return pd.Series([y in own for y, own in zip(table["label"], sets, strict=True)], table.index)
+
+
+def command(*words):
+    return CliRunner().invoke(app, ["calibrate", *map(str, words)], catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("calibrate")
+    predictions(150).to_csv(root / "table.csv", index=False)
+    assert command(root / "table.csv", "--out", root / "out", "--model", "v3").exit_code == 0
+    return root / "out"
+
+
+def test_each_site_is_covered_by_its_own_threshold_and_not_by_a_shared_one():
+    overall, new = {"calibration.guarantee": "overall"}, predictions(4000, seed=1)
+    own = calibrate(predictions(2000), settings=overall).predict(new)
+    assert covered(own).groupby(own["site"]).mean().between(0.88, 0.92).all()
+    pooled = calibrate(predictions(2000).drop(columns="site"), settings=overall)
+    assert covered(pooled.predict(new[new["site"] == "Hard"])).mean() < 0.85
+
+
+def test_a_threshold_is_the_score_of_the_right_rank(folder):
+    table = predictions(150).query("site == 'Hard' and label == 'B'")
+    scores, rank = np.sort(1 - table["p_B"]), -(-(len(table) + 1) * 9 // 10)
+    found = calibrate(predictions(150), settings={"calibration.guarantee": "class"})
+    assert found.thresholds.sites["Hard"].thresholds[0][1] == scores[rank - 1]
+    written = pd.read_csv(folder / "thresholds.csv").set_index(["site", "class"])["threshold"]
+    assert written["Hard", "B"] >= scores[rank - 1] - 1e-15
+
+
+def test_the_folder_holds_certificates_fairness_and_a_report(folder):
+    results = Calibrated.load(folder).results
+    text = " ".join((folder / "calibration-certificate.txt").read_text().split())
+    assert all(site.guarantee.sentence in text for site in results.sites) and "Model: v3" in text
+    assert [group.name for group in results.held_out.groups] == ["sex"]
+    assert results.sites[0].guarantee.gate == "none"
+    report = (folder / "report.html").read_text()
+    assert "Hard" in report and "Trained by" not in report
+
+
+def test_stored_thresholds_decide_new_rows_as_fresh_ones_do(folder, tmp_path):
+    new = predictions(30, seed=2).drop(columns=["label", "sex"])
+    new.iloc[::-1, ::-1].to_csv(tmp_path / "new.csv", index=False, sep=";", decimal=",")
+    command(tmp_path / "new.csv", "--using", folder, "--out", tmp_path / "sets.csv")
+    written = pd.read_csv(tmp_path / "sets.csv", keep_default_na=False)
+    expected = calibrate(predictions(150)).predict(new)
+    assert written["set"].tolist() == expected["set"].tolist()
+    assert set(written["decision"]) == {"report", "refer"}
+
+
+def test_a_site_that_never_calibrated_gets_no_report(folder):
+    new = predictions(5, skill={"easy ": 9.0, "Elsewhere": 9.0})
+    reasons = Calibrated.load(folder).predict(new).groupby("site")["reason"].agg(set)
+    assert reasons.to_dict() == {"Easy": {"single"}, "Elsewhere": {"no-guarantee"}}
+
+
+def test_rows_without_a_site_need_one(folder):
+    calibrated, new = Calibrated.load(folder), predictions(5).drop(columns="site")
+    with pytest.raises(SitecalError, match="--site"):
+        calibrated.predict(new)
+    assert set(calibrated.predict(new, site="hard")["site"]) == {"Hard"}
+
+
+def test_only_calibration_patients_move_a_threshold(tmp_path):
+    others = predictions(40, seed=3, skill={"Easy": -3.0})
+    others["split"] = np.resize(["train", "test"], 40)
+    unlabelled = predictions(5, seed=4).assign(label="")
+    found = calibrate(pd.concat([predictions(150), others, unlabelled]), tmp_path / "out")
+    alone = calibrate(predictions(150)).thresholds.sites["Easy"]
+    assert found.thresholds.sites["Easy"].thresholds == alone.thresholds
+    assert found.results.test.patients == 20 and found.results.test.coverage.value < 0.3
+    rows = pd.read_csv(tmp_path / "out" / "predictions.csv")
+    assert set(rows.query("split == 'train'")["reason"]) == {"no-guarantee"}
+    assert (rows["split"] == "predict").sum() == 10
+
+
+def test_an_out_of_domain_score_gives_a_gate_that_new_rows_must_meet():
+    found = calibrate(predictions(100).assign(ood_score=np.linspace(0, 1, 200)))
+    new = predictions(1, seed=1)
+    assert set(found.predict(new.assign(ood_score=5))["reason"]) == {"out-of-domain"}
+    with pytest.raises(SitecalError, match="ood_score"):
+        found.predict(new)
+
+
+def test_groups_can_be_binned_and_given_their_own_thresholds():
+    table = predictions(300).assign(age=np.resize([40, 70], 600))
+    changes = {"groups.age": [60.0], "calibration.guarantee": "group", "calibration.group": "age"}
+    found = calibrate(table, settings=changes)
+    assert set(found.thresholds.study.groups) == {"sex", "age"}
+    assert len(found.thresholds.sites["Easy"].thresholds) == 3
+    assert len(found.predict(table.drop(columns="sex"))) == 600
+
+
+def test_nothing_is_overwritten(folder):
+    table = folder.parent / "table.csv"
+    with pytest.raises(SitecalError, match="already in use"):
+        calibrate(table, folder)
+    for target in (table, folder / "predictions.csv", folder / "thresholds.csv"):
+        with pytest.raises(SitecalError, match="would be lost"):
+            command(table, "--using", folder, "--out", target)
+
+
+def test_it_never_imports_torch(folder, tmp_path):
+    script = (
+        "import sys, sitecal; sitecal.calibrate(*sys.argv[1:]); sitecal.plan();"
+        "print(sorted({'torch', 'flwr', 'sklearn'} & set(sys.modules)))"
+    )
+    arguments = [sys.executable, "-c", script, folder.parent / "table.csv", tmp_path / "out"]
+    assert subprocess.run(arguments, capture_output=True, text=True).stdout.strip() == "[]"
