@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sitecal_client.bags.bag import Bag
@@ -44,6 +45,11 @@ class FeatureSource(ABC):
     def packed(self, slides: Sequence[str]) -> "BagStore | None":
         """These slides' store, if the source has one that needs no copying."""
         return None
+
+    def file(self, slide: str) -> Path | None:
+        """This slide's own file, where its tiles' coordinates may be."""
+        place = self.locate(slide)
+        return place if isinstance(place, Path) else None
 
     def match(self, slides: Sequence[str]) -> Match:
         reached: dict[Hashable, str] = {}

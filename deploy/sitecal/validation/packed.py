@@ -50,6 +50,7 @@ class Packed(FeatureSource):
             slides=store.slides[rows],
             tiles=store.tiles[offsets[0] : offsets[-1]],
             offsets=offsets - offsets[0],
+            source=self,
             means=store.means[rows],
             mean_squares=store.mean_squares[rows],
         )
@@ -62,6 +63,9 @@ class Packed(FeatureSource):
 
     def open(self, slide: str) -> Bag:
         return self._original.open(slide)
+
+    def file(self, slide: str) -> Path | None:
+        return self._original.file(slide)
 
     def fingerprint(self, slide: str) -> bytes:
         return self._original.fingerprint(slide)
