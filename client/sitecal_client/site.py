@@ -63,6 +63,11 @@ class Site:
         # After a restart, the first request may well be a round's.
         self._idle_limit = largest_request(folder)
 
+    @property
+    def session(self) -> Session | None:
+        """For a caller who holds the site's data anyway, as in a validation study."""
+        return self._session
+
     def request_limit(self) -> int:
         return wire.request_limit(self._session.dimensions) if self._session else self._idle_limit
 
