@@ -43,7 +43,8 @@ class Approvals:
         self._folder = folder
 
     def receive(self, proposal: Proposal, settings: SiteSettings) -> Offered:
-        """Where the proposal stands. A roster that the policy names needs no operator."""
+        """Where the proposal stands. A roster that the policy names needs no operator, unless
+        the study would publish exact counts."""
         if proposal.roster.identities.get(settings.name) != public_identity(self._folder.identity):
             raise Refusal(
                 Fault.KEYS,
@@ -59,7 +60,9 @@ class Approvals:
             self._make_room_for(proposal)
             offered = Offered(proposal=proposal, received=datetime.now(UTC))
             save_document(path, offered)
-        pinned = settings.policy.approved_rosters
+        policy = settings.policy
+        unasked = proposal.study.publication is None or policy.approve_publications
+        pinned = policy.approved_rosters if unasked else ()
         if offered.approval is Approval.PENDING and any(
             same_fingerprint(fingerprint, proposal.roster.fingerprint) for fingerprint in pinned
         ):

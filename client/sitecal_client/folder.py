@@ -24,6 +24,7 @@ from sitecal_shared.settings.locked import LockedModel
 from sitecal_shared.settings.publication import Part, PublicationSettings
 from sitecal_shared.settings_file import read_toml, validated
 from sitecal_shared.storage.atomic import write_bytes
+from sitecal_shared.study import Study
 from sitecal_shared.web.settings import WebSettings
 
 
@@ -42,6 +43,10 @@ class Policy(Record):
     published_parts: tuple[Part, ...] = get_args(Part)
     # In a publication table, in place of `smallest_cell`. The study's own applies if larger.
     smallest_published_cell: int | None = Field(default=None, ge=1, le=MAX_TABLE_ROWS)
+
+    def in_study(self, study: Study) -> "Policy":
+        """Beside a publication table's counts, even rounded figures would give away their own."""
+        return self.model_copy(update={"named_figures": ()}) if study.publication else self
 
     def published_cell(self, asked: PublicationSettings) -> int:
         return max(asked.smallest_cell, self.smallest_published_cell or self.smallest_cell)

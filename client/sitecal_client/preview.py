@@ -4,14 +4,17 @@ from dataclasses import dataclass
 
 import tomli_w
 
+from sitecal_client.external.preview import about_model, about_publication
 from sitecal_client.folder import SiteFolder
 from sitecal_client.ledger import Ledger
 from sitecal_client.stages.registry import STEPS
+from sitecal_client.stages.scope import in_scope
 from sitecal_shared.errors import listing
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.elimination import FilterStep
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.step import Step, SumStep
+from sitecal_shared.settings.untrained import settings_in_force
 
 _ADAPTATION_SUMS = (steps.ClassSums, steps.Offsets, steps.GuardEvidence)
 
@@ -19,6 +22,8 @@ _ADAPTATION_SUMS = (steps.ClassSums, steps.Offsets, steps.GuardEvidence)
 @dataclass(frozen=True)
 class Preview:
     settings: str  # TOML, with every default spelt out
+    model: tuple[str, ...]  # empty where the study trains its own
+    publication: tuple[str, ...]
     named: tuple[str, ...]  # sent under the site's name
     summed: tuple[str, ...]  # sent masked
     policy: tuple[str, ...]
@@ -28,7 +33,9 @@ class Preview:
 
 def preview(folder: SiteFolder, proposal: Proposal) -> Preview:
     """Drawn from the steps that this site answers, so it cannot leave one out."""
-    study, policy = proposal.study, folder.settings().policy
+    study, settings = proposal.study, folder.settings()
+    policy = settings.policy.in_study(study)
+    asked = [step for step in STEPS.values() if in_scope(step, proposal)]
     skipped: tuple[type[Step], ...] = _ADAPTATION_SUMS if study.adaptation.method == "none" else ()
     skipped += tuple(
         step
@@ -40,13 +47,18 @@ def preview(folder: SiteFolder, proposal: Proposal) -> Preview:
         f"In each of {study.training.rounds} rounds{again}: {step.discloses}"
         if step is steps.TrainRound
         else step.discloses
-        for step in STEPS.values()
-        if issubclass(step, SumStep) and step not in skipped and not proposal.joining
+        for step in asked
+        if issubclass(step, SumStep) and step not in skipped
     ]
-    named = [step.discloses for step in STEPS.values() if not issubclass(step, SumStep)]
+    named = [step.discloses for step in asked if not issubclass(step, SumStep)]
     figures = ", ".join(figure.replace("_", " ") for figure in policy.named_figures) or "none"
+    if study.publication:
+        drift = " and drift" if "drift" in settings.policy.named_figures else ""
+        figures = f"those of the publication table{drift}, and no others"
     return Preview(
-        settings=tomli_w.dumps(study.model_dump(mode="json", exclude_none=True)),
+        settings=tomli_w.dumps(settings_in_force(study)),
+        model=about_model(folder, settings, proposal),
+        publication=about_publication(folder, policy, proposal),
         named=(*dict.fromkeys(named), "If a step fails here, a fixed code for the kind of fault."),
         summed=tuple(summed),
         policy=(

@@ -21,13 +21,15 @@ from sitecal_client.stages.check import open_session
 from sitecal_client.stages.keys import joined
 from sitecal_client.stages.registry import HANDLERS, STEPS
 from sitecal_client.stages.saved import largest_request
+from sitecal_client.stages.scope import in_scope
 from sitecal_client.stages.session import Session
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol import wire
 from sitecal_shared.protocol.faults import Fault, Refusal
+from sitecal_shared.protocol.pinning import ModelHash
 from sitecal_shared.protocol.proposal import Approval, Proposal
 from sitecal_shared.protocol.statuses import Answer, Drift
-from sitecal_shared.protocol.step import Step, SumStep, TellStep
+from sitecal_shared.protocol.step import Stage, Step, SumStep, TellStep
 from sitecal_shared.protocol.steps import AskDrift, Check, Introduce, Offer
 from sitecal_shared.storage.atomic import write_bytes
 
@@ -60,6 +62,7 @@ class Site:
         # What the open job was last checked against, so that a step need not parse it all again.
         self._approved: tuple[Contents, Offered] | None = None
         self._forgotten: Contents | None = None
+        self._model: ModelHash | None = None  # of what has arrived of a pinned one
         # After a restart, the first request may well be a round's.
         self._idle_limit = largest_request(folder)
 
@@ -109,6 +112,7 @@ class Site:
 
         session = self._advance(request, step)
         offered = self._require_approval(session.proposal)
+        self._require_pinned_model(session.proposal, step)
         if isinstance(step, SumStep):
             consent = offered.allow_changed_cohort or session.policy.allow_changed_cohort
             self._gate.admit(session, step, allow_changed_cohort=consent)
@@ -143,7 +147,8 @@ class Site:
             raise Refusal(Fault.ORDER, "The coordinator opened one job twice.")
         self._session = None  # frees the last study's bags first
         self._approved = self._forgotten = None
-        self._require_approval(step.proposal)
+        proposal = self._require_approval(step.proposal).proposal
+        self._model = ModelHash(proposal.study, proposal.seed) if proposal.model else None
         self._session = open_session(self._folder, step, job=request.job, features=self._features)
         return self._session
 
@@ -158,12 +163,28 @@ class Site:
             or bool(session.members) == isinstance(step, Introduce)
         ):
             raise Refusal(Fault.ORDER, f"The coordinator sent '{step.name}' out of order.")
+        if not in_scope(type(step), session.proposal):
+            fault = Fault.COHORT if isinstance(step, SumStep) else Fault.ORDER
+            raise Refusal(fault, f"'{step.name}' is no step of the study that this site approved.")
         try:
             wire.check_arrays(step, session.dimensions)
         except ValueError as error:
             raise Refusal(Fault.MALFORMED, f"In step '{step.name}', {error}.") from error
         session.counter, session.stage = request.counter, step.stage
         return session
+
+    def _require_pinned_model(self, proposal: Proposal, step: Step) -> None:
+        """Before the pipeline is frozen, and so before anything is measured or kept."""
+        if not (self._model and proposal.model):
+            return
+        self._model.add(step)
+        if step.stage is Stage.FREEZE and self._model.sha256 != proposal.model.sha256:
+            self._session = None
+            raise Refusal(
+                Fault.MODEL,
+                f"The coordinator sent a model with SHA-256 {self._model.sha256}, and this site "
+                f"approved {proposal.model.sha256}.",
+            )
 
     def _require_nobody_forgotten(self, session: Session) -> None:
         files = contents(self._folder.forgotten)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 from sitecal_server.link.link import Link
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.protocol.faults import EXPLANATIONS, Fault
+from sitecal_shared.protocol.publication import MAX_TABLE_BYTES, PublishTable
 from sitecal_shared.protocol.step import Step, TellStep
 from sitecal_shared.protocol.wire import MAX_STATUS_BYTES, Arrays, Reply, pack_request, unpack
 from sitecal_shared.record import Record
@@ -37,7 +38,8 @@ class Job:
 
     def tell(self, step: TellStep[S], sites: Sequence[str]) -> dict[str, S]:
         statuses = {}
-        for site, status, _ in self.ask(step, sites, MAX_STATUS_BYTES):
+        limit = MAX_TABLE_BYTES if isinstance(step, PublishTable) else MAX_STATUS_BYTES
+        for site, status, _ in self.ask(step, sites, limit):
             with reading(site):
                 statuses[site] = cast(S, step.status.model_validate(status))
         return statuses

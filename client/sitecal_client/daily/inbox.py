@@ -28,6 +28,12 @@ class Inbox:
     def __init__(
         self, folder: SiteFolder, settings: SiteSettings, watch: WatchSettings, release: Release
     ) -> None:
+        if locked := release.pipeline.model.locked:
+            raise SitecalError(
+                f"The current release calibrates {locked}, which sitecal cannot run on arriving "
+                "slides. Remove [watch] from site.toml and give `sitecal site predict` that "
+                "model's probabilities, or choose another release: sitecal site releases --use NAME"
+            )
         self._read = partial(
             read_listing,
             folder,

@@ -81,8 +81,10 @@ def _paths(folder: SiteFolder, **given: Path | None) -> dict[str, str]:
     for option, path in given.items():
         if path and not path.exists():
             raise SitecalError(f"{path} does not exist. Check --{option}.")
-    if not folder.settings_file.exists() and not (given["cases"] and given["features"]):
-        raise SitecalError(f"{folder.root} is a new site's folder. Give --cases and --features.")
+    if not folder.settings_file.exists() and not given["cases"]:
+        raise SitecalError(
+            f"{folder.root} is a new site's folder. Give --cases, and any --features."
+        )
     return {option: str(path.absolute()) for option, path in given.items() if path}
 
 

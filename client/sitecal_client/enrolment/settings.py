@@ -29,6 +29,10 @@ smallest_cell = 0
 named_figures = []
 # Fingerprints of rosters whose studies need no `sitecal site approve`.
 approved_rosters = []
+# Whether that extends to a study that publishes exact counts under this site's name.
+approve_publications = false
+# The parts of a publication table that this site gives. Remove any that it does not.
+published_parts = []
 
 [columns]
 # Needed only where the table's names are not recognised, as in: label = "Diagnosis"
@@ -52,6 +56,8 @@ def changed_settings(folder: SiteFolder, changes: Mapping[str, Any]) -> str:
     else:
         document = tomlkit.parse(_NEW)
         _merge(document, {"policy": Policy().model_dump(mode="json")})
+        if "features" not in changes:
+            del document["features"]
     _merge(document, changes)
     validated(SiteSettings, document.unwrap(), source=path)
     return document.as_string()

@@ -17,7 +17,18 @@ from sitecal_shared.roles import Role, Split
 from sitecal_shared.study import Study
 
 
-def evaluation_splits(cohort: Cohort, study: Study, *, key: bytes, role: Role | None) -> Assignment:
+def site_splits(
+    cohort: Cohort, study: Study, settings: SiteSettings, key: bytes, *, late: bool, trains: bool
+) -> Assignment:
+    if not trains:
+        return _evaluation_splits(cohort, study, key=key, role=settings.role)
+    fewest = fewest_patients(study.calibration)
+    return assign_splits(cohort, key=key, fewest_to_calibrate=fewest, role=settings.role, late=late)
+
+
+def _evaluation_splits(
+    cohort: Cohort, study: Study, *, key: bytes, role: Role | None
+) -> Assignment:
     named = np.array([split or "" for split in cohort.named_splits], dtype="U9")
     shaped = np.isin(named, [Split.TRAIN, Split.TUNE])
     rest = cohort.without_slides(s for row in np.flatnonzero(shaped) for s in cohort.slides[row])

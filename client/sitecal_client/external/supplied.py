@@ -72,8 +72,10 @@ class Answers:
             shaped |= frame["patient"].isin(frame["patient"][theirs])
         return frame.assign(split=frame["split"].mask(shaped, Split.TRAIN.value))
 
-    def patients(self, listed: Cohort, *, left_out: Sequence[str] = ()) -> Patients:
-        """Those who shaped the model need no probabilities, and stay so that they are known."""
+    def patients(
+        self, listed: Cohort, *, left_out: Sequence[str] = (), unscored: Sequence[Split] = SHAPING
+    ) -> Patients:
+        """Those in an `unscored` split need no probabilities, and stay so that they are known."""
         slides = pd.DataFrame(
             [(row, slide) for row, own in enumerate(listed.slides) for slide in own],
             columns=["row", "slide"],
@@ -81,8 +83,8 @@ class Answers:
         slides["patient"] = np.array(listed.patients, dtype=object)[slides["row"]]
         own, given = self._keys(slides), self._keys(self.predicted.cases)
         self._require_matching(own, given)
-        shaped = np.array([split in SHAPING for split in listed.named_splits])[slides["row"]]
-        lacking = slides["slide"][~own.isin(given) & ~shaped]
+        spared = np.array([split in unscored for split in listed.named_splits])[slides["row"]]
+        lacking = slides["slide"][~own.isin(given) & ~spared]
         missing = tuple(sorted({*lacking, *left_out}))
         cohort = listed.without_slides(missing)
 

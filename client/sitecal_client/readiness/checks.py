@@ -25,6 +25,16 @@ CHECKS: dict[str, Callable[[Inputs], Finding]] = {
     "Ledger": machine.check_ledger,
     "Guarantee": check_guarantee,
 }
+_OF_EMBEDDINGS = ("Features", "Extraction", "Disk", "GPU")
+
+
+def _checks(inputs: Inputs) -> Iterator[tuple[str, Callable[[Inputs], Finding]]]:
+    """The study is read by its own check, before any that an external model has no use for."""
+    for subject, check in CHECKS.items():
+        if subject not in _OF_EMBEDDINGS or not inputs.locked():
+            yield subject, check
+        elif subject == "Features":
+            yield "Probabilities", data.check_probabilities
 
 
 def check_site(folder: SiteFolder, study: str | None = None) -> Iterator[tuple[str, Finding]]:
@@ -32,7 +42,7 @@ def check_site(folder: SiteFolder, study: str | None = None) -> Iterator[tuple[s
     if not folder.settings_file.exists():
         folder.settings()  # says that this is no site's folder, which leaves nothing to check
     inputs = Inputs(folder, study)
-    for subject, check in CHECKS.items():
+    for subject, check in _checks(inputs):
         try:
             finding = check(inputs)
         except AlreadyReported as cause:

@@ -7,6 +7,8 @@ import numpy as np
 
 from sitecal_client.bags.records import agree, normalised
 from sitecal_client.bags.store import read_through, refusal, store_home
+from sitecal_client.external.locked import as_run_here
+from sitecal_client.external.supplied import SHAPING
 from sitecal_client.readiness.finding import Finding, counted, failed, ok, ok_unless, warning
 from sitecal_client.readiness.inputs import STAND_INS, AlreadyReported, Inputs
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, UNLABELLED
@@ -83,6 +85,27 @@ def check_features(inputs: Inputs) -> Finding:
     tiles = sum(bag.tiles for bag in bags.values())
     return ok_unless(
         concerns, f"Read {counted(len(bags), 'slide')} in full: {counted(tiles, 'tile')}."
+    )
+
+
+def check_probabilities(inputs: Inputs) -> Finding:
+    patients, concerns = inputs.supplied(), []
+    if missing := patients.missing_slides:
+        concerns.append(
+            f"No probabilities for {counted(len(missing), 'slide')}: {listing(missing, 10)}. A "
+            f"study goes on without them, and without "
+            f"{counted(len(patients.without_features), 'patient')} left with none."
+        )
+    if not as_run_here(inputs.study_and_cohort()[0], patients.source).calibration.gate:
+        concerns.append(
+            "There will be no domain check, so a case of another disease may be reported. If the "
+            "model's tool scores how strange each case is, add that as the column 'ood_score'."
+        )
+    shaped = sum(split in SHAPING for split in patients.cohort.named_splits)
+    return ok_unless(
+        concerns,
+        f"Of {inputs.locked()}, for {counted(len(patients.cohort) - shaped, 'patient')}. "
+        f"{shaped:,} more are marked train or tune, as must be any who trained that model.",
     )
 
 

@@ -1,6 +1,7 @@
 """What the checks read. Each part is read once, when a check first needs it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -10,15 +11,19 @@ import pandas as pd
 
 from sitecal_client.approvals import Approvals
 from sitecal_client.bags.bag import Bag
-from sitecal_client.bags.features import FeatureSource, Match, open_features
+from sitecal_client.bags.features import FeatureSource, Match
 from sitecal_client.bags.store import survey
 from sitecal_client.cases.cohort import Cohort, build_cohort
 from sitecal_client.cases.inference import infer_classes
 from sitecal_client.cases.words import respell, word_key
 from sitecal_client.enrolment.probe import Probe, probe
+from sitecal_client.external.splits import marking_earlier_patients
+from sitecal_client.external.supplied import Answers, site_answers
 from sitecal_client.folder import SiteFolder, SiteSettings
-from sitecal_client.patients import site_cases
+from sitecal_client.patients import Patients, site_cases, site_features
+from sitecal_shared.protocol.pinned import PinnedModel
 from sitecal_shared.protocol.proposal import Approval
+from sitecal_shared.settings.locked import LockedModel
 from sitecal_shared.settings_file import read_toml, validated
 from sitecal_shared.study import Study
 
@@ -66,6 +71,7 @@ class Inputs:
         self.folder = folder
         self.asked_study = study
         self.late = False  # whether the site would join a finished study
+        self.model: PinnedModel | None = None  # which the study would only evaluate
         self.known: dict[object, Any] = {}
 
     @_read_once("site.toml")
@@ -85,13 +91,31 @@ class Inputs:
         if path.is_file() or path.suffix.lower() == ".toml":
             return validated(Study, read_toml(path), source=path)
         proposal = Approvals(self.folder).find(self.asked_study).proposal
-        self.late = proposal.joining
+        self.late, self.model = proposal.joining, proposal.model
         return proposal.study
+
+    def locked(self) -> LockedModel | None:
+        """The study's external model, if it has one and can be read."""
+        with suppress(AlreadyReported):
+            return study.model.locked if (study := self.given_study()) else None
+        return None
+
+    @_read_once("the probabilities")
+    def answers(self) -> tuple[pd.DataFrame, Answers]:
+        study = self.given_study()
+        assert study
+        return site_answers(self.folder, self.settings(), study)
+
+    @_read_once("the probabilities")
+    def supplied(self) -> Patients:
+        return self.answers()[1].patients(self.study_and_cohort()[1])
 
     @_read_once("the case table")
     def table(self) -> pd.DataFrame:
         """Without its groups, so that no fault of the study keeps the features unchecked."""
         settings = self.settings()
+        if self.locked():
+            return self.answers()[0]
         columns = settings.columns.model_copy(update={"groups": {}})
         without_groups = settings.model_copy(update={"columns": columns})
         return site_cases(self.folder, without_groups, Study(classes=STAND_INS))
@@ -100,8 +124,10 @@ class Inputs:
     def study_and_cohort(self) -> tuple[Study, Cohort]:
         settings, frame = self.settings(), self.table()
         if study := self.given_study():
-            if study.groups or settings.columns.groups:
+            if (study.groups or settings.columns.groups) and not self.locked():
                 frame = site_cases(self.folder, settings, study)
+            if self.model:
+                frame = marking_earlier_patients(frame, self.folder, settings, self.model)
             return study, build_cohort(frame, study, words=settings.words)
         meant = {word_key(word): meaning for word, meaning in settings.words.items()}
         labels = respell(frame["label"], lambda word: meant.get(word_key(word), word))
@@ -112,7 +138,7 @@ class Inputs:
 
     @_read_once("the features")
     def source(self) -> FeatureSource:
-        return open_features(self.folder.root / self.settings().features)
+        return site_features(self.folder, self.settings())
 
     @_read_once("the features")
     def features(self) -> Features:

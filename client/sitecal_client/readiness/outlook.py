@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sitecal_client.cases.cohort import Cohort
-from sitecal_client.cases.splits import Assignment, assign_splits
+from sitecal_client.cases.splits import Assignment
+from sitecal_client.external.locked import as_run_here
+from sitecal_client.external.splits import site_splits
 from sitecal_client.readiness.finding import Finding, counted, ok_unless
 from sitecal_client.readiness.inputs import STAND_INS, AlreadyReported, Inputs
 from sitecal_shared.arrays import Ints
@@ -95,7 +97,11 @@ def outlook(cohort: Cohort, study: Study, assignment: Assignment) -> Outlook:
 def outlooks(inputs: Inputs) -> tuple[Study, Cohort, dict[float, Outlook]]:
     """Had the study chosen each α, its own first."""
     study, listed = inputs.study_and_cohort()
-    cohort = listed.without_slides(inputs.features().match.missing)
+    if study.model.locked:
+        study, cohort = as_run_here(study, inputs.supplied().source), inputs.supplied().cohort
+    else:
+        cohort = listed.without_slides(inputs.features().match.missing)
+    trains = not (study.model.locked or inputs.model)
     try:
         key = inputs.folder.split_key()
     except SitecalError as error:
@@ -103,16 +109,11 @@ def outlooks(inputs: Inputs) -> tuple[Study, Cohort, dict[float, Outlook]]:
     found = {}
     for alpha in study.calibration.alphas:
         settings = study.calibration.model_copy(update={"alpha": alpha})
-        assignment = assign_splits(
-            cohort,
-            key=key,
-            fewest_to_calibrate=fewest_patients(settings),
-            role=inputs.settings().role,
-            late=inputs.late,
+        at_alpha = study.model_copy(update={"calibration": settings})
+        assignment = site_splits(
+            cohort, at_alpha, inputs.settings(), key, late=inputs.late, trains=trains
         )
-        found[alpha] = outlook(
-            cohort, study.model_copy(update={"calibration": settings}), assignment
-        )
+        found[alpha] = outlook(cohort, at_alpha, assignment)
     return study, cohort, found
 
 

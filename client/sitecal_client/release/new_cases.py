@@ -10,9 +10,11 @@ from sitecal_client.cases.columns import USUAL_NAMES, Columns, find_column
 from sitecal_client.cases.reading import open_table
 from sitecal_client.cases.table import read_cases
 from sitecal_client.cases.words import one_spelling, word_key
+from sitecal_client.external.supplied import Answers, declared
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_client.release.manifest import Manifest
 from sitecal_client.release.usage import read_usage
+from sitecal_shared.errors import SitecalError
 from sitecal_shared.study import Study
 
 Table = Path | pd.DataFrame
@@ -21,13 +23,46 @@ Table = Path | pd.DataFrame
 def read_new_cases(
     cases: Table, slides: Table | None, named: Columns, settings: SiteSettings, study: Study
 ) -> pd.DataFrame:
+    columns, groups = _columns(cases, named, settings), list(study.groups)
+    return read_cases(cases, slides=slides, columns=columns, groups=groups, need_labels=False)
+
+
+def read_new_answers(
+    cases: Table,
+    probabilities: Table | None,
+    slides: Table | None,
+    named: Columns,
+    settings: SiteSettings,
+    study: Study,
+) -> tuple[pd.DataFrame, Answers]:
+    """The cases, and a locked model's answers: from a table of their own, or from the same."""
+    assert study.model.locked
+    model = declared(settings, study.model.locked)
+    if isinstance(probabilities, Path) and probabilities.is_dir():
+        raise SitecalError(
+            f"This release calibrates {model}, and reads no slides or embeddings. Give a table of "
+            "that model's probabilities as --cases, and leave out --features."
+        )
+    if probabilities is not None:
+        answers = Answers.read(probabilities, study, model, model.columns)
+        return answers.marking(read_new_cases(cases, slides, named, settings, study)), answers
+    if slides is not None:
+        raise SitecalError("With --slides, give the table of probabilities as --features.")
+    usual = (
+        settings.model_copy(update={"columns": model.columns}) if model.probabilities else settings
+    )
+    columns = _columns(cases, named, usual)
+    answers = Answers.read(cases, study, model, columns, groups=list(study.groups))
+    return answers.as_cases(), answers
+
+
+def _columns(cases: Table, named: Columns, settings: SiteSettings) -> Columns:
     columns = settings.columns.model_copy(update=named.model_dump(exclude_defaults=True))
     if columns.site is None and (usual := settings.site_column):
         table = open_table(cases, [usual, *USUAL_NAMES["slide"]], "the case table")
         if find_column(table.header, [usual], table.name) is not None:
             columns = columns.model_copy(update={"site": usual})
-    groups = list(study.groups)
-    return read_cases(cases, slides=slides, columns=columns, groups=groups, need_labels=False)
+    return columns
 
 
 def new_cohort(frame: pd.DataFrame, study: Study, settings: SiteSettings) -> Cohort:

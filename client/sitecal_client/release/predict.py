@@ -13,9 +13,15 @@ from sitecal_client.bags.features import FeatureSource, open_features
 from sitecal_client.cases.columns import Columns
 from sitecal_client.daily.drift import is_suspended
 from sitecal_client.daily.forgotten import Forgotten
+from sitecal_client.external.supplied import SHAPING
 from sitecal_client.folder import SiteFolder
 from sitecal_client.patients import gather_patients
-from sitecal_client.release.new_cases import new_cohort, read_new_cases, with_slides_that_shaped
+from sitecal_client.release.new_cases import (
+    new_cohort,
+    read_new_answers,
+    read_new_cases,
+    with_slides_that_shaped,
+)
 from sitecal_client.release.new_slides import Progress, embed_new_slides, slides_in
 from sitecal_client.release.predictions import prediction_table, without_guarantee
 from sitecal_client.release.release import Release, load_release
@@ -40,25 +46,35 @@ class Predicted:
 def predict(
     folder: SiteFolder,
     cases: Path | pd.DataFrame,
-    features: Path | pd.DataFrame,
+    features: Path | pd.DataFrame | None,
     *,
     slides: Path | pd.DataFrame | None = None,
     columns: Columns,
     release_name: str | None = None,
     progress: Progress = lambda doing, done: None,
 ) -> Predicted:
-    """`features` may be a folder of slides. `slides` is a table that says whose each is."""
+    """`features` may be a folder of slides. `slides` is a table that says whose each is.
+
+    For a locked model, `features` is its table of probabilities, unless `cases` holds them.
+    """
     settings = folder.settings()
     release = load_release(folder, release_name)
     study = release.manifest.study_to_predict
-    given = read_new_cases(cases, slides, columns, settings, study)
+    answers = None
+    if study.model.locked:
+        given, answers = read_new_answers(cases, features, slides, columns, settings, study)
+    else:
+        given = read_new_cases(cases, slides, columns, settings, study)
     frame = Forgotten(folder).removed_from(given)
     if frame.empty:
         raise SitecalError("This site has forgotten every patient in the table. Give others.")
-    listed = new_cohort(frame, study, settings)
-    source, faults = _features(folder, release, features, frame, progress)
+    listed, faults = new_cohort(frame, study, settings), dict[str, str]()
     with scratch_bags(folder) as bags:
-        patients = gather_patients(listed, source, settings, store_folder=bags)
+        if answers:
+            patients = answers.patients(listed, unscored=())
+        else:
+            source, faults = _features(folder, release, features, frame, progress)
+            patients = gather_patients(listed, source, settings, store_folder=bags)
         rows = np.arange(len(patients.cohort))
         scores = score_patients(release.pipeline, study, patients, rows, folder.split_key())
 
@@ -69,6 +85,8 @@ def predict(
     suspended = is_suspended(folder, release.manifest)
     renamed = usage.index.isin(with_slides_that_shaped(frame, folder, release.manifest))
     shaped = usage["shaped"].to_numpy() | renamed
+    if answers:  # the study may never have listed a patient who trained another tool's model
+        shaped |= [split in SHAPING for split in patients.cohort.named_splits]
     decisions = without_guarantee(
         release.manifest.calibration.predict(scores), shaped | elsewhere | suspended
     )
@@ -95,11 +113,13 @@ def predict(
 def _features(
     folder: SiteFolder,
     release: Release,
-    given: Path | pd.DataFrame,
+    given: Path | pd.DataFrame | None,
     frame: pd.DataFrame,
     progress: Progress,
 ) -> tuple[FeatureSource, dict[str, str]]:
     """With the reason for each slide that could not be embedded."""
+    if given is None:
+        raise SitecalError("This release reads embeddings. Give --features.")
     extraction = release.pipeline.extraction
     if not isinstance(given, Path) or not (slides := slides_in(given, extraction)):
         return open_features(given), {}

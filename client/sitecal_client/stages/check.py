@@ -6,21 +6,24 @@ import shutil
 import pandas as pd
 
 from sitecal_client.adaptation.patients import adaptation_patients
-from sitecal_client.bags.features import FeatureSource, open_features
+from sitecal_client.bags.features import FeatureSource
 from sitecal_client.cases.cohort import build_cohort
 from sitecal_client.cases.export import write_csv
-from sitecal_client.cases.splits import Assignment, assign_splits
+from sitecal_client.cases.splits import Assignment
 from sitecal_client.cases.table import read_cases
-from sitecal_client.folder import SiteFolder, StudyFolder
+from sitecal_client.external.locked import as_run_here, locked_pipeline
+from sitecal_client.external.splits import marking_earlier_patients, site_splits
+from sitecal_client.external.supplied import site_answers
+from sitecal_client.folder import SiteFolder, SiteSettings, StudyFolder
 from sitecal_client.models.head import build_head
 from sitecal_client.models.weights import flat_weights
-from sitecal_client.patients import Patients, gather_patients, site_cases
+from sitecal_client.patients import Patients, gather_patients, site_cases, site_features
 from sitecal_client.stages.saved import Opened, load_opened
 from sitecal_client.stages.session import Session
-from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.protocol import wire
 from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.protocol.masking import Masker
+from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.step import Dimensions
 from sitecal_shared.protocol.steps import Check
 from sitecal_shared.storage.atomic import write_bytes
@@ -33,34 +36,24 @@ def open_session(
     proposal, settings, key = step.proposal, folder.settings(), folder.split_key()
     study, own = proposal.study, folder.study(proposal.id)
     earlier = _to_resume(own, step)
-    if earlier:
-        frame = read_cases(own.cases, groups=list(study.groups))
-    else:
-        frame = site_cases(folder, settings, study)
-    listed = build_cohort(frame, study, words=settings.words)
-    patients = gather_patients(
-        listed,
-        features or open_features(folder.root / settings.features),
-        settings,
-        store_folder=folder.bags,
-        left_out=earlier.missing_slides if earlier else (),
-    )
+    frame, patients = _gather(folder, settings, proposal, earlier, features)
     late = earlier.late if earlier else proposal.joining
-    assignment = assign_splits(
-        patients.cohort,
-        key=key,
-        fewest_to_calibrate=fewest_patients(study.calibration),
-        role=settings.role,
-        late=late,
+    assignment = site_splits(
+        patients.cohort, study, settings, key, late=late, trains=proposal.trains
     )
-    width = patients.store.width
-    head = build_head(study.model, width=width, classes=len(study.classes), seed=0)
-    dimensions = Dimensions(study, width, len(flat_weights(head)))
+    source, locked = patients.source, None
+    width, weights = source.record.space.width, 0
+    if study.model.locked:
+        study, locked = as_run_here(study, source), locked_pipeline(study, source)
+    else:
+        head = build_head(study.model, width=width, classes=len(study.classes), seed=0)
+        weights = len(flat_weights(head))
+    dimensions = Dimensions(study, width, weights)
     opened = Opened(
         work=proposal.work,
         late=late,
         missing_slides=patients.missing_slides,
-        extraction=patients.store.record,
+        extraction=source.record,
         data_sha256=_data_digest(patients, assignment),
         request_limit=wire.request_limit(dimensions),
     )
@@ -72,13 +65,43 @@ def open_session(
         name=settings.name,
         folder=folder,
         proposal=proposal,
-        policy=settings.policy,
+        policy=settings.policy.in_study(study),
         job=job,
         dimensions=dimensions,
         patients=patients,
         assignment=assignment,
         adapts_on=adaptation_patients(patients.cohort, assignment, key),
         masker=Masker(settings.name),
+        tuned=locked,
+    )
+
+
+def _gather(
+    folder: SiteFolder,
+    settings: SiteSettings,
+    proposal: Proposal,
+    earlier: Opened | None,
+    features: FeatureSource | None,
+) -> tuple[pd.DataFrame, Patients]:
+    """The case table, and its patients with the source of their scores."""
+    study, frame = proposal.study, None
+    left_out = earlier.missing_slides if earlier else ()
+    if earlier:
+        frame = read_cases(folder.study(proposal.id).cases, groups=list(study.groups))
+    if study.model.locked:
+        frame, answers = site_answers(folder, settings, study, frame)
+        listed = build_cohort(frame, study, words=settings.words)
+        return frame, answers.patients(listed, left_out=left_out)
+    if frame is None:
+        frame = site_cases(folder, settings, study)
+        if proposal.model:
+            frame = marking_earlier_patients(frame, folder, settings, proposal.model)
+    return frame, gather_patients(
+        build_cohort(frame, study, words=settings.words),
+        features or site_features(folder, settings),
+        settings,
+        store_folder=folder.bags,
+        left_out=left_out,
     )
 
 
@@ -97,7 +120,7 @@ def _data_digest(patients: Patients, assignment: Assignment) -> str:
     everyone = assignment.rows(*set(assignment.splits))
     digest = hashlib.sha256(patients.digest(everyone).encode())
     digest.update(",".join(assignment.splits).encode())
-    digest.update(patients.store.means.tobytes())
+    digest.update(patients.source.summary())
     return digest.hexdigest()
 
 

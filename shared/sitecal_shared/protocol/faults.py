@@ -15,6 +15,7 @@ class Fault(StrEnum):
     MALFORMED = "malformed"
     ORDER = "order"
     KEYS = "keys"
+    MODEL = "model"
     COHORT = "cohort"
     REPEATED_SUM = "repeated-sum"
     NOT_FINITE = "not-finite"
@@ -31,6 +32,7 @@ EXPLANATIONS = {
     Fault.MALFORMED: "could not read the request; run one version of sitecal everywhere",
     Fault.ORDER: "got a step out of order or a second time, and refused it",
     Fault.KEYS: "could not verify the other sites' keys; compare the rosters",
+    Fault.MODEL: "was sent another model than it approved; run one version of sitecal everywhere",
     Fault.COHORT: "does not join a sum over so few sites; add sites, or ask about its policy",
     Fault.REPEATED_SUM: "has sent this sum before with other sites; its operator must consent",
     Fault.NOT_FINITE: "computed a value that is not finite; lower training.learning_rate",

@@ -7,6 +7,8 @@ from sitecal_shared.protocol.step import Stage, TellStep
 from sitecal_shared.publication.agreement import SignedOutline
 from sitecal_shared.publication.table import Published
 
+MAX_TABLE_BYTES = 131_072  # enough for the most classes and groups that a study can have
+
 
 class OutlineTable(TellStep[SignedOutline]):
     name, stage, status = "outline", Stage.CALIBRATE, SignedOutline

@@ -28,7 +28,7 @@ class Joined(Record):
     role: Role
     size: SizeBand
     space: FeatureSpace
-    weights: int = Field(ge=1, le=MAX_WEIGHTS)
+    weights: int = Field(ge=0, le=MAX_WEIGHTS)
     signed: SignedMember
 
 

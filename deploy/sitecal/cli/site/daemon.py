@@ -114,6 +114,10 @@ def _show(offered: "Offered", shown: "Preview") -> None:
     say(f"{proposal.study.name}: a model that tells apart {listing(proposal.study.classes, 30)}.")
     say("An embedding is a list of numbers that describes a piece of a slide, and a loss is a")
     say("measure of the model's error. Masked numbers look random until all sites' are added.\n")
+    if shown.model:
+        _bullets("The model", shown.model)
+    if shown.publication:
+        _bullets("Published under this site's name", shown.publication)
     _bullets("Sent under this site's name", shown.named)
     _bullets(
         "Sent masked, so that only the sum over sites can be read", shown.summed or ["Nothing."]
