@@ -43,6 +43,7 @@ class Outcome:
 
     results: Results
     checkpoint: Checkpoint
+    proposal: Proposal
 
 
 def run_study(
@@ -151,7 +152,7 @@ class _Run:
             if federation.cohort(Holding.TEST)
             else None,
         )
-        return Outcome(results, self._known)
+        return Outcome(results, self._known, self._proposal)
 
     def frozen(self, *, afresh: bool = False) -> Federation:
         self._progress("Checking each site's cases", 0)
