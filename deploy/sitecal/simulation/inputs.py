@@ -57,6 +57,11 @@ def study_and_cases(
     else:
         written = study.model_dump() if isinstance(study, Study) else dict(study or {})
     settings = with_changes(written, changes)
+    if isinstance(model := settings.get("model"), dict) and model.get("head") == "external":
+        raise SitecalError(
+            'head = "external" is for a real federation, where each site holds its own '
+            "probabilities. With all of them in one table, run: sitecal calibrate"
+        )
     named = settings.get("groups", {})
     if not isinstance(named, dict):
         raise SitecalError(f'In {source}, write groups as a table: [groups] sex = ["female", ...].')

@@ -36,6 +36,7 @@ def about_input(study: Study, frame: pd.DataFrame, cohort: Cohort) -> Iterator[s
 
 def about_results(results: Results) -> Iterator[str]:
     training = results.training
+    assert training
     loss = training.rounds[training.kept_round - 1].tuning
     if loss is not None and loss > 0.95 * math.log(len(results.study.classes)):
         yield (

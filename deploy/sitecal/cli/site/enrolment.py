@@ -20,7 +20,7 @@ def join(
     folder: options.SiteDir,
     cases: Annotated[Path | None, typer.Option(help="The case table. A new site needs it.")] = None,
     features: Annotated[
-        Path | None, typer.Option(help="The feature folder or table. A new site needs it.")
+        Path | None, typer.Option(help="The feature folder or table, if the site has one.")
     ] = None,
     slides: options.Slides = None,
     new_split_key: Annotated[
