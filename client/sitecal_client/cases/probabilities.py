@@ -41,7 +41,7 @@ class Predicted:
         patient = pd.Index(cohort.patients).get_indexer(pd.Index(self.cases["patient"]))
         ood = np.zeros(len(patient)) if self.ood is None else self.ood
         rows = pd.DataFrame(np.column_stack([self.probabilities, ood]))
-        means = rows.groupby(patient).mean().loc[range(len(cohort))].to_numpy()
+        means = rows.groupby(patient).mean().reindex(range(len(cohort))).to_numpy()
         return means[:, :-1], means[:, -1]
 
 

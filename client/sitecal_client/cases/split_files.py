@@ -13,6 +13,7 @@ from sitecal_client.cases.patients import loosely
 from sitecal_client.cases.reading import Ragged, as_text, open_table
 from sitecal_client.cases.table import SPLIT_OF
 from sitecal_client.cases.words import plain, word_key
+from sitecal_client.daily.forgotten import file_key
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.text import fold
 
@@ -59,8 +60,9 @@ def _listed(file: Path) -> list[tuple[str, str]]:
     padded = pd.DataFrame([row + [""] * (width - len(row)) for _, row in short], dtype="str")
     cells = pd.concat([cells, padded], ignore_index=True).apply(as_text)
     flags = cells[list(splits)].map(fold)
-    if 0 not in splits and flags.isin(_FLAGS).all(axis=None):
-        return [(name, splits[at]) for at in splits for name in cells[0][flags[at] == "true"]]
+    ids = next((cells[at] for at in range(width) if at not in splits), None)
+    if ids is not None and flags.isin(_FLAGS).all(axis=None):
+        return [(name, splits[at]) for at in splits for name in ids[flags[at] == "true"]]
     return [(name, splits[at]) for at in splits for name in cells[at] if plain(name)]
 
 
@@ -73,8 +75,8 @@ def _patient_lookup(frame: pd.DataFrame) -> Callable[[str], list[str]]:
     keys: list[tuple[str, Callable[[str], str]]] = [
         ("slide", slide_key),
         ("patient", str),
-        ("slide", lambda name: loosely(slide_key(name.replace("\\", "/").rpartition("/")[2]))),
-        ("patient", loosely),
+        ("slide", lambda name: loosely(plain(file_key(name)) or name)),
+        ("patient", lambda name: loosely(plain(name) or name)),
     ]
     indexes = []
     for field, key in keys:
@@ -106,8 +108,8 @@ def _by_patient(file: Path, patient_of: Callable[[str], list[str]]) -> pd.Series
         )
     if torn := [patient for patient, own in splits.items() if len(own) > 1]:
         raise SitecalError(
-            f"{file} puts {listing(torn)} in more than one split, so a model would be tested on "
-            "patients that shaped it. Keep each patient's slides together."
+            f"{file} puts {listing(torn, 40)} in more than one split, so a model would be measured "
+            "on patients that shaped it. Leave each patient's slides in one split only."
         )
     if unknown:
         log.warning(

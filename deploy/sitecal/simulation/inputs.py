@@ -57,11 +57,7 @@ def study_and_cases(
     else:
         written = study.model_dump() if isinstance(study, Study) else dict(study or {})
     settings = with_changes(written, changes)
-    if isinstance(model := settings.get("model"), dict) and model.get("head") == "external":
-        raise SitecalError(
-            'head = "external" is for a real federation, where each site holds its own '
-            "probabilities. With all of them in one table, run: sitecal calibrate"
-        )
+    refuse_external(settings)
     named = settings.get("groups", {})
     if not isinstance(named, dict):
         raise SitecalError(f'In {source}, write groups as a table: [groups] sex = ["female", ...].')
@@ -78,6 +74,14 @@ def study_and_cases(
     if "classes" not in settings:
         settings["classes"] = _classes(frame, settings.get("out_of_domain"))
     return validated(Study, settings, source=source), frame
+
+
+def refuse_external(settings: Mapping[str, object]) -> None:
+    if isinstance(model := settings.get("model"), dict) and model.get("head") == "external":
+        raise SitecalError(
+            'head = "external" is for a real federation, where each site holds its own '
+            "probabilities. With all of them in one table, run: sitecal calibrate"
+        )
 
 
 def check_cases(study: Study, frame: pd.DataFrame) -> None:

@@ -8,7 +8,7 @@ import pandas as pd
 from sitecal.simulation.folders import split_key
 from sitecal.validation.dividing import Divided
 from sitecal.validation.federating import Federated, Trained, federate
-from sitecal.validation.jobs import model_path, why_untrainable
+from sitecal.validation.jobs import model_paths, why_untrainable
 from sitecal.validation.materials import Bench
 from sitecal.validation.plan import Arm
 from sitecal.validation.runs import Cost, Run, RunKey
@@ -35,7 +35,12 @@ class Repeat:
         self.sites = bench.divided(key.repeat)
 
     def builder(self, **key: object) -> RunBuilder:
-        return RunBuilder(self.key.model_copy(update=key), self.study, split_key(self.seed))
+        # Judging every tile is worth its cost only where there are out-of-domain cases to find.
+        wanted = self.key.arm is Arm.FEDERATED and (
+            self.bench.plan.outside or self.study.out_of_domain
+        )
+        named = self.key.model_copy(update=key)
+        return RunBuilder(named, self.study, split_key(self.seed), every_ood_score=bool(wanted))
 
     def federation(self, sites: Mapping[str, Divided]) -> Federated:
         """Its model is trained only if no variant, and no earlier attempt, has trained it."""
@@ -44,8 +49,8 @@ class Repeat:
         else:
             tables = {name: site.table for name, site in sites.items()}
             roles = {name: site.role for name, site in sites.items() if site.role is Role.PREDICT}
-        path = model_path(self.bench, self.variant, self.key, sites)
-        known = load_document(path, Trained) if path.exists() else None
+        paths = model_paths(self.bench, self.key, sites)
+        known = next((load_document(path, Trained) for path in paths[::-1] if path.exists()), None)
         federated = federate(
             tables,
             self.study,
@@ -55,8 +60,9 @@ class Repeat:
             scratch=self.bench.scratch,
             known=known,
         )
-        if known is None:
-            save_document(path, federated.trained)
+        for path, model in zip(paths, (federated.unfiltered, federated.trained), strict=True):
+            if not path.exists():
+                save_document(path, model)
         return federated
 
     def patients(self, site: Divided) -> Patients:

@@ -53,7 +53,7 @@ def divide(
     frame: pd.DataFrame, plan: Plan, roles: Mapping[str, Role], repeat: int
 ) -> dict[str, Divided]:
     design, key = plan.design, split_key(plan.repeat_seed(repeat))
-    if folds := [column for column in frame if str(column).startswith(FOLD_PREFIX)]:
+    if folds := [column for column in frame.columns if column.startswith(FOLD_PREFIX)]:
         chosen = frame.groupby("patient")[folds[repeat % len(folds)]].first()
         frame = with_fold(frame.drop(columns=folds), chosen)
         if not frame["split"][frame["label"] != ""].isin(["", Split.TUNE]).any():

@@ -40,6 +40,7 @@ class Trained(Document):
 class Federated:
     pipelines: dict[str, Pipeline]
     adaptations: dict[str, AdaptationOutcome]
+    unfiltered: Trained  # before any elimination of tiles
     trained: Trained
     finished: Trained  # what a site that joins later is given
     cost: Cost
@@ -48,9 +49,11 @@ class Federated:
 class _Recorder:
     """Keeps the checkpoints, and the processor time spent on each stage."""
 
-    def __init__(self, start: Checkpoint) -> None:
-        self.trained = self.latest = start
-        self.seconds: Counter[Stage] = Counter()
+    def __init__(self, start: Trained, work: str) -> None:
+        self.trained = self.unfiltered = start
+        self.latest = start.checkpoint.model_copy(update={"work": work})
+        self._earlier_seconds = start.seconds
+        self._nanoseconds: Counter[Stage] = Counter()
         self._clock = time.process_time_ns()
 
     def load(self) -> Checkpoint:
@@ -59,14 +62,17 @@ class _Recorder:
     def save(self, checkpoint: Checkpoint) -> None:
         self.latest = checkpoint
         if checkpoint.temperature_losses is None:
-            self.trained = checkpoint
+            seconds = self._earlier_seconds + self.spent(Stage.STATISTICS, Stage.TUNE)
+            self.trained = Trained(checkpoint=checkpoint, seconds=seconds)
+            if checkpoint.elimination is None:
+                self.unfiltered = self.trained
 
     def observe(self, answered: Answered) -> None:
         before, self._clock = self._clock, time.process_time_ns()
-        self.seconds[STEPS[answered.step].stage] += self._clock - before
+        self._nanoseconds[STEPS[answered.step].stage] += self._clock - before
 
     def spent(self, start: Stage, end: Stage) -> float:
-        return sum(ns for stage, ns in self.seconds.items() if start <= stage < end) / 1e9
+        return sum(ns for stage, ns in self._nanoseconds.items() if start <= stage < end) / 1e9
 
 
 def federate(
@@ -80,13 +86,13 @@ def federate(
     known: Trained | None,
     joining: bool = False,
 ) -> Federated:
-    """With a `known` model, nothing trains."""
+    """What is `known` is not trained again."""
     with disposable(), TemporaryDirectory(dir=scratch) as parent:
         folders = create_sites(Path(parent), tables, features=scratch, roles=roles, seed=seed)
         proposal = proposal_for(folders, study, seed=seed).model_copy(update={"joining": joining})
         approve_everywhere(folders, proposal, by="the validation study")
-        start = known.checkpoint if known else Checkpoint(work="")
-        recorder = _Recorder(start.model_copy(update={"work": proposal.work}))
+        untrained = Trained(checkpoint=Checkpoint(work=proposal.work), seconds=0)
+        recorder = _Recorder(known or untrained, proposal.work)
         sites = {
             name: Site(folder, masked=False, features=features, observe=recorder.observe)
             for name, folder in folders.items()
@@ -98,11 +104,12 @@ def federate(
             raise with_details(failure, folders) from None
     sessions = {name: earlier(site.session) for name, site in sites.items()}
     frozen = {name: earlier(session.frozen) for name, session in sessions.items()}
-    seconds = known.seconds if known else recorder.spent(Stage.STATISTICS, Stage.TUNE)
+    seconds = recorder.trained.seconds
     return Federated(
         pipelines={name: own.pipeline for name, own in frozen.items()},
         adaptations={name: own.adaptation for name, own in frozen.items()},
-        trained=Trained(checkpoint=recorder.trained, seconds=seconds),
+        unfiltered=recorder.unfiltered,
+        trained=recorder.trained,
         finished=Trained(checkpoint=recorder.latest, seconds=seconds),
         cost=Cost(
             training_seconds=seconds,

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from sitecal.validation.dividing import Divided
 from sitecal.validation.materials import Bench
-from sitecal.validation.plan import Arm, Variant
+from sitecal.validation.plan import Arm
 from sitecal.validation.runs import RunKey, run_keys, run_path
-from sitecal.validation.variants import digest, training_fingerprint
+from sitecal.validation.variants import digest, training_fingerprints
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
 from sitecal_shared.roles import FEWEST_TO_TRAIN, Split
@@ -40,17 +42,24 @@ def pending_jobs(bench: Bench) -> list[Job]:
                 f"{FEWEST_TO_TRAIN} labelled patients or more. Add patients, check any supplied "
                 'splits, or use --role "SITE=train".'
             )
+        if all(np.all(own.splits[own.measured] == Split.TUNE) for own in divided.values()):
+            raise SitecalError(
+                f"Repeat {key.repeat + 1} holds out no labelled patient, so nothing could be "
+                "measured. Add test patients to its split."
+            )
         # Leaving out a site that does not train leaves the federation's own model.
         sites = {site: own for site, own in divided.items() if site != key.left_out}
         arm = Arm.FEDERATED if key.arm is Arm.LEFT_OUT else key.arm
-        jobs[arm, model_path(bench, plan.variant(key.variant), key, sites)].append(key)
+        jobs[arm, model_paths(bench, key, sites)[0]].append(key)
     return [Job(keys=tuple(keys)) for keys in jobs.values()]
 
 
-def model_path(bench: Bench, variant: Variant, key: RunKey, sites: Mapping[str, Divided]) -> Path:
+def model_paths(bench: Bench, key: RunKey, sites: Mapping[str, Divided]) -> list[Path]:
+    """Of the model as first trained, and with its tile filter. Without one, they are the same."""
     training = [site for site, own in sites.items() if Split.TRAIN in own.splits]
-    name = digest(training, key.arm is Arm.POOLED)[:12]
-    return bench.out / MODELS / training_fingerprint(variant) / str(key.repeat) / f"{name}.json"
+    name = f"{digest(training, key.arm is Arm.POOLED)[:12]}.json"
+    fingerprints = training_fingerprints(bench.plan.variant(key.variant))
+    return [bench.out / MODELS / one / str(key.repeat) / name for one in fingerprints]
 
 
 def why_untrainable(sites: Mapping[str, Divided], classes: int) -> str | None:

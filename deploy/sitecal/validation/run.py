@@ -130,7 +130,7 @@ def validate(
         )
         folds = read_folds(sources, frame)
         if sources.splits or fold_column:
-            design["repeats"] = len(folds.splits.columns)
+            design.setdefault("repeats", len(folds.splits.columns))
         if repeats is not None:
             design["repeats"] = repeats
         design.setdefault("alphas", chosen.calibration.alphas)

@@ -84,7 +84,7 @@ class Run:
                      outside: from the outside cohort
     label            a class's index, or OUT_OF_DOMAIN
     p:CLASS, ood, epistemic, aleatoric, noise    as in `Scores`
-    ood:SCORE        each out-of-domain score, of which `ood` is the study's
+    ood:SCORE        the out-of-domain scores at hand, of which `ood` is the study's
     group:GROUP      an index in `Study.levels(GROUP)`
     """
 

@@ -23,7 +23,7 @@ from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.columns import GROUP_PREFIX
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
-from sitecal_client.release.scoring import score_patients
+from sitecal_client.release.scoring import assess_patients
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Scores
 from sitecal_shared.conformal.tuning import settle
@@ -33,8 +33,12 @@ from sitecal_shared.study import Study
 
 
 class RunBuilder:
-    def __init__(self, key: RunKey, study: Study, split_key: bytes) -> None:
+    def __init__(
+        self, key: RunKey, study: Study, split_key: bytes, *, every_ood_score: bool
+    ) -> None:
         self._key, self._study, self.split_key = key, study, split_key
+        by_tiles = ("probability", "uncertainty") if study.model.has_epistemic else ("probability",)
+        self._also = by_tiles if every_ood_score else ()
         self.skipped: dict[str, str] = {}
         self._sites: dict[str, SiteFacts] = {}
         self._parts: list[pd.DataFrame] = []
@@ -48,9 +52,9 @@ class RunBuilder:
         adaptation: AdaptationOutcome | None = None,
     ) -> None:
         rows, start = site.measured, time.process_time()
-        scores = score_patients(pipeline, self._study, patients, rows, self.split_key)
+        scores, ood = self._assess(pipeline, patients, rows)
         self._seconds += time.process_time() - start
-        self.add(site, scores, _ood_scores(pipeline, patients, rows, scores), adaptation)
+        self.add(site, scores, ood, adaptation)
 
     def add(
         self,
@@ -73,8 +77,7 @@ class RunBuilder:
 
     def score_outside(self, site: str, pipeline: Pipeline, patients: Patients) -> None:
         rows = np.arange(len(patients.cohort))
-        scores = score_patients(pipeline, self._study, patients, rows, self.split_key)
-        ood = _ood_scores(pipeline, patients, rows, scores)
+        scores, ood = self._assess(pipeline, patients, rows)
         table = self._table(site, patients.cohort, rows, np.full(len(rows), OUTSIDE), scores, ood)
         self._parts.append(table.assign(label=OUT_OF_DOMAIN))
 
@@ -82,6 +85,11 @@ class RunBuilder:
         cost = (cost or Cost()).model_copy(update={"scoring_seconds": self._seconds})
         facts = RunFacts(sites=self._sites, cost=cost, skipped=self.skipped)
         return Run(self._key, facts, pd.concat(self._parts or [self._nobody()], ignore_index=True))
+
+    def _assess(
+        self, pipeline: Pipeline, patients: Patients, rows: Ints
+    ) -> tuple[Scores, dict[str, Floats]]:
+        return assess_patients(pipeline, self._study, patients, rows, self.split_key, self._also)
 
     def _nobody(self) -> pd.DataFrame:
         rows = np.zeros(0, np.int64)
@@ -112,13 +120,3 @@ class RunBuilder:
                 **{GROUP_PREFIX + group: levels[rows] for group, levels in cohort.levels.items()},
             }
         )
-
-
-def _ood_scores(
-    pipeline: Pipeline, patients: Patients, rows: Ints, scores: Scores
-) -> dict[str, Floats]:
-    return {
-        "mahalanobis": pipeline.ood_scores(patients.means[rows]),
-        "probability": 1 - scores.probabilities.max(axis=1),
-        "uncertainty": scores.epistemic,
-    }

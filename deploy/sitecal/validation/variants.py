@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
+from sitecal.simulation.inputs import refuse_external
 from sitecal.validation.plan import Arm, Variant
 from sitecal_shared.errors import SitecalError, listing
-from sitecal_shared.presets.library import Change, Preset, changes_of, load_preset
+from sitecal_shared.presets.library import Change, Preset, changes_of, departures_of, load_preset
+from sitecal_shared.settings.elimination import EliminationSettings
 from sitecal_shared.settings_file import read_toml, validated, with_changes
 from sitecal_shared.study import Study
 from sitecal_shared.text import fold
@@ -26,8 +28,7 @@ _ADAPTATION_IN_TRAINING = {"interventions", "consistency_weight"}
 def combined(presets: Sequence[str], variants: GivenVariants) -> Preset:
     """The presets in turn, then the user's own. Later settings win, and variants add up."""
     parts = [*map(load_preset, presets), _written(variants)]
-    recipes = dict.fromkeys(v.preset for part in parts for v in (part, *part.variants) if v.preset)
-    stated = (line for part in (*parts, *map(load_preset, recipes)) for line in part.departures)
+    stated = (line for part in parts for line in departures_of(part))
     return Preset(
         departures=tuple(dict.fromkeys(stated)),
         settings={key: value for part in parts for key, value in changes_of(part).items()},
@@ -65,6 +66,7 @@ def named_arms(names: Sequence[str]) -> tuple[Arm, ...]:
 
 def changed_study(base: Study, change: Change) -> Study:
     settings = with_changes(base.model_dump(), changes_of(change))
+    refuse_external(settings)
     study = validated(Study, settings, source=f"the variant {change.name!r}")
     if differing := [key for key in _SHARED if getattr(study, key) != getattr(base, key)]:
         raise SitecalError(
@@ -80,12 +82,17 @@ def require_distinct(names: Sequence[str]) -> None:
         raise SitecalError(f"Two variants are called {listing(repeated)}. Rename one.")
 
 
-def training_fingerprint(variant: Variant) -> str:
-    """The same for variants that can share one trained model."""
+def training_fingerprints(variant: Variant) -> tuple[str, str]:
+    """Each is the same for variants that can share a model: as first trained, and with its filter
+    for ambiguous tiles."""
     settings = variant.study.model_dump(mode="json", exclude=set(_AFTER_TRAINING))
     del settings["model"]["local_bias"]
     settings["adaptation"] = variant.study.adaptation.model_dump(include=_ADAPTATION_IN_TRAINING)
-    return digest(settings, variant.inputs_sha256)[:12]
+    unfiltered = settings | {
+        "elimination": EliminationSettings(method="none").model_dump(mode="json")
+    }
+    first, final = (digest(one, variant.inputs_sha256)[:12] for one in (unfiltered, settings))
+    return first, final
 
 
 def digest(*facts: object) -> str:

@@ -62,6 +62,13 @@ def changes_of(written: Preset | Change) -> dict[str, object]:
     return changes
 
 
+def departures_of(preset: Preset) -> list[str]:
+    """With those of the presets that it builds on."""
+    names = [preset.preset, *(variant.preset for variant in preset.variants)]
+    inherited = (line for name in names if name for line in departures_of(load_preset(name)))
+    return [*inherited, *preset.departures]
+
+
 def recipe_changes(names: Iterable[str]) -> dict[str, object]:
     """The settings of presets that each describe one study. Later ones win."""
     changes: dict[str, object] = {}
