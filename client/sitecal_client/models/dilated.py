@@ -1,15 +1,14 @@
 """LongNet's dilated attention, as Prov-GigaPath's slide encoder was trained with it."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sitecal_client.models.attention import attend_with_masses
+
 HEADS = 16
 # In each pattern a token attends within its segment, to one token in every `stride`.
 PATTERNS = ((1024, 1), (5792, 2), (32_768, 4), (185_363, 8), (1_048_576, 16))
-_SCORES_AT_ONCE = 2**22
 
 
 def dilated_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor) -> Tensor:
@@ -22,10 +21,11 @@ def dilated_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor
     for segment, stride in PATTERNS:
         size = min(segment, tokens)
         queries, keys, values = (_sparse(part, size, stride) for part in (query, key, value))
-        seen = _seen(lengths, segment, stride, -(-tokens // size), keys.shape[2])
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, seen)
+        # As in pretraining, the zeros that fill a bag's last segment or stride count as keys.
+        counts = torch.where(lengths > segment, keys.shape[2], (lengths + stride - 1) // stride)
+        counts = counts[:, None].expand(-1, len(keys) // len(key)).flatten()
+        mixed, mass = attend_with_masses(queries, keys, values, counts)
         outputs.append(mixed)
-        mass = _log_denominators(queries.detach(), keys.detach(), seen)
         masses.append(_dense(mass, len(query), tokens, stride, -torch.inf))
     total = torch.zeros_like(query)
     shares = torch.stack(masses).softmax(0).to(query.dtype)
@@ -35,19 +35,12 @@ def dilated_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor
     return total
 
 
-def _seen(lengths: Tensor, segment: int, stride: int, segments: int, keys: int) -> Tensor:
-    """Which keys count. Those that fill out a bag's last segment or stride do, though zero."""
-    counts = torch.where(lengths > segment, keys, (lengths + stride - 1) // stride)
-    seen = torch.arange(keys, device=lengths.device) < counts[:, None]
-    return seen[:, None].expand(-1, segments, -1).reshape(-1, 1, 1, keys)
-
-
 def _sparse(tokens: Tensor, size: int, stride: int) -> Tensor:
     """[B, N, H] to [B × segments, heads, size / stride, H / heads]."""
     if missing := -tokens.shape[1] % size:
         tokens = functional.pad(tokens, (0, 0, 0, missing))
     own = _own_tokens(tokens.reshape(-1, size, tokens.shape[2]), stride)
-    return own.flatten(2, 3).transpose(1, 2)
+    return own.flatten(2, 3).contiguous().transpose(1, 2)
 
 
 def _dense(sparse: Tensor, bags: int, tokens: int, stride: int, elsewhere: float) -> Tensor:
@@ -62,18 +55,3 @@ def _own_tokens(segments: Tensor, stride: int) -> Tensor:
     """A view. The heads form `stride` groups, and each group starts one token after the last."""
     split = segments.unflatten(2, (stride, HEADS // stride, -1)).unflatten(1, (-1, stride))
     return split.diagonal(dim1=2, dim2=3).movedim(-1, 2)
-
-
-def _log_denominators(queries: Tensor, keys: Tensor, seen: Tensor) -> Tensor:
-    """Torch's attention does not return them. They are found a few queries at a time."""
-    scale, columns = 1 / math.sqrt(queries.shape[-1]), keys.mT.contiguous()
-    unseen = torch.where(seen, 0.0, -torch.inf)
-    at_once = _SCORES_AT_ONCE * (32 if queries.is_cuda else 1)
-    rows = max(1, at_once // math.prod(keys.shape[:3]))
-    parts = []
-    for part in (queries * scale).split(rows, 2):
-        scores = (part @ columns).float().add_(unseen)
-        highest = scores.amax(-1, keepdim=True)
-        # Softmax is one fused pass, where logsumexp is several.
-        parts.append(highest - scores.softmax(-1).amax(-1, keepdim=True).log())
-    return torch.cat(parts, 2)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sitecal_client.models.attention import attend
 from sitecal_client.models.ops import Dense, Norm, uniform_weights
 
 HEADS, LANDMARKS, ITERATIONS = 8, 256, 6
@@ -74,15 +75,15 @@ def _attend(
     query: Tensor, marks: Tensor | None, key: Tensor, value: Tensor, real: Tensor | None
 ) -> Tensor:
     """Through the queries' landmarks `marks`, or exactly if there are none."""
-    attention = functional.scaled_dot_product_attention
     query, keys, value = _by_head(query), _by_head(key), _by_head(value)
     if marks is None:
-        mixed = attention(query, keys, value, None if real is None else real[:, None, None])
+        seen = None if real is None else real[:, None, None]
+        mixed = functional.scaled_dot_product_attention(query, keys, value, seen)
     else:
         marks, key_marks = _by_head(marks), _by_head(_landmarks(key))
-        summary = attention(marks, keys, value).float()
+        summary = attend(marks, keys, value).float()
         solved = _inverse_times(_weights(marks.float(), key_marks.float()), summary)
-        mixed = attention(query, key_marks, solved.to(query.dtype))
+        mixed = attend(query, key_marks, solved.to(query.dtype))
     return mixed.transpose(1, 2).flatten(2)
 
 

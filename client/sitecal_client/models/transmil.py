@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 import torch
@@ -118,5 +119,24 @@ class PositionEncoding(nn.Module):
             widest = widest + functional.pad(kernel, [reach - kernel.shape[-1] // 2] * 4)
         image = tiles.unflatten(1, (side, side)).permute(0, 3, 1, 2)
         weight, bias = widest.to(tiles.dtype), self.bias.to(tiles.dtype)
-        convolved = functional.conv2d(image, weight, bias, padding=reach, groups=len(bias))
+        if image.is_cpu and torch.is_grad_enabled():
+            convolved = _in_strips(image, weight) + bias[:, None, None]
+        else:
+            convolved = functional.conv2d(image, weight, bias, padding=reach, groups=len(bias))
         return tiles + convolved.flatten(2).mT
+
+
+def _in_strips(image: Tensor, weight: Tensor) -> Tensor:
+    """A CPU has a fast gradient only for depthwise kernels of three columns at most."""
+    reach, side = weight.shape[-1] // 2, image.shape[-1]
+    padded = functional.pad(image, (reach, reach))
+    parts = (
+        functional.conv2d(
+            padded.narrow(3, 3 * number, side + strip.shape[-1] - 1),
+            strip,
+            padding=(reach, 0),
+            groups=len(weight),
+        )
+        for number, strip in enumerate(weight.split(3, 3))
+    )
+    return reduce(torch.add, parts)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import tee
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -57,9 +56,9 @@ def tile_places(store: BagStore) -> Singles:
     places, lengths = np.zeros((len(store.tiles), 2), np.float32), np.diff(store.offsets)
     faults = {}
     for slide, first, length in zip(store.slides, store.offsets, lengths, strict=False):
-        file = store.source.locate(slide) if store.source else None
+        file = store.source.file(slide) if store.source else None
         try:
-            layout = read_layout(file, length) if isinstance(file, Path) else None
+            layout = read_layout(file, length) if file else None
         except BadBag as fault:
             faults[slide] = str(fault)
             continue
