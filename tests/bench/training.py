@@ -14,14 +14,23 @@ import h5py
 import numpy as np
 import torch
 
+from sitecal_client.models.outputs.registry import OUTPUTS
+from sitecal_client.models.poolings import POOLINGS
+from sitecal_client.models.pretrained import FOLDER_VARIABLE
 from sitecal_client.training.hardware import best_device
 from sitecal_shared.settings.training import TrainingSettings
 from tests.bench.training_baselines import MODELS, SAMPLED_BAGS, SAMPLED_TILES, usual_loop
+from tests.bench.training_models import usual_models
 from tests.bench.training_product import Rounds, bag_task, packed
+from tests.client.models.textbook import random_checkpoint, save_checkpoint
 
 # A bag's mean number of tiles, and their width.
 SHAPES = {"standard": (12_000, 1024), "wide": (12_000, 1536), "small": (40, 192), "one": (1, 768)}
 CORES = os.cpu_count()
+# Each head with the plain output layer, and each other output layer on ABMIL.
+VARIANTS = {name: {"head": name} for name in POOLINGS if name != "abmil"} | {
+    name: {"output": name} for name in OUTPUTS if name != "softmax"
+}
 
 
 def write_cohort(folder, shape, slides, dtype):
@@ -36,19 +45,20 @@ def write_cohort(folder, shape, slides, dtype):
     for slide, (path, size) in enumerate(zip(files, sizes, strict=True)):
         with h5py.File(path, "w") as file:
             file["features"] = pool[slide : slide + size]
+            file["coords"] = 256 * np.stack(np.divmod(np.arange(size), 128), 1)
     return files
 
 
-def race(title, baselines, ours, repeats):
+def race(title, baselines, ours, repeats, clock=time.perf_counter):
     """All take turns, so that a busy spell slows them alike. The fastest baseline is 1x."""
     rates = {name: [] for name in baselines | ours}
     for _ in range(1 + repeats):
         for name, work in (baselines | ours).items():
-            began = time.perf_counter()
+            began = clock()
             slides = work()
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
-            rates[name].append(slides / (time.perf_counter() - began))
+            rates[name].append(slides / (clock() - began))
     rates = {name: timed[1:] for name, timed in rates.items()}
     fastest = max(median(rates[name]) for name in baselines)
     print(f"\n{title}: median slides/s (range)")
@@ -61,8 +71,8 @@ def race(title, baselines, ours, repeats):
         )
 
 
-def contenders(store, device, batching, *, steps, batch_size):
-    slides, task = len(store.slides), bag_task(store, device)
+def contenders(store, device, batching, *, steps, batch_size, **model):
+    slides, task = len(store.slides), bag_task(store, device, **model)
 
     def rounds(on=task, steps=steps, **settings):
         settings = TrainingSettings(batching=batching, **settings)
@@ -73,7 +83,7 @@ def contenders(store, device, batching, *, steps, batch_size):
         ours["sitecal, short job"] = rounds(rounds=1)
         ours["sitecal, 30 rounds of 8 steps"] = rounds(rounds=30, steps=8)
         with patch("torch.cuda.mem_get_info", return_value=(0, 1)):
-            ours["sitecal, streamed"] = rounds(bag_task(store, device), rounds=1000)
+            ours["sitecal, streamed"] = rounds(bag_task(store, device, **model), rounds=1000)
     return ours
 
 
@@ -116,6 +126,34 @@ def steady_state(shape, folder, device, slides, repeats):
     )
 
 
+def each_variant(names, shape, folder, device, options):
+    """Loop A. A CPU gets few large bags and a small slide encoder, or it would take an hour."""
+    (tiles, width), gpu = SHAPES[shape], device.type == "cuda"
+    large = tiles > SAMPLED_TILES
+    slides = options.slides or (48 if gpu or not large else 2)
+    files = write_cohort(folder / shape, shape, slides, np.float32)
+    store = packed(files, folder / f"store-{shape}")
+    for name in names:
+        model = dict(VARIANTS[name])
+        if name == "slide-encoder":
+            hidden, layers = (768, 11) if gpu else (256, 2)
+            os.environ[FOLDER_VARIABLE] = str(folder)
+            checksum = save_checkpoint(folder, random_checkpoint(width, hidden, layers))
+            model["slide_encoder"] = {"sha256": checksum, "layers": layers}
+        head = bag_task(store, torch.device("cpu"), **model).model(0)
+        batch = {"workers": 4 if gpu and large else 0, "bags": 1, "tiles": None}
+        race(
+            f"A, {name}: whole bags of {tiles:,} x {width:,}, one a step",
+            {
+                f"baseline, {maker}": usual_loop(usual, files, device, **batch)
+                for maker, usual in usual_models(head).items()
+            },
+            contenders(store, device, "whole", steps=slides, batch_size=1, **model),
+            options.repeats,
+            time.process_time if options.cpu_time else time.perf_counter,
+        )
+
+
 def whole_job(folder, device, slides, epochs):
     """Fresh processes and an empty compiler cache. The feature files are in the page cache."""
     write_cohort(folder / "features", "standard", slides, np.float32)
@@ -134,7 +172,12 @@ def whole_job(folder, device, slides, epochs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(SHAPES)} (the default), job")
+    parser.add_argument(
+        "cases", nargs="*", help=f"any of {', '.join(SHAPES)} (the default), job, heads"
+    )
+    parser.add_argument("--only", nargs="+", choices=VARIANTS, help="of the heads and outputs")
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["standard", "small"])
+    parser.add_argument("--cpu-time", action="store_true", help="time the heads on a busy machine")
     parser.add_argument("--device", type=torch.device, default=best_device())
     parser.add_argument("--slides", type=int)
     parser.add_argument("--repeats", type=int, default=3)
@@ -147,6 +190,9 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             if case == "job":
                 whole_job(Path(folder), device, options.slides or 500, options.epochs)
+            elif case == "heads":
+                for shape in options.shapes:
+                    each_variant(options.only or VARIANTS, shape, Path(folder), device, options)
             else:
                 steady_state(case, Path(folder), device, options.slides, options.repeats)
 

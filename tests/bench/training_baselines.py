@@ -19,7 +19,12 @@ def projection(width, hidden):
     return nn.Sequential(nn.Dropout(0.1), nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(0.25))
 
 
-class PlainAbmil(nn.Module):
+class Classifier(nn.Module):
+    def loss(self, bags, labels):
+        return functional.cross_entropy(self(bags), labels)
+
+
+class PlainAbmil(Classifier):
     def __init__(self, width, hidden, attention):
         super().__init__()
         self.project = projection(width, hidden)
@@ -28,22 +33,30 @@ class PlainAbmil(nn.Module):
         self.score = nn.Linear(attention, 1)
         self.output = nn.Linear(hidden, 2)
 
-    def forward(self, bags):
+    def attend(self, bags):
         hidden = self.project(bags)
-        weights = self.score(self.content(hidden) * self.opening(hidden)).softmax(1)
+        return hidden, self.score(self.content(hidden) * self.opening(hidden)).softmax(1)
+
+    def forward(self, bags):
+        hidden, weights = self.attend(bags)
         return self.output((weights.mT @ hidden)[:, 0])
 
 
-def torchmil_abmil(width, hidden, attention):
+class TorchmilAbmil(Classifier):
     """It has no dropout inside its attention, so it does a little less work than the others."""
-    from torchmil.models import ABMIL
 
-    model = ABMIL((1, width), attention, gated=True, feat_ext=projection(width, hidden))
-    model.classifier = nn.Linear(hidden, 2)
-    return model
+    def __init__(self, width, hidden, attention):
+        from torchmil.models import ABMIL
+
+        super().__init__()
+        self.model = ABMIL((1, width), attention, gated=True, feat_ext=projection(width, hidden))
+        self.model.classifier = nn.Linear(hidden, 2)
+
+    def forward(self, bags):
+        return self.model(bags)
 
 
-MODELS = {"plain": PlainAbmil} | ({"torchmil": torchmil_abmil} if find_spec("torchmil") else {})
+MODELS = {"plain": PlainAbmil} | ({"torchmil": TorchmilAbmil} if find_spec("torchmil") else {})
 
 
 class Bags(Dataset):
@@ -72,7 +85,7 @@ def usual_loop(model, files, device, *, bags, tiles, workers):
 
     def epoch():
         for batch, labels in loader:
-            loss = functional.cross_entropy(model(batch.to(device)), labels.to(device))
+            loss = model.loss(batch.to(device), labels.to(device))
             loss.item()
             loss.backward()
             optimiser.step()

@@ -14,11 +14,14 @@ def packed(files, folder):
     return pack(open_features(files[0].parent), [file.stem for file in files], folder)
 
 
-def bag_task(store, device):
+def bag_task(store, device, **model):
     mean = store.means.mean(0)
     standardiser = Standardiser(mean, np.sqrt(store.mean_squares.mean(0) - mean**2))
     slides = [[slide] for slide in range(len(store.slides))]
-    return BagTask(store, slides, standardiser, model=ModelSettings(), classes=2, device=device)
+    sizes = {"classes": 2, "training_patients": len(slides)}
+    return BagTask(
+        store, slides, standardiser, model=ModelSettings(**model), device=device, **sizes
+    )
 
 
 class Rounds:
