@@ -1,4 +1,4 @@
-"""Matplotlib figures as SVG that can sit inside a page, or as PNG."""
+"""Matplotlib figures as SVG that can sit inside a page, or as PNG or PDF."""
 
 import io
 import re
@@ -23,6 +23,9 @@ LINES: tuple[dict[str, Any], ...] = (
     {"color": "#000000", "linestyle": (0, (2.5, 2.5))},
 )
 BLUE = LINES[0]["color"]
+MARKERS = ("o", "s", "D", "^", "v")  # one for each of LINES
+# A journal's column and page, in inches: 89 and 183 mm.
+ONE_COLUMN, TWO_COLUMNS = 3.5, 7.2
 
 _STYLE = {
     "svg.fonttype": "none",
