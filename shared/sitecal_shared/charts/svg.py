@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib.style
 from markupsafe import Markup
@@ -29,6 +29,7 @@ ONE_COLUMN, TWO_COLUMNS = 3.5, 7.2
 
 _STYLE = {
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # TrueType: journals refuse Type 3
     "text.parse_math": False,
     "font.sans-serif": ["DejaVu Sans"],
     "font.size": 9,
@@ -62,6 +63,16 @@ def to_png(draw: Callable[[Figure], None], *, inches: tuple[float, float], dpi: 
     out = io.BytesIO()
     with _drawn(draw, "png", inches) as figure:
         figure.savefig(out, format="png", dpi=dpi, metadata={"Software": None})
+    return out.getvalue()
+
+
+def to_file(
+    draw: Callable[[Figure], None], *, inches: tuple[float, float], kind: Literal["svg", "pdf"]
+) -> bytes:
+    """For a journal: text stays text, and the same figure gives the same bytes."""
+    out, undated = io.BytesIO(), {"Date" if kind == "svg" else "CreationDate": None}
+    with _drawn(draw, kind, inches) as figure:
+        figure.savefig(out, format=kind, metadata=undated)
     return out.getvalue()
 
 
