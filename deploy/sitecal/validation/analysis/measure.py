@@ -1,0 +1,63 @@
+"""A figure under every bootstrap draw, from which differences and ratios get their intervals."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sitecal.validation.analysis.findings import Finding
+from sitecal_shared.arrays import Floats
+from sitecal_shared.metrics.bootstrap import interval
+from sitecal_shared.metrics.rates import Estimate
+
+
+@dataclass(frozen=True, slots=True)
+class Measure:
+    values: Floats  # the estimate, then its draws; only the estimate where no patient is drawn
+    by_repeat: Floats  # NaN where a repeat has none
+    patients: int | None = None
+    limits: Estimate | None = None  # in place of the draws' percentiles
+    monte_carlo_error: float | None = None
+    detail: str = ""
+
+    @property
+    def value(self) -> float:
+        return float(self.values[0])
+
+    def finding(self) -> Finding:
+        limits = self.limits or interval(self.values)
+        repeats = self.by_repeat[~np.isnan(self.by_repeat)]
+        return Finding(
+            value=self.value,
+            # Patients without a single error give draws that never vary, which is not certainty.
+            interval=limits if limits and limits.high - limits.low > 1e-9 else None,
+            patients=self.patients,
+            repeats=len(repeats) or None,
+            between_repeats=float(repeats.std(ddof=1)) if len(repeats) > 1 else None,
+            monte_carlo_error=self.monte_carlo_error,
+            detail=self.detail,
+        )
+
+
+def combined(how: Callable[[Floats, Floats], Floats], one: Measure, other: Measure) -> Measure:
+    """Draw by draw, and repeat by repeat."""
+    return Measure(how(one.values, other.values), how(one.by_repeat, other.by_repeat), one.patients)
+
+
+def difference(one: Measure, other: Measure) -> Measure:
+    return combined(np.subtract, one, other)
+
+
+def mean_of(measures: Sequence[Measure]) -> Measure:
+    """Of figures on different patients, each figure counting once."""
+    return Measure(
+        values=np.mean([measure.values for measure in measures], axis=0),
+        by_repeat=np.mean([measure.by_repeat for measure in measures], axis=0),
+        patients=sum(measure.patients or 0 for measure in measures),
+    )
+
+
+def lowest(measures: dict[str, Measure]) -> Measure:
+    """With its own interval, which does not allow for its having been picked."""
+    name = min(measures, key=lambda name: measures[name].value)
+    return replace(measures[name], detail=name)

@@ -1,0 +1,91 @@
+"""From the tallies of many calibration splits to shares, with each patient's whole influence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sitecal.validation.analysis.book import Book
+from sitecal.validation.analysis.findings import Key
+from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.conformal.resampling import Counts, Tally
+from sitecal_shared.metrics.weights import ratio
+
+# "missed" is what risk control bounds: it counts no miss where a site refers everyone.
+METRICS = ("coverage", "missed", "guaranteed", "set_size", "referred", "refused", "reported_error")
+
+
+@dataclass(frozen=True)
+class Divided:
+    """One site's held-out patients, and who calibrates in each split."""
+
+    site: str
+    rows: Ints
+    calibrates: Flags
+
+
+def parts(counts: Counts) -> Floats:
+    """For each of METRICS, what is counted and what it is a share of."""
+    return np.array(
+        [
+            (counts.guaranteed_covered, counts.guaranteed),
+            (counts.guaranteed - counts.guaranteed_covered, counts.passed),
+            (counts.guaranteed, counts.passed),
+            (counts.set_size, counts.passed),
+            (counts.tested - counts.reported, counts.tested),
+            (counts.tested - counts.passed, counts.tested),
+            (counts.wrong, counts.reported),
+        ],
+        dtype=np.float64,
+    )
+
+
+def enter(
+    book: Book,
+    key: Key,
+    repeat: int,
+    sites: Sequence[Divided],
+    tallies: Sequence[Tally],
+    *,
+    shared: bool,
+) -> None:
+    """A `shared` threshold lets each calibration patient move every site's results."""
+    by_patient = [parts(tally.patients) for tally in tallies]
+    by_split = [parts(tally.splits) for tally in tallies]
+    moved = [
+        _due_to_thresholds(site.calibrates, patients, splits)
+        for site, patients, splits in zip(sites, by_patient, by_split, strict=True)
+    ]
+    if shared:
+        moved = [np.sum(moved, axis=0)] * len(sites)
+    rows, sums = np.concatenate([site.rows for site in sites]), np.concatenate(by_patient, axis=2)
+    pulls = np.concatenate(list(map(_pull, (site.calibrates for site in sites), moved)), axis=2)
+    for metric, (above, below), pull in zip(METRICS, sums, pulls, strict=True):
+        where = key.but(metric=metric)
+        share = book.share(where, bounded=metric != "set_size", local_pull=not shared)
+        share.add(repeat, rows, above, below, tuple(pull))
+    for index, metric in enumerate(METRICS[:2]):
+        for site, splits in zip(sites, by_split, strict=True):
+            book.add_split_noise(key.but(metric=metric, hospital=site.site), *splits[index])
+        book.add_split_noise(key.but(metric=metric), *np.sum(by_split, axis=0)[index])
+
+
+def _due_to_thresholds(calibrates: Flags, by_patient: Floats, by_split: Floats) -> Floats:
+    """Each split's totals, less what its test patients give on average in any split."""
+    tested = (~calibrates).astype(np.float64)
+    usual = np.nan_to_num(ratio(by_patient, tested.sum(axis=0)))
+    return np.asarray(by_split - usual @ tested.T)
+
+
+def _pull(calibrates: Flags, moved: Floats) -> Floats:
+    """How much each patient, by calibrating, adds to the totals over all splits.
+
+    This is the infinitesimal jackknife for an average over subsamples (Efron, 2014). Without it,
+    intervals would treat the thresholds as known, though a few patients set each one.
+    """
+    often = calibrates.mean(axis=0)
+    varies = (often > 0) & (often < 1)
+    if not varies.any():
+        return np.zeros((*moved.shape[:2], len(often)))
+    pull: Floats = moved @ (calibrates - often) / (1 - often[varies].mean())
+    return pull

@@ -1,0 +1,1 @@
+"""A validation study in words, tables and figures."""

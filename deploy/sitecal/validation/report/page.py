@@ -1,0 +1,26 @@
+"""The sections as one HTML file that needs nothing else."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from jinja2 import ChoiceLoader, PackageLoader
+from markupsafe import Markup
+
+from sitecal.validation.analysis.findings import Findings
+from sitecal.validation.report.blocks import Section
+from sitecal_shared.report.html import new_environment
+
+
+def render_page(
+    findings: Findings, sections: Sequence[Section], drawings: Mapping[str, Markup], methods: str
+) -> str:
+    loaders = [PackageLoader(__package__), PackageLoader("sitecal_shared.report")]
+    environment = new_environment(ChoiceLoader(loaders))
+    environment.filters["setting"] = lambda value: json.dumps(value, ensure_ascii=False)
+    return environment.get_template("validation.html").render(
+        plan=findings.plan,
+        skipped=findings.skipped,
+        sections=sections,
+        drawings=drawings,
+        methods=methods,
+    )

@@ -1,0 +1,194 @@
+"""What happens at a new hospital?"""
+
+from collections.abc import Iterator
+
+from sitecal.validation.analysis.findings import OWN, Findings, Key, Scope
+from sitecal.validation.plan import Arm
+from sitecal.validation.report import wording
+from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
+from sitecal.validation.report.sections.guarantee import coverage_cell
+from sitecal.validation.report.standing import Standing, hospitals_by_standing
+from sitecal.validation.report.wording import cell, change_cell, direction, names, phrase
+from sitecal.validation.runs import Condition
+from sitecal_shared.charts.curves import CurvePanel, Curves
+from sitecal_shared.charts.forest import Forest, Mark, Panel
+
+_METRICS = ("accuracy", "balanced_accuracy")
+_BORROWED = ("pooled", "federation")
+
+
+def newcomers(findings: Findings) -> Section | None:
+    plain = {
+        variant.name: Key(variant.name, "accuracy", Arm.LEFT_OUT, condition=Condition.UNADAPTED)
+        for variant in findings.plan.variants
+    }
+    keys = [key for key in plain.values() if findings.get(key)]
+    if not keys:
+        return None
+    key = keys[0]
+    blocks: list[Block] = [_changes(findings, keys)]
+    if changes := _changes_of(findings, key):
+        blocks.append(_plate(findings, key, changes))
+    blocks += [_hospitals(findings, key.but(metric=metric)) for metric in _METRICS]
+    blocks += _calibration(findings, key)
+    answers = [" ".join(_adapting(findings, key)), *_calibrating(findings, key)]
+    return Section("newcomers", "What happens at a new hospital?", answers, blocks)
+
+
+def _changes_of(findings: Findings, plain: Key) -> dict[str, Key]:
+    labels = findings.plan.design.left_out_labelled
+    titles = {
+        Condition.ADAPTED: "No labels",
+        Condition.UNGUARDED: "No labels, no guard",
+        Condition.LABELLED: f"{labels} labels",
+        Condition.LABELLED_UNGUARDED: f"{labels} labels, no guard",
+    }
+    keys = {t: plain.but(condition=c, minus=Condition.UNADAPTED) for c, t in titles.items()}
+    return {title: key for title, key in keys.items() if findings.get(key)}
+
+
+def _adapting(findings: Findings, plain: Key) -> Iterator[str]:
+    member = Key(plain.variant, "accuracy", scope=Scope.MEAN)
+    yield (
+        "Left out of training and unadapted, hospitals have a mean accuracy of "
+        + phrase(findings, plain, scope=Scope.MEAN)
+        + (f", against {phrase(findings, member)} as members." if findings.get(member) else ".")
+    )
+    labels = findings.plan.design.left_out_labelled
+    for condition, subject in {
+        Condition.ADAPTED: "Adapting without labels",
+        Condition.UNGUARDED: "Without the guard, it",
+        Condition.LABELLED: f"With {labels} labels and the guard, it",
+    }.items():
+        change = plain.but(condition=condition, minus=Condition.UNADAPTED)
+        mean, worst = change.but(scope=Scope.MEAN), findings.get(change, scope=Scope.WORST)
+        if worst is None:
+            continue
+        applied = findings.get(mean, metric="adaptation_applied", minus="")
+        if applied and applied.value == 0:
+            yield f"{subject} changes nothing: no adapter was applied."
+            continue
+        verdict = ("makes no clear difference", "helps", "does harm")[direction(findings, mean)]
+        yield (
+            f"{subject} {verdict}: {phrase(findings, mean)} on average, and "
+            f"{cell(findings, change, scope=Scope.WORST).text} at worst, at {worst.detail}."
+        )
+
+
+def _sizes(findings: Findings, plain: Key) -> dict[int, Key]:
+    key = plain.but(metric="referred", rule=OWN, alpha=findings.alphas[0])
+    sizes = sorted(findings.plan.design.left_out_calibration)
+    keys = {size: key.but(calibration_patients=size) for size in sizes}
+    return {size: key for size, key in keys.items() if findings.get(key)}
+
+
+def _calibrating(findings: Findings, plain: Key) -> Iterator[str]:
+    alpha = findings.alphas[0]
+    borrowed = plain.but(metric="coverage", rule="pooled", alpha=alpha, calibration_patients=0)
+    if findings.get(borrowed):
+        failing = hospitals_by_standing(findings, borrowed)[Standing.FAILS]
+        fails = [f"{site} ({cell(findings, borrowed, hospital=site).text})" for site in failing]
+        yield (
+            f"At α = {alpha:g}, the other hospitals’ pooled threshold covers "
+            f"{phrase(findings, borrowed)} of new hospitals’ patients, and clearly fails at "
+            f"{names(fails) or 'none of them'}."
+        )
+    for size, key in _sizes(findings, plain).items():
+        found = hospitals_by_standing(findings, key)
+        below = found[Standing.FAILS] + found[Standing.SHORT]
+        tried = len(findings.plan.hospitals) - len(found[Standing.UNKNOWN])
+        yield (
+            f"Calibrated on {size} of its own patients, a hospital reaches the target in "
+            f"{len(found[Standing.HOLDS])} of {tried} cases"
+            + (f" (not {names(below)})" if below else "")
+            + f", and {phrase(findings, key)} of patients are referred."
+        )
+
+
+def _changes(findings: Findings, plains: list[Key]) -> Table:
+    rows: list[list[Cell | str]] = []
+    cells = [(metric, scope) for metric in _METRICS for scope in Scope]
+    for plain in plains:
+        prefix = f"{plain.variant}: " if len(plains) > 1 else ""
+        levels = (cell(findings, plain, metric=metric, scope=scope) for metric, scope in cells)
+        rows.append([f"{prefix}Unadapted", *levels, ""])
+        for title, key in _changes_of(findings, plain).items():
+            changes = (change_cell(findings, key.but(metric=m, scope=scope)) for m, scope in cells)
+            applied = cell(findings, key, metric="adaptation_applied", scope=Scope.MEAN, minus="")
+            rows.append([prefix + title, *changes, applied])
+    columns = [f"{wording.METRICS[metric].name}: {scope}" for metric, scope in cells]
+    note = "Changes are in points, from the unadapted model on the same patients."
+    return Table("Adapting at a new hospital", ["", *columns, "Guard applied it"], rows, note)
+
+
+def _hospitals(findings: Findings, plain: Key) -> Table:
+    changes = _changes_of(findings, plain)
+    rows: list[list[Cell | str]] = [
+        [
+            site,
+            cell(findings, Key(plain.variant, plain.metric, hospital=site)),
+            cell(findings, plain, hospital=site),
+            *(change_cell(findings, key.but(hospital=site)) for key in changes.values()),
+        ]
+        for site in findings.plan.hospitals
+    ]
+    title = f"{wording.METRICS[plain.metric].name} at each hospital, and its change in points"
+    columns = ["", "As a member", "Left out, unadapted", *changes]
+    return Table(title, columns, rows, folded=plain.metric != _METRICS[0])
+
+
+def _plate(findings: Findings, plain: Key, changes: dict[str, Key]) -> Plate:
+    scopes = wording.scopes(findings)
+
+    def panel(metric: str) -> Panel:
+        series = {
+            title: [wording.mark(findings, key.but(metric=metric, hospital=s)) for s in scopes]
+            for title, key in changes.items()
+        }
+        return Panel(wording.axis(metric, change=True), series, 0)
+
+    caption = (
+        f"What adapting changes at each left-out hospital ({plain.variant}), with 95% intervals."
+    )
+    return Plate("adaptation", caption, Forest(list(scopes.values()), list(map(panel, _METRICS))))
+
+
+def _calibration(findings: Findings, plain: Key) -> Iterator[Block]:
+    sizes, first = _sizes(findings, plain), findings.alphas[0]
+
+    def curve(metric: str, site: str) -> dict[float, Mark]:
+        marks = {
+            n: wording.mark(findings, k.but(metric=metric, hospital=site)) for n, k in sizes.items()
+        }
+        return {size: mark for size, mark in marks.items() if mark}
+
+    if sizes:
+        panels = [
+            CurvePanel(
+                wording.axis(metric),
+                {wording.ALL_PATIENTS: curve(metric, "")},
+                [curve(metric, site) for site in findings.plan.hospitals],
+                goal,
+            )
+            for metric, goal in (("coverage", 100 * (1 - first)), ("referred", None))
+        ]
+        caption = (
+            f"A new hospital calibrating the unadapted model at α = {first:g}. Each grey line is a "
+            "hospital. The blue line, with its 95% interval, pools those with enough patients."
+        )
+        chart = Curves("Calibration patients at the hospital", panels, doubling=True)
+        yield Plate("new-hospital-calibration", caption, chart)
+    keys = {
+        f"Others’: {wording.RULES[rule].lower()}": plain.but(rule=rule, calibration_patients=0)
+        for rule in _BORROWED
+    } | {f"Own, from {size}": key for size, key in sizes.items()}
+    for alpha in findings.alphas:
+        rows: list[list[Cell | str]] = [
+            [
+                title,
+                *(coverage_cell(findings, k.but(alpha=alpha, hospital=s)) for k in keys.values()),
+            ]
+            for s, title in wording.scopes(findings).items()
+        ]
+        title = f"Coverage at a new hospital, α = {alpha:g}"
+        yield Table(title, ["", *keys], rows, folded=alpha != first)

@@ -1,0 +1,102 @@
+"""Is every class, and every group of patients, served alike?"""
+
+from collections.abc import Iterator
+
+from sitecal.validation.analysis.findings import OWN, Findings, Key
+from sitecal.validation.analysis.subgroups import OTHERS, group_factor
+from sitecal.validation.report import wording
+from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
+from sitecal.validation.report.wording import cell, names, phrase
+from sitecal_shared.charts.forest import Forest, Panel
+from sitecal_shared.metrics.fairness import MIN_LEVEL
+from sitecal_shared.metrics.rates import MIN_PATIENTS
+from sitecal_shared.report.wording import target
+
+_BY_CLASS = ("auroc", "sensitivity", "specificity", "sensitivity_at_90_specificity", "ppv", "npv")
+_MEASURES = ("accuracy", "coverage", "set_size")
+
+
+def classes(findings: Findings) -> Section | None:
+    key, alpha = findings.reference.but(factor="class"), findings.alphas[0]
+    columns = [key.but(metric=metric) for metric in _BY_CLASS]
+    columns.append(coverage := key.but(metric="coverage", rule=OWN, alpha=alpha))
+    found = {
+        name: figure
+        for name in findings.plan.variants[0].study.classes
+        if (figure := findings.get(key, metric="sensitivity", level=name))
+    }
+    if not found:
+        return None
+    weakest = min(found, key=lambda name: found[name].value)
+    covered = {name: findings.get(coverage, level=name) for name in found}
+    below = [name for name, figure in covered.items() if figure and figure.is_below(1 - alpha)]
+    answer = (
+        f"Sensitivity is lowest for {weakest}, at "
+        f"{phrase(findings, key, metric='sensitivity', level=weakest)}. At α = {alpha:g}, coverage "
+        f"is clearly below {target(alpha)} for {names(below) or 'no class'}."
+    )
+    rows: list[list[Cell | str]] = [
+        [name, f"{figure.patients:,}", *(cell(findings, at, level=name) for at in columns)]
+        for name, figure in found.items()
+    ]
+    titles = ["", "Patients", *wording.titles([at.metric for at in columns])]
+    panels = [
+        Panel(
+            wording.axis(at.metric),
+            {"": [wording.mark(findings, at.but(level=name)) for name in found]},
+            100 * (1 - alpha) if at is coverage else None,
+        )
+        for at in (*columns[:2], coverage)
+    ]
+    caption = f"Each class against the rest, with 95% intervals. Coverage is at α = {alpha:g}."
+    blocks = Table("Each class", titles, rows), Plate("classes", caption, Forest([*found], panels))
+    return Section("classes", "Which classes are hard?", [answer], blocks)
+
+
+def groups(findings: Findings) -> Section | None:
+    study = findings.plan.variants[0].study
+    if not study.groups or not findings.get(findings.reference, metric="accuracy"):
+        return None
+    blocks: list[Block] = []
+    for group in study.groups:
+        keys = _keys(findings, findings.reference.but(factor=group_factor(group)))
+        rows: list[list[Cell | str]] = [
+            [level, f"{found.patients:,}", *(cell(findings, key, level=level) for key in keys)]
+            for level in (*study.levels(group), OTHERS)
+            if (found := findings.get(keys[0], level=level))
+        ]
+        for variant in findings.plan.variants:
+            gaps = (cell(findings, _gap(key), variant=variant.name) for key in keys)
+            rows.append([f"Gap: {variant.name}", "", *gaps])
+        blocks.append(Table(group, ["", "Patients", *wording.titles(_MEASURES)], rows))
+    blocks.append(
+        f"A gap is the highest level minus the lowest; coverage and set size are at α = "
+        f"{findings.alphas[0]:g}. Levels under {MIN_LEVEL} patients are merged, and left out if "
+        f"they still have under {MIN_PATIENTS}. A gap that could be chance does not show fairness."
+    )
+    answer = " ".join(_gaps(findings, list(study.groups)))
+    return Section("groups", "Are groups of patients served alike?", [answer], blocks)
+
+
+def _keys(findings: Findings, key: Key) -> list[Key]:
+    conformal = key.but(rule=OWN, alpha=findings.alphas[0])
+    return [(key if m == "accuracy" else conformal).but(metric=m) for m in _MEASURES]
+
+
+def _gap(key: Key) -> Key:
+    return key.but(metric=f"{key.metric}_gap")
+
+
+def _gaps(findings: Findings, groups: list[str]) -> Iterator[str]:
+    for group in groups:
+        keys = map(_gap, _keys(findings, findings.reference.but(factor=group_factor(group))))
+        gaps = {key: found for key in keys if (found := findings.get(key))}
+        clear = [
+            f"the {wording.lower(key.metric)} is {phrase(findings, key)}, with {found.detail}"
+            for key, found in gaps.items()
+            if found.is_above(0)
+        ]
+        if not gaps:
+            yield f"By {group}, too few patients to say."
+        else:
+            yield f"By {group}, {'; '.join(clear) or 'every gap could be chance'}."

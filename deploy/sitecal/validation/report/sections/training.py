@@ -1,0 +1,148 @@
+"""Does federating help?"""
+
+from collections.abc import Iterator
+
+from sitecal.validation.analysis.findings import OWN, Findings, Key
+from sitecal.validation.plan import Arm
+from sitecal.validation.report import wording
+from sitecal.validation.report.blocks import Block, Plate, Section, Table
+from sitecal.validation.report.wording import ARMS, cell, change_cell, direction, names, phrase
+from sitecal_shared.charts.forest import Forest, Panel
+
+HEADLINE = ("balanced_accuracy", "accuracy", "auroc")
+_ALL = (
+    *("auroc", "auprc", "accuracy", "balanced_accuracy", "f1", "sensitivity", "specificity"),
+    *("sensitivity_at_90_specificity", "ppv", "npv", "ece", "brier", "nll"),
+)
+_CONFORMAL = ("coverage", "set_size", "referred", "reported_error")
+
+
+def training(findings: Findings) -> Section | None:
+    key = findings.reference
+    arms = [arm for arm in ARMS if findings.get(key, arm=arm, metric="accuracy")]
+    if not arms:
+        return None
+    compared = [arm for arm in arms if findings.get(_gain(key, arm), metric="accuracy")]
+    blocks: list[Block] = [_overall(findings, arms), _plate(findings, arms)]
+    if compared:
+        blocks.append(_differences(findings, compared))
+    blocks += [_by_hospital(findings, arms, metric) for metric in HEADLINE]
+    title = "Does federating help?" if compared else "How good is the model?"
+    return Section("training", title, list(_answers(findings, arms, compared)), blocks)
+
+
+def _gain(key: Key, arm: Arm) -> Key:
+    """The federated model's figure minus the arm's."""
+    return key.but(minus=arm)
+
+
+def _answers(findings: Findings, arms: list[Arm], compared: list[Arm]) -> Iterator[str]:
+    key = findings.reference
+    if Arm.ALONE in compared:
+        yield _against_alone(findings, _gain(key, Arm.ALONE))
+    scores = [
+        f"{wording.lower(m)} {phrase(findings, key, arm=arms[0], metric=m)}" for m in HEADLINE
+    ]
+    yield f"{ARMS[arms[0]]} training gives {names(scores)}."
+    if Arm.ALONE in compared:
+        yield _where_it_helps(findings, _gain(key, Arm.ALONE))
+    if Arm.POOLED in compared:
+        gain = _gain(key, Arm.POOLED).but(metric=HEADLINE[0])
+        verdict = ("cannot be told from", "beats", "falls short of")[direction(findings, gain)]
+        yield (
+            f"In balanced accuracy, federated training {verdict} training on pooled data: "
+            f"{phrase(findings, gain)}."
+        )
+    if Arm.HOSPITAL_ONLY in compared:
+        gain = _gain(key, Arm.HOSPITAL_ONLY).but(metric="auroc")
+        beats = "" if direction(findings, gain) > 0 else ", so it has not been shown to know more"
+        yield (
+            "Knowing only the hospital, and no slide, gives an AUROC of "
+            f"{phrase(findings, key, arm=Arm.HOSPITAL_ONLY, metric='auroc')}. "
+            f"The federated model differs from that by {phrase(findings, gain)}{beats}."
+        )
+
+
+def _against_alone(findings: Findings, gain: Key) -> str:
+    signs = {direction(findings, gain.but(metric=metric)) for metric in HEADLINE}
+    if {1, -1} <= signs:
+        verdict = "It depends on the metric."
+    elif signs == {0}:
+        verdict = "Not measurably."
+    elif -1 in signs:
+        verdict = "No: it does harm."
+    else:
+        better = [m for m in HEADLINE if direction(findings, gain.but(metric=m)) > 0]
+        verdict = "Yes." if signs == {1} else f"Only in {names(list(map(wording.lower, better)))}."
+    changes = [f"{wording.lower(m)} by {phrase(findings, gain, metric=m)}" for m in HEADLINE]
+    return f"{verdict} Against each site training alone, federating changes {names(changes)}."
+
+
+def _where_it_helps(findings: Findings, gain: Key) -> str:
+    gain = gain.but(metric=HEADLINE[0])
+    measured = [site for site in findings.plan.hospitals if findings.get(gain, hospital=site)]
+    signs = {site: direction(findings, gain.but(hospital=site)) for site in measured}
+    helps, harms = ([site for site in measured if signs[site] == sign] for sign in (1, -1))
+    return (
+        f"Of {len(measured)} hospitals that could train alone, balanced accuracy is clearly higher "
+        f"federated at {names(helps) or 'none'}, and clearly lower at {names(harms) or 'none'}."
+    )
+
+
+def _overall(findings: Findings, arms: list[Arm]) -> Table:
+    key, alpha = findings.reference, findings.alphas[0]
+    keys = {wording.METRICS[metric].name: key.but(metric=metric) for metric in _ALL} | {
+        f"{wording.METRICS[metric].name} at α = {alpha:g}": key.but(
+            metric=metric, rule=OWN, alpha=alpha
+        )
+        for metric in _CONFORMAL
+    }
+    rows = [[name, *(cell(findings, row, arm=arm) for arm in arms)] for name, row in keys.items()]
+    counts = [findings.figures[key.but(arm=arm, metric="accuracy")].patients for arm in arms]
+    rows.append(["Different patients measured", *(f"{count:,}" for count in counts)])
+    note = "Figures that exist for each class are averaged over the classes."
+    return Table("All held-out patients", ["", *(ARMS[arm] for arm in arms)], rows, note)
+
+
+def _differences(findings: Findings, arms: list[Arm]) -> Table:
+    key, pairs = findings.reference, [(arm, m) for arm in arms[:2] for m in HEADLINE[::2]]
+    rows = [
+        [
+            title,
+            *(
+                change_cell(findings, _gain(key, arm).but(metric=m, hospital=site))
+                for arm, m in pairs
+            ),
+        ]
+        for site, title in wording.scopes(findings).items()
+    ]
+    columns = [f"{wording.METRICS[m].name}, against {ARMS[arm].lower()}" for arm, m in pairs]
+    note = "On the patients whom both models scored. Differences in percentages are in points."
+    return Table("What federating changes", ["", *columns], rows, note)
+
+
+def _by_hospital(findings: Findings, arms: list[Arm], metric: str) -> Table:
+    key = findings.reference.but(metric=metric)
+    rows = [
+        [site, *(cell(findings, key, arm=arm, hospital=site) for arm in arms)]
+        for site in findings.plan.hospitals
+    ]
+    title = f"{wording.METRICS[metric].name} at each hospital"
+    return Table(title, ["", *(ARMS[arm] for arm in arms)], rows, folded=True)
+
+
+def _plate(findings: Findings, arms: list[Arm]) -> Plate:
+    key, scopes = findings.reference, wording.scopes(findings)
+
+    def panel(metric: str) -> Panel:
+        series = {
+            ARMS[arm]: [
+                wording.mark(findings, key.but(metric=metric, arm=arm, hospital=site))
+                for site in scopes
+            ]
+            for arm in arms
+        }
+        return Panel(wording.axis(metric), series)
+
+    caption = "Ways of training, measured on held-out patients, with 95% intervals."
+    return Plate("training", caption, Forest(list(scopes.values()), list(map(panel, HEADLINE))))

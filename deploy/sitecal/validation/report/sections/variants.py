@@ -1,0 +1,98 @@
+"""Which part matters?"""
+
+from sitecal.validation.analysis.findings import OWN, Findings, Key
+from sitecal.validation.plan import Arm
+from sitecal.validation.report import wording
+from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
+from sitecal.validation.report.wording import cell, change_cell, direction, names, phrase
+from sitecal.validation.runs import Condition
+from sitecal_shared.charts.forest import Forest, Panel
+
+_CONFORMAL = ("referred", "reported_error")
+_CAUTION = (
+    "Paired on the same patients and splits; percentages differ in points. About one in twenty "
+    "differences will look clear by chance. To choose settings, use the tuning patients’ figures "
+    "in results.csv, and not these."
+)
+
+
+def variants(findings: Findings) -> Section | None:
+    reference, *others = (variant.name for variant in findings.plan.variants)
+    columns = _columns(findings)
+    if not others or not columns:
+        return None
+    changes = {name: _paired(columns, name, reference) for name in others}
+    levels: list[list[Cell | str]] = [
+        [name, *(cell(findings, key, variant=name) for key in columns.values())]
+        for name in (reference, *others)
+    ]
+    differences: list[list[Cell | str]] = [
+        [name, *(change_cell(findings, key) for key in keys.values())]
+        for name, keys in changes.items()
+    ]
+    note = f"Referrals and error among reported cases are at α = {findings.alphas[0]:g}."
+    blocks: list[Block] = [
+        Table("Each variant", ["", *columns], levels, note),
+        Table(f"Each variant minus {reference}", ["", *columns], differences, _CAUTION),
+        _plate(findings, changes),
+    ]
+    answers = [_summary(findings, changes)]
+    answers += [f"{name}: {_effects(findings, keys)}." for name, keys in changes.items()]
+    return Section("variants", "Which part matters?", answers, blocks)
+
+
+def _columns(findings: Findings) -> dict[str, Key]:
+    key = findings.reference
+    keys = [key.but(metric=metric) for metric in ("balanced_accuracy", "accuracy", "auroc", "ece")]
+    keys += [key.but(metric=m, rule=OWN, alpha=findings.alphas[0]) for m in _CONFORMAL]
+    columns = {wording.METRICS[key.metric].name: key for key in keys}
+    new = key.but(metric="accuracy", arm=Arm.LEFT_OUT, condition=Condition.ADAPTED)
+    columns["Accuracy at a new hospital"] = new
+    return {title: key for title, key in columns.items() if findings.get(key)}
+
+
+def _paired(columns: dict[str, Key], name: str, reference: str) -> dict[str, Key]:
+    return {title: key.but(variant=name, minus=reference) for title, key in columns.items()}
+
+
+def _summary(findings: Findings, changes: dict[str, dict[str, Key]]) -> str:
+    signs = {
+        name: frozenset(direction(findings, key) for key in keys.values()) - {0}
+        for name, keys in changes.items()
+    }
+    kinds = {
+        "Better on some measure and worse on none": {1},
+        "Worse on some and better on none": {-1},
+        "Better on some and worse on others": {1, -1},
+        "No clear difference": set(),
+    }
+    found = {title: [n for n in signs if signs[n] == kind] for title, kind in kinds.items()}
+    listed = [f"{title}: {names(members)}." for title, members in found.items() if members]
+    return f"Each variant is compared with {findings.reference.variant}. {' '.join(listed)}"
+
+
+def _effects(findings: Findings, keys: dict[str, Key]) -> str:
+    clear = [
+        f"{wording.lower(key.metric)}{' at a new hospital' if key.condition else ''} "
+        + phrase(findings, key)
+        for key in keys.values()
+        if direction(findings, key)
+    ]
+    return "; ".join(clear) or "no difference that could not be chance"
+
+
+def _plate(findings: Findings, changes: dict[str, dict[str, Key]]) -> Plate:
+    first = next(iter(changes.values()))
+    shown = [title for title, key in first.items() if key.metric != "accuracy" or key.condition]
+    panels = [
+        Panel(
+            ("New hospital’s\n" if first[title].condition else "")
+            + wording.axis(first[title].metric, change=True),
+            {"": [wording.mark(findings, keys[title]) for keys in changes.values()]},
+            0,
+        )
+        for title in shown
+        if first[title].metric not in ("auroc", "reported_error")
+    ]
+    caption = f"Each variant minus {findings.reference.variant}, paired, with 95% intervals."
+    return Plate("variants", caption, Forest(list(changes), panels))

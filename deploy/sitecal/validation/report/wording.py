@@ -1,0 +1,157 @@
+"""How the validation report names metrics and writes figures."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sitecal.validation.analysis.findings import OWN, Finding, Findings, Key
+from sitecal.validation.plan import Arm
+from sitecal.validation.report.blocks import Cell
+from sitecal_shared.charts.forest import Mark
+
+ALL_PATIENTS = "All patients"
+_MOST_NAMED = 8
+
+
+class Metric(NamedTuple):
+    name: str
+    digits: int | None = None  # None for a share, which is written as a percentage
+    higher_is_better: bool = True
+
+
+METRICS = {
+    "auroc": Metric("AUROC", 3),
+    "auprc": Metric("AUPRC", 3),
+    "accuracy": Metric("Accuracy"),
+    "balanced_accuracy": Metric("Balanced accuracy"),
+    "f1": Metric("F1", 3),
+    "sensitivity": Metric("Sensitivity"),
+    "specificity": Metric("Specificity"),
+    "sensitivity_at_90_specificity": Metric("Sensitivity at 90% specificity"),
+    "ppv": Metric("Positive predictive value"),
+    "npv": Metric("Negative predictive value"),
+    "ece": Metric("ECE", 3, False),
+    "ece_if_calibrated": Metric("ECE if perfectly calibrated", 3, False),
+    "brier": Metric("Brier score", 3, False),
+    "nll": Metric("NLL", 3, False),
+    "coverage": Metric("Coverage"),
+    "worst_class_coverage": Metric("Worst class’s coverage"),
+    "missed": Metric("Missed under a guarantee", None, False),
+    "guaranteed": Metric("Under a guarantee"),
+    "set_size": Metric("Set size", 2, False),
+    "referred": Metric("Referred", None, False),
+    "refused": Metric("Failed the gate", None, False),
+    "reported_error": Metric("Error among reported", None, False),
+    "error_reduction": Metric("Reduction in error"),
+    "error_reduction_from_reference": Metric("Reduction in error"),
+    "accuracy_gap": Metric("Accuracy gap", None, False),
+    "coverage_gap": Metric("Coverage gap", None, False),
+    "set_size_gap": Metric("Set size gap", 2, False),
+    "error_detection_auroc": Metric("Error detection AUROC", 3),
+    "error_among_kept": Metric("Error among those kept", None, False),
+    "deferred": Metric("Deferred"),
+    "accuracy_after_deferral": Metric("Accuracy of the rest"),
+    "errors_deferred": Metric("Errors removed"),
+    "confident_errors_deferred": Metric("Confident errors removed"),
+    "errors_above_95th_percentile": Metric("Errors above the 95th percentile"),
+    "training_seconds": Metric("Training, s", 1, False),
+    "scoring_ms_per_patient": Metric("Scoring, ms a patient", 2, False),
+    "adaptation_applied": Metric("Guard applied it"),
+    "ood_auroc": Metric("AUROC", 3),
+    "in_domain_reported": Metric("In-domain patients reported"),
+    "out_of_domain_reported": Metric("Out-of-domain cases given a label", None, False),
+}
+ARMS = {
+    Arm.FEDERATED: "Federated",
+    Arm.ALONE: "Each site alone",
+    Arm.POOLED: "Pooled",
+    Arm.HOSPITAL_ONLY: "Hospital only",
+}
+RULES = {
+    OWN: "Own thresholds",
+    "overall": "Own single threshold",
+    "pooled": "Pooled",
+    "averaged": "Averaged",
+    "federation": "Federation’s, by class",
+    "shared": "Federation’s, single",
+}
+
+
+def cell(findings: Findings, key: Key, **changes: object) -> Cell:
+    key = key.but(**changes)
+    if (found := findings.get(key)) is None:
+        return Cell("–")
+    unit = "%" if METRICS[key.metric].digits is None and not key.minus else ""
+    return Cell(_number(found.value, key) + unit, _limits(found, key), found.detail)
+
+
+def phrase(findings: Findings, key: Key, **changes: object) -> str:
+    """For a sentence: 91.2% (88.0–93.9), or +1.2 points (−0.4 to +2.9)."""
+    key = key.but(**changes)
+    if findings.get(key) is None:
+        return "not measurable"
+    shown = cell(findings, key)
+    unit = " points" if key.minus and METRICS[key.metric].digits is None else ""
+    return shown.text + unit + (f" ({shown.interval})" if shown.interval else "")
+
+
+def mark(findings: Findings, key: Key, *, hollow: bool = False) -> Mark | None:
+    if (found := findings.get(key)) is None:
+        return None
+    limits = (found.interval.low, found.interval.high) if found.interval else (found.value,) * 2
+    scale = 100 if METRICS[key.metric].digits is None else 1
+    return Mark(scale * found.value, scale * limits[0], scale * limits[1], hollow)
+
+
+def axis(metric: str, *, change: bool = False) -> str:
+    name, digits, _ = METRICS[metric]
+    if change:
+        return f"{name},\nchange{' in points' if digits is None else ''}"
+    return f"{name}, %" if digits is None else name
+
+
+def titles(metrics: Sequence[str]) -> list[str]:
+    return [METRICS[metric].name for metric in metrics]
+
+
+def lower(metric: str) -> str:
+    """Its name inside a sentence."""
+    name = METRICS[metric].name
+    return name if name[1].isupper() or metric in ("f1", "brier") else name[0].lower() + name[1:]
+
+
+def direction(findings: Findings, key: Key) -> int:
+    """For a difference: 1 if clearly better, -1 if clearly worse, 0 if it could be chance."""
+    if (found := findings.get(key)) is None:
+        return 0
+    rise = found.is_above(0) - found.is_below(0)
+    return rise if METRICS[key.metric].higher_is_better else -rise
+
+
+def change_cell(findings: Findings, key: Key) -> Cell:
+    shown, sign = cell(findings, key), direction(findings, key)
+    note = {1: "better", 0: shown.note, -1: "worse"}[sign]
+    return Cell(shown.text, shown.interval, note, alarming=sign < 0)
+
+
+def names(items: Sequence[str]) -> str:
+    if len(items) > _MOST_NAMED:
+        items = [*items[: _MOST_NAMED - 1], f"{len(items) - _MOST_NAMED + 1} more"]
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def scopes(findings: Findings) -> dict[str, str]:
+    """Each row's title, under its `hospital` in a key."""
+    return {"": ALL_PATIENTS} | {hospital: hospital for hospital in findings.plan.hospitals}
+
+
+def _number(value: float, key: Key) -> str:
+    digits = METRICS[key.metric].digits
+    value, digits = (100 * value, 1) if digits is None else (value, digits)
+    return f"{value:{'+' if key.minus else ''}z.{digits}f}".replace("-", "−")
+
+
+def _limits(found: Finding, key: Key) -> str:
+    if found.interval is None:
+        return ""
+    joint = " to " if key.minus or found.interval.low < 0 else "–"
+    return _number(found.interval.low, key) + joint + _number(found.interval.high, key)

@@ -1,0 +1,77 @@
+"""Everything that a validation study gives its reader, from the stored runs alone."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from markupsafe import Markup
+
+from sitecal.validation.analysis.analyse import analyse
+from sitecal.validation.analysis.findings import Findings
+from sitecal.validation.plan import load_plan
+from sitecal.validation.report.blocks import Plate, Section
+from sitecal.validation.report.methods import methods_paragraph
+from sitecal.validation.report.page import render_page
+from sitecal.validation.report.sections.domain import domain
+from sitecal.validation.report.sections.guarantee import guarantee
+from sitecal.validation.report.sections.newcomers import newcomers
+from sitecal.validation.report.sections.reporting import reporting
+from sitecal.validation.report.sections.subgroups import classes, groups
+from sitecal.validation.report.sections.training import training
+from sitecal.validation.report.sections.uncertainty import uncertainty
+from sitecal.validation.report.sections.variants import variants
+from sitecal_shared.charts.svg import to_file, to_svg
+from sitecal_shared.spreadsheet import write_inert_csv
+from sitecal_shared.storage.atomic import published, write_bytes
+from sitecal_shared.text import printable
+
+REPORT, RESULTS, METHODS, FIGURES = "report.html", "results.csv", "methods.txt", "figures"
+
+# In the report's order. Each returns None where the study did not measure its subject.
+SECTIONS: tuple[Callable[[Findings], Section | None], ...] = (
+    training,
+    guarantee,
+    reporting,
+    newcomers,
+    variants,
+    uncertainty,
+    domain,
+    classes,
+    groups,
+)
+_MEASURING = 0.8  # of the work
+
+
+def write_report(out: Path, progress: Callable[[str, float], None]) -> str:
+    """Returns a summary for the terminal."""
+    findings = analyse(out, load_plan(out), lambda doing, done: progress(doing, _MEASURING * done))
+    with published(out / RESULTS) as draft:
+        write_inert_csv(findings.table(), draft, encoding="utf-8-sig")
+    methods = methods_paragraph(findings)
+    write_bytes(out / METHODS, f"{methods}\n".encode())
+    progress("Drawing the figures", _MEASURING)
+    sections = [section for build in SECTIONS if (section := build(findings))]
+    drawings = _draw(out / FIGURES, sections)
+    write_bytes(out / REPORT, render_page(findings, sections, drawings, methods).encode())
+    progress("Report written", 1)
+    return _summary(findings, sections)
+
+
+def _draw(folder: Path, sections: Sequence[Section]) -> dict[str, Markup]:
+    drawings = {}
+    for plate in (b for section in sections for b in section.blocks if isinstance(b, Plate)):
+        draw, inches = plate.chart.draw, plate.chart.inches
+        drawings[plate.name] = to_svg(
+            draw, key=plate.name, description=plate.caption, inches=inches
+        )
+        write_bytes(folder / f"{plate.name}.svg", drawings[plate.name].encode())
+        write_bytes(folder / f"{plate.name}.pdf", to_file(draw, inches=inches, kind="pdf"))
+    return drawings
+
+
+def _summary(findings: Findings, sections: Sequence[Section]) -> str:
+    lines = [f"{s.title}\n  {printable(s.answers[0])}" for s in sections if s.answers]
+    if findings.plan.design.shuffle_labels:
+        lines.insert(0, "Labels were shuffled, as a control.")
+    if findings.plan.synthetic:
+        lines.insert(0, "Synthetic data: no figure here is about real patients.")
+    return "\n".join(lines)
