@@ -89,6 +89,11 @@ def forget(
             f"This patient {model.how} {shared} model of {model.study} (study {model.study_id}). "
             "That cannot be undone: only a new study gives a model without them."
         )
+        if model.in_precision:
+            warn(
+                "  They are also in its precision matrix, which stays in this site's pipelines/. "
+                "Someone with that and their slides could tell that they trained."
+            )
     for study in erasure.stopped_studies:
         warn(
             f"Study {study} is unfinished and cannot go on here. Ask for it to be submitted again."
