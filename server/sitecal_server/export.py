@@ -4,19 +4,18 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
-import safetensors.numpy
-
-from sitecal_server.checkpoint import Checkpoint
 from sitecal_server.rounds.study import Outcome
+from sitecal_server.shared_model import MANIFEST, TENSORS, SharedModel, model_files
 from sitecal_shared.conformal.federation import Floors
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.report.html import render_report
+from sitecal_shared.report.publication import TABLE_FILES, PublicationTable
 from sitecal_shared.results import Results
 from sitecal_shared.storage.atomic import write_bytes
 from sitecal_shared.storage.documents import Document
 
-MODEL_FORMAT = "1"
+REPORT, RESULTS, THRESHOLDS = "report.html", "results.json", "federation.json"
+MODEL_FILES = (TENSORS, MANIFEST)
 
 
 class FederationThresholds(Document):
@@ -31,32 +30,35 @@ def save_results(folder: Path, results: Results) -> None:
     _save(folder, results_files(results))
 
 
+def file_names(results: Results) -> tuple[str, ...]:
+    """Of a whole export."""
+    return (*_of_results(results), *(() if results.study.model.locked else MODEL_FILES), THRESHOLDS)
+
+
 def outcome_files(outcome: Outcome) -> dict[str, bytes]:
-    return model_files(outcome.checkpoint) | results_files(outcome.results)
+    return checkpoint_files(outcome) | results_files(outcome.results)
 
 
-def model_files(known: Checkpoint) -> dict[str, bytes]:
-    statistics, training = known.statistics, known.training
-    assert statistics and training and known.floors
-    style = dict(statistics.style) if statistics.style else {}
-    tensors = {
-        "weights": training.kept_weights,
-        "mean": statistics.mean,
-        "scale": statistics.scale,
-        "whitener": statistics.whitener,
-        "temperature_losses": known.temperature_losses,
-        **{f"style.{name}": array for name, array in style.items()},
-    }
-    model = safetensors.numpy.save(
-        {name: np.ascontiguousarray(array) for name, array in tensors.items()},
-        metadata={"version": MODEL_FORMAT},
-    )
-    thresholds = FederationThresholds(floors=known.floors)
-    return {"model.safetensors": model, "federation.json": _json(thresholds)}
+def checkpoint_files(outcome: Outcome) -> dict[str, bytes]:
+    proposal, known = outcome.proposal, outcome.checkpoint
+    assert known.floors
+    model = {} if proposal.study.model.locked else model_files(SharedModel.of(proposal, known))
+    return model | {THRESHOLDS: _json(FederationThresholds(floors=known.floors))}
 
 
 def results_files(results: Results) -> dict[str, bytes]:
-    return {"results.json": _json(results), "report.html": render_report(results).encode()}
+    return {name: results_file(results, name) for name in _of_results(results)}
+
+
+def results_file(results: Results, name: str) -> bytes:
+    if name in TABLE_FILES and (table := PublicationTable.of(results)):
+        return table.file(name)
+    return render_report(results).encode() if name == REPORT else _json(results)
+
+
+def _of_results(results: Results) -> tuple[str, ...]:
+    table = PublicationTable.of(results)
+    return REPORT, RESULTS, *(table.file_names if table else ())
 
 
 def save_as_new(folder: Path, files: Mapping[str, bytes]) -> None:

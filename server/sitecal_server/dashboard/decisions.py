@@ -2,13 +2,16 @@
 
 from pydantic import Field
 
+from sitecal_server.dashboard.findings import finished_studies
 from sitecal_server.dashboard.studies import proposal_of
 from sitecal_server.service import actions
 from sitecal_server.service.coordinator import Coordinator
+from sitecal_server.service.submission import finished_model, read_study
+from sitecal_server.shared_model import SharedModel
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.record import Record
-from sitecal_shared.settings_file import parse_toml, validated
+from sitecal_shared.settings_file import parse_toml
 from sitecal_shared.study import Study
 from sitecal_shared.web.access.roles import AccountRole
 from sitecal_shared.web.routes import WebApp
@@ -22,19 +25,21 @@ class Submission(Record):
     file: str = Field(default="", description="The same, from a browser's upload.")
     sites: tuple[str, ...] = Field(default=(), description="By default, every active site.")
     seed: int = Field(default=0, ge=0)
+    model: str = Field(default="", description="A finished study, to evaluate without training.")
 
-    def study(self) -> Study:
+    def study(self, model: SharedModel | None) -> Study:
         if self.text.strip() and self.file:
             raise SitecalError("There is both an uploaded file and pasted text. Give only one.")
         if not (written := self.file or self.text).strip():
             raise SitecalError("There is no study file, or it is empty. Upload one, or paste it.")
         source = "the uploaded file" if self.file else "the pasted text"
         settings = parse_toml(written.removeprefix("\ufeff"), source=source.capitalize())
-        return validated(Study, settings, source=source)
+        return read_study(settings, source=source, model=model)
 
 
 class ActiveSites(Record):
     sites: tuple[str, ...]
+    models: dict[str, str]  # each finished study that has one, by id
 
 
 class ChosenSite(Record):
@@ -49,13 +54,23 @@ def add_decisions(web: WebApp, coordinator: Coordinator) -> None:
     def active_sites() -> ActiveSites:
         """The sites that a new study may name."""
         sites = coordinator.registry.sites()
-        return ActiveSites(sites=tuple(site.name for site in sites if site.state == "active"))
+        finished = finished_studies(coordinator)
+        return ActiveSites(
+            sites=tuple(site.name for site in sites if site.state == "active"),
+            models={s.id: f"{s.name} ({s.id})" for s in finished if s.has_model},
+        )
 
     @web.change("/studies", role=ADMINISTRATOR)
     def submit(visit: Visit, form: Submission) -> Done:
         """Queue a study. Its id is the last part of `location`."""
+        model = finished_model(coordinator, form.model) if form.model else None
         proposal = actions.submit(
-            coordinator, form.study(), sites=form.sites, seed=form.seed, actor=visit.user.in_log
+            coordinator,
+            form.study(model),
+            sites=form.sites,
+            seed=form.seed,
+            model=model,
+            actor=visit.user.in_log,
         )
         return _done(proposal, "Submitted. It starts when every site has approved and is online.")
 

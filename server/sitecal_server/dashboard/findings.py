@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from sqlalchemy import select
 
+from sitecal_server.export import file_names
 from sitecal_server.service.coordinator import Coordinator
 from sitecal_server.service.outcomes import results_of
 from sitecal_server.store.drift import DriftReport, drift_reports
@@ -25,6 +26,7 @@ STALE_AFTER = timedelta(hours=1)
 class Withheld(StrEnum):
     TOO_FEW = "too few patients"
     POLICY = "the site’s policy"
+    PUBLISHED = "see the publication table"
     NO_GUARANTEE = "no guarantee"  # so there is no such figure: every case is referred
 
 
@@ -56,12 +58,14 @@ class Findings(Record):
     id: str
     sites: tuple[SiteFindings, ...]  # by name: sites are never ranked
     results: Results
+    files: tuple[str, ...]  # that can be downloaded
 
 
 class FinishedStudy(Record):
     id: str
     name: str
     submitted: datetime
+    has_model: bool  # an external one stays with its sites
 
 
 def finished_studies(coordinator: Coordinator) -> list[FinishedStudy]:
@@ -69,7 +73,12 @@ def finished_studies(coordinator: Coordinator) -> list[FinishedStudy]:
     query = select(Entry.proposal, Entry.submitted).where(Entry.state == State.FINISHED)
     with coordinator.store.reading() as session:
         return [
-            FinishedStudy(id=proposal.id, name=proposal.study.name, submitted=submitted)
+            FinishedStudy(
+                id=proposal.id,
+                name=proposal.study.name,
+                submitted=submitted,
+                has_model=not proposal.study.model.locked,
+            )
             for proposal, submitted in session.execute(query.order_by(Entry.number.desc()))
             if not proposal.joining
         ]
@@ -81,7 +90,7 @@ def findings(coordinator: Coordinator, study_id: str) -> Findings:
         drift = drift_reports(session, study_id)
     summaries = (site.summary for site in list_sites(results))
     sites = tuple(_site(summary, results.study, drift.get(summary.name)) for summary in summaries)
-    return Findings(id=study_id, sites=sites, results=results)
+    return Findings(id=study_id, sites=sites, results=results, files=file_names(results))
 
 
 def _site(summary: SiteSummary, study: Study, drift: DriftReport | None) -> SiteFindings:
@@ -118,6 +127,8 @@ def _rate(summary: SiteSummary, figure: Figure) -> ShownRate:
 def _why(summary: SiteSummary, figure: Figure) -> Withheld:
     if not summary.guaranteed and figure in ("coverage", "reported_error"):
         return Withheld.NO_GUARANTEE
+    if summary.published:
+        return Withheld.PUBLISHED
     return Withheld.POLICY if figure in summary.withheld_by_policy else Withheld.TOO_FEW
 
 

@@ -8,8 +8,10 @@ from sitecal_server.service.views import StudyView
 from sitecal_server.store.queue import entries_of
 from sitecal_server.store.records import State
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.protocol.pinned import PinnedModel
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.record import Record
+from sitecal_shared.settings.untrained import settings_in_force
 from sitecal_shared.web.access.roles import AccountRole
 from sitecal_shared.web.paging import PageNumber, Paging
 from sitecal_shared.web.routes import WebApp
@@ -28,6 +30,7 @@ class StudyDetail(Record):
     warnings: tuple[str, ...]
     study: StudyView
     settings: str  # TOML, with every default spelt out
+    model: PinnedModel | None  # an earlier study's, which this one only evaluates
     admissible: tuple[str, ...]  # the active sites that could still join it
 
 
@@ -57,7 +60,8 @@ def add_studies(web: WebApp, coordinator: Coordinator) -> None:
             service_running=now.service_running,
             warnings=now.warnings,
             study=view,
-            settings=tomli_w.dumps(proposal.study.model_dump(mode="json", exclude_none=True)),
+            settings=tomli_w.dumps(settings_in_force(proposal.study)),
+            model=proposal.model,
             admissible=tuple(others) if view.state is State.FINISHED else (),
         )
 

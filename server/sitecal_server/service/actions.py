@@ -8,8 +8,9 @@ from sqlalchemy import delete as delete_from
 from sqlalchemy.orm import Session
 
 from sitecal_server.service.coordinator import Coordinator
+from sitecal_server.shared_model import SharedModel
 from sitecal_server.store.audit import record
-from sitecal_server.store.checkpoints import delete_checkpoint
+from sitecal_server.store.checkpoints import delete_checkpoint, save_checkpoint
 from sitecal_server.store.queue import entries_of
 from sitecal_server.store.records import OPEN, State
 from sitecal_server.store.tables import DriftRow, Entry, StudyResults
@@ -22,15 +23,32 @@ from sitecal_shared.text import fold
 
 
 def submit(
-    coordinator: Coordinator, study: Study, *, sites: Sequence[str] = (), seed: int = 0, actor: str
+    coordinator: Coordinator,
+    study: Study,
+    *,
+    sites: Sequence[str] = (),
+    seed: int = 0,
+    model: SharedModel | None = None,
+    actor: str,
 ) -> Proposal:
-    """Queue a study among `sites` or, if none is named, among all that are enrolled now."""
+    """Queue a study among `sites` or, if none is named, among all that are enrolled now.
+
+    With a `model`, the study only evaluates it.
+    """
+    if model and seed not in (0, model.seed):
+        raise SitecalError(f"The seed, {model.seed}, is part of this model. Give no other.")
     roster = coordinator.registry.roster(sites or None)
     given = {"id": secrets.token_hex(6), "study": study, "seed": seed, "roster": roster}
+    if model:
+        given |= {"seed": model.seed, "model": model.pin}
     proposal = validated(Proposal, given, source="the submission")
+    start = model.starting_point(proposal) if model else None
     with coordinator.store.writing() as session:
         _enqueue(session, proposal, actor)
-        detail = f"{study.name!r}, seed {seed}, with {_described(roster)}"
+        detail = f"{study.name!r}, seed {proposal.seed}, with {_described(roster)}"
+        if model and start:
+            save_checkpoint(session, proposal.id, start, replacing=None)
+            detail += f", evaluating model {model.pin.sha256}"
         record(session, actor, "submit", proposal.id, detail)
     return proposal
 

@@ -81,7 +81,8 @@ class Attempt:
     def save(self, checkpoint: Checkpoint) -> None:
         if not changed_fields(checkpoint, self._saved):
             return  # and a study that fails at the same place each time still backs off
-        training, before = checkpoint.training, self._saved and self._saved.training
+        training = checkpoint.training if self._entry.proposal.trains else None
+        before = self._saved and self._saved.training
         standing: dict[str, object] = {
             "rounds_done": training.rounds_done if training else 0,
             "curve": training.losses if training else (),

@@ -4,7 +4,14 @@ from pathlib import Path
 
 from sqlalchemy.orm import Session
 
-from sitecal_server.export import model_files, outcome_files, results_files, save_as_new
+from sitecal_server.export import (
+    MODEL_FILES,
+    THRESHOLDS,
+    checkpoint_files,
+    outcome_files,
+    results_file,
+    save_as_new,
+)
 from sitecal_server.rounds.study import Outcome
 from sitecal_server.service.coordinator import Coordinator
 from sitecal_server.store.audit import record
@@ -22,27 +29,33 @@ def results_of(coordinator: Coordinator, study: str) -> Results:
 
 
 def export(coordinator: Coordinator, study: str, out: Path, *, actor: str) -> list[Path]:
-    with coordinator.store.reading() as session:
-        row = _finished(session, study)
-        checkpoint = load_checkpoint(session, row.study_id)
-    assert checkpoint
-    files = outcome_files(Outcome(row.results, checkpoint))
+    outcome = _outcome(coordinator, study)
+    files = outcome_files(outcome)
     save_as_new(out, files)
     with coordinator.store.writing() as session:
-        record(session, actor, "export", row.study_id, str(out.resolve()))
+        record(session, actor, "export", outcome.proposal.id, str(out.resolve()))
     return [out / name for name in files]
 
 
 def download(coordinator: Coordinator, study: str, file: str, *, actor: str) -> bytes:
-    """One file of an export. Only the model's files need its weights read."""
+    """One of `file_names`. Only the model's files need its weights read."""
     with coordinator.store.reading() as session:
         row = _finished(session, study)
-        of_model = file in ("model.safetensors", "federation.json")
-        checkpoint = load_checkpoint(session, row.study_id) if of_model else None
-    content = (model_files(checkpoint) if checkpoint else results_files(row.results))[file]
+    if file in (*MODEL_FILES, THRESHOLDS):
+        content = checkpoint_files(_outcome(coordinator, study))[file]
+    else:
+        content = results_file(row.results, file)
     with coordinator.store.writing() as session:
         record(session, actor, "download", row.study_id, file)
     return content
+
+
+def _outcome(coordinator: Coordinator, study: str) -> Outcome:
+    with coordinator.store.reading() as session:
+        row = _finished(session, study)
+        checkpoint = load_checkpoint(session, row.study_id)
+        assert checkpoint
+        return Outcome(row.results, checkpoint, entries_of(session, row.study_id)[0].proposal)
 
 
 def _finished(session: Session, study: str) -> StudyResults:

@@ -80,7 +80,8 @@ class _Scene:
 
     def study(self, entry: Entry, admissions: Sequence[Entry]) -> StudyView:
         view, study, standing = self._entry(entry), entry.proposal.study, entry.standing
-        rounds_left, seconds_left = study.training.rounds - standing.rounds_done, None
+        rounds = study.training.rounds if entry.proposal.trains else 0
+        rounds_left, seconds_left = rounds - standing.rounds_done, None
         moving = entry.state is State.RUNNING and view.held_by is None
         moving &= all(holdup.reason is Reason.WORKING for holdup in view.waiting_for)
         if moving and rounds_left and standing.round_seconds:
@@ -91,7 +92,7 @@ class _Scene:
             name=study.name,
             seed=entry.proposal.seed,
             rounds_done=standing.rounds_done,
-            rounds=study.training.rounds,
+            rounds=rounds,
             training_seconds_left=seconds_left,
             curve=standing.curve,
             admissions=tuple(map(self._entry, admissions)),

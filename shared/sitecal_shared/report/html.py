@@ -14,8 +14,10 @@ from sitecal_shared.charts.roc import roc_chart
 from sitecal_shared.metrics.fairness import MIN_LEVEL, PERMUTATIONS
 from sitecal_shared.metrics.rates import ERROR_LEVEL, MIN_PATIENTS
 from sitecal_shared.report import wording
+from sitecal_shared.report.publication import PublicationTable
 from sitecal_shared.report.sites import list_sites
 from sitecal_shared.results import Results, SiteResults
+from sitecal_shared.settings.untrained import settings_in_force
 from sitecal_shared.study import Study
 
 
@@ -42,7 +44,8 @@ def _context(results: Results) -> dict[str, Any]:
         "study": results.study,
         "alpha": results.study.calibration.alpha,
         "sites": list_sites(results),
-        "settings": list(_flatten(results.study.model_dump())),
+        "publication": PublicationTable.of(results),
+        "settings": list(_flatten(settings_in_force(results.study))),
     }
 
 
@@ -91,5 +94,5 @@ def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield from _flatten(value, f"{prefix}{key}.")
         elif isinstance(value, bool):
             yield prefix + key, str(value).lower()
-        elif value not in (None, ()):
-            yield prefix + key, ", ".join(map(str, value if isinstance(value, tuple) else [value]))
+        elif value != []:
+            yield prefix + key, ", ".join(map(str, value if isinstance(value, list) else [value]))

@@ -60,11 +60,16 @@ def summary_table(results: Results) -> RenderableType:
         interval = percent_interval(balanced)
         notes.append(f"Balanced accuracy {percent(balanced)} (95% interval {interval}).")
     verdicts = Counter(site.summary.adaptation.value for site in sites)
-    notes.append(f"Adaptation: {', '.join(f'{n} {name}' for name, n in verdicts.most_common())}.")
+    if results.training or results.model:
+        notes.append(
+            f"Adaptation: {', '.join(f'{n} {name}' for name, n in verdicts.most_common())}."
+        )
     if AdaptationVerdict.SHADOW in verdicts:
         notes.append("Shadow: tried, and not applied for want of evidence.")
     notes.append("Wrong: of the labels reported. A dash: too few patients.")
     notes.append("Rates are of held-out patients; the report gives their intervals.")
+    if results.study.publication and not results.exact:
+        notes.append("Each site's own figures are in the report's publication table alone.")
     if not results.exact:
         notes.append("Rates are rounded; exact figures stay at the sites.")
     if results.synthetic:

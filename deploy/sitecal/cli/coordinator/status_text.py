@@ -42,7 +42,8 @@ def show_event(event: AuditEvent) -> None:
 
 
 def progress_lines(study: StudyView, *, service_running: bool) -> Iterator[str]:
-    yield f"{_state(study, service_running)} {study.rounds_done} of {study.rounds} rounds are done."
+    rounds = f"{study.rounds_done} of {study.rounds} rounds are done."
+    yield f"{_state(study, service_running)} {rounds if study.rounds else 'It trains nothing.'}"
     yield from _obstacles(study)
     for admission in study.admissions:
         yield f"Admission of {', '.join(admission.approvals)}: {_state(admission, service_running)}"

@@ -53,17 +53,33 @@ def submit(
             "--set", metavar="KEY=VALUE", help="Change a setting, as in calibration.alpha=0.05."
         ),
     ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="STUDY|FOLDER",
+            help="Evaluate a finished study's model, or an exported one, and train nothing.",
+        ),
+    ] = None,
 ) -> None:
     """Queue a study. It starts when all its sites have approved it and are online."""
     from sitecal_server.service import actions
-    from sitecal_shared.settings_file import parse_assignments, read_toml, validated, with_changes
-    from sitecal_shared.study import Study
+    from sitecal_server.service.submission import finished_model, read_study
+    from sitecal_server.shared_model import read_model
+    from sitecal_shared.settings_file import parse_assignments, read_toml, with_changes
 
     written = with_changes(read_toml(study), parse_assignments(settings or ()))
-    chosen = validated(Study, written, source=study)
     with _opened(folder) as coordinator:
-        proposal = actions.submit(coordinator, chosen, sites=site or (), seed=seed, actor=actor())
+        given = None
+        if model is not None:
+            exported = Path(model).is_dir()
+            given = read_model(Path(model)) if exported else finished_model(coordinator, model)
+        chosen = read_study(written, source=study, model=given)
+        proposal = actions.submit(
+            coordinator, chosen, sites=site or (), seed=seed, model=given, actor=actor()
+        )
     say(f"Submitted study {proposal.id}: {chosen.name}")
+    if proposal.model:
+        say(f"Model: {proposal.model.study_name}, SHA-256 {proposal.model.sha256}")
     _show_roster(proposal, folder)
 
 
@@ -146,7 +162,7 @@ def export(
     folder: options.CoordinatorDir,
     out: Annotated[Path, typer.Option(help="A folder. No file in it is overwritten.")],
 ) -> None:
-    """Write a finished study's model, thresholds, results and report."""
+    """Write a finished study's model, thresholds, results, report and publication table."""
     from sitecal_server.service import outcomes
     from sitecal_shared.report.terminal import summary_table
 

@@ -1,0 +1,105 @@
+"""The publication table as a page's grid, as tidy CSV, and as a forest plot."""
+
+import io
+from dataclasses import dataclass
+
+import pandas as pd
+
+from sitecal_shared.charts.site_forest import SiteForest
+from sitecal_shared.publication.layout import Layout
+from sitecal_shared.publication.rows import DIAGNOSIS, FLOW, METRIC_NAMES, TableRow, site_rows
+from sitecal_shared.publication.table import Ranged
+from sitecal_shared.report.sites import list_sites
+from sitecal_shared.results import Results
+from sitecal_shared.settings.publication import Part
+from sitecal_shared.spreadsheet import write_inert_csv
+
+TABLE_FILES = ("publication.csv", "forest.svg", "forest.pdf")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Sites down, and levels across."""
+
+    title: str
+    columns: tuple[str, ...]
+    rows: dict[str, list[TableRow]]
+
+
+@dataclass(frozen=True)
+class PublicationTable:
+    results: Results
+    rows: tuple[TableRow, ...]
+
+    @classmethod
+    def of(cls, results: Results) -> "PublicationTable | None":
+        if results.study.publication is None:
+            return None
+        sites = (site.summary for site in list_sites(results))
+        own = (site_rows(results.study, s.name, s.published) for s in sites if s.published)
+        return cls(results, tuple(row for rows in own for row in rows))
+
+    @property
+    def smallest_cell(self) -> int:
+        return max(s.published.smallest_cell for s in self.results.summaries if s.published)
+
+    @property
+    def grids(self) -> list[Grid]:
+        layout = Layout.of(self.results.study)
+        grids = [self._grid(FLOW, "flow")]
+        for block in layout.blocks:
+            variable = block.group or DIAGNOSIS
+            rows = self._by_site(block.part, variable)
+            grids.append(Grid(f"Patients by {block.group or 'diagnosis'}", block.levels, rows))
+        grids.append(self._grid("Metrics", "metrics"))
+        return [grid for grid in grids if grid.rows]
+
+    @property
+    def forest(self) -> SiteForest | None:
+        """None where no site could publish a metric."""
+        panels: dict[str, dict[str, Ranged | None]] = {}
+        for row in self.rows:
+            if row.part == "metrics":
+                panels.setdefault(_heading(row), {})[row.site] = row.figure
+        target = {METRIC_NAMES["coverage"]: 1 - self.results.study.calibration.alpha}
+        shown = {name: figures for name, figures in panels.items() if any(figures.values())}
+        return SiteForest(shown, target, synthetic=self.results.synthetic) if shown else None
+
+    @property
+    def file_names(self) -> tuple[str, ...]:
+        return TABLE_FILES if self.forest else TABLE_FILES[:1]
+
+    def file(self, name: str) -> bytes:
+        if name.endswith(".csv"):
+            return self._csv()
+        assert self.forest
+        return self.forest.file("pdf" if name.endswith(".pdf") else "svg")
+
+    def _csv(self) -> bytes:
+        ends = {"estimate_from": "least", "estimate_to": "most", "low": "low", "high": "high"}
+        frame = pd.DataFrame(
+            {name: getattr(row, name) for name in ("site", "part", "variable", "level", "patients")}
+            | {column: row.figure and getattr(row.figure, end) for column, end in ends.items()}
+            | {"withheld": row.withheld}
+            for row in self.rows
+        )
+        out = io.BytesIO()
+        write_inert_csv(frame.astype({"patients": "Int64"}), out)
+        return out.getvalue()
+
+    def _grid(self, title: str, part: Part) -> Grid:
+        rows = self._by_site(part)
+        return Grid(title, tuple(map(_heading, next(iter(rows.values()), ()))), rows)
+
+    def _by_site(self, part: Part, variable: str | None = None) -> dict[str, list[TableRow]]:
+        rows: dict[str, list[TableRow]] = {}
+        for row in self.rows:
+            if row.part == part and variable in (None, row.variable):
+                rows.setdefault(row.site, []).append(row)
+        return rows
+
+
+def _heading(row: TableRow) -> str:
+    if row.part == "flow":
+        return row.level.capitalize()
+    return f"{row.variable}, {row.level}" if row.level else row.variable
