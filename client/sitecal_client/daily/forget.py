@@ -26,6 +26,7 @@ class ShapedModel(Record):
     study: str
     study_id: str
     how: str  # "trained", "tuned" or "adapted"
+    in_precision: bool  # SNGP's, which is kept here and can tell that they trained
 
 
 class Erasure(Record):
@@ -109,9 +110,14 @@ def _shaped_models(folder: SiteFolder, patient: str) -> tuple[ShapedModel, ...]:
     manifests = (load_manifest(folder, name) for name in release_names(folder))
     return tuple(
         dict.fromkeys(
-            ShapedModel(study=m.study.name, study_id=m.study_id, how=parts[m.pipeline_sha256])
+            ShapedModel(
+                study=m.study.name,
+                study_id=m.study_id,
+                how=role,
+                in_precision=role == "trained" and m.study.model.output == "sngp",
+            )
             for m in manifests
-            if m.pipeline_sha256 in parts
+            if (role := parts.get(m.pipeline_sha256))
         )
     )
 
