@@ -88,7 +88,8 @@ def calibrate_sites(
 
     def overall(population: Holding) -> Evaluation:
         parts = [own[population] for own in tables]
-        return evaluate({name: sum(p[name] for p in parts) for name in parts[0]}, study, exact=True)
+        totals = {name: np.sum([part[name] for part in parts], axis=0) for name in parts[0]}
+        return evaluate(totals, study, exact=True)
 
     results = Results(
         sitecal=version("sitecal"),
