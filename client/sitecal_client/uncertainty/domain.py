@@ -28,9 +28,9 @@ class TileScores:
 
     def by_probability(self, patient: Ints) -> Floats:
         """1 - the mean over the patient's tiles of the top probability."""
-        sums = [sum(self._doubt[slide] for slide in own) for own in _slides_of(patient)]
-        total, count = np.reshape(sums, (-1, 2)).T
-        return np.asarray(total / count)
+        slides = np.array([self._doubt[slide] for slide in range(len(patient))]).reshape(-1, 2)
+        total, count = (np.bincount(patient, column) for column in slides.T)
+        return np.asarray(total / count, dtype=np.float64)
 
     def by_uncertainty(self, patient: Ints) -> Floats:
         """The mean over the patient's least uncertain tiles."""

@@ -51,6 +51,11 @@ def deviation(variance: Tensor) -> Tensor:
     return (variance + 1e-12).sqrt()
 
 
+def blur_of(variance: Tensor) -> Tensor:
+    """Dividing logits by this approximates the mean of their softmax under Gaussian noise."""
+    return (1 + math.pi / 8 * variance).sqrt()
+
+
 def normalised(features: Tensor) -> Tensor:
     """Gives the features the scale that the priors assume, which training could otherwise evade."""
     return functional.layer_norm(features, features.shape[1:])

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sitecal_client.models.ops import Dense
+from sitecal_client.models.outputs.gaussian import blur_of, normalised
 from sitecal_client.models.outputs.noise import Stream, fixed_draws, fixed_normal, fixed_uniform
 from sitecal_client.models.outputs.output import Belief, Output
 from sitecal_shared.arrays import Singles
@@ -49,8 +50,7 @@ class GaussianProcessOutput(Output):
         """Rows whose dot products are the kernel."""
         if self.settings.kernel == "linear":
             return features
-        normalised = functional.layer_norm(features, features.shape[1:])
-        waves = functional.linear(normalised, self.frequencies, self.phases).cos()
+        waves = functional.linear(normalised(features), self.frequencies, self.phases).cos()
         return waves * math.sqrt(2 / len(self.phases))
 
     def forward(self, features: Tensor) -> Tensor:
@@ -66,7 +66,7 @@ class GaussianProcessOutput(Output):
         deviation = variance.sqrt()
         draws = logits[:, None] + deviation[:, None] * self.noise
         if self.settings.mean_field:
-            logits = logits / (1 + math.pi / 8 * variance).sqrt()
+            logits = logits / blur_of(variance)
         return Belief(logits, draws, deviation[:, 0])
 
     def posterior(self, features: Tensor, weights: Tensor) -> dict[str, Singles]:

@@ -1,13 +1,11 @@
 """UAD-FM's output: Gaussian weights, and a noise variance that depends on the input."""
 
-import math
-
 import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
 from sitecal_client.models.ops import Dense, Ops
-from sitecal_client.models.outputs.gaussian import GaussianWeights, deviation, normalised
+from sitecal_client.models.outputs.gaussian import GaussianWeights, blur_of, deviation, normalised
 from sitecal_client.models.outputs.noise import fixed_draws, step_normal
 from sitecal_client.models.outputs.output import Belief, Output, log_mean_softmax
 from sitecal_shared.settings.output import OutputSettings
@@ -43,32 +41,34 @@ class VariationalOutput(Output):
         return functional.softplus(self.noise_level(normalised(features)))
 
     def forward(self, features: Tensor) -> Tensor:
-        return self._moments(features)[0] / self._blur(features)
+        return self._moments(features)[0] / blur_of(self.noise_variance(features))
 
     def predict(self, features: Tensor) -> Belief:
         mean, spread = self._moments(features)
         draws = mean[:, None] + spread[:, None] * self.noise
-        return Belief.averaging(draws / self._blur(features)[:, None])
+        return Belief.averaging(draws / blur_of(self.noise_variance(features))[:, None])
 
     def loss(self, features: Tensor, targets: Tensor, ops: Ops) -> Tensor:
         settings, weight = self.settings, targets.sum()
         mean, spread = self._moments(features)
         on_weights, on_logits = step_normal(ops, mean, 2, len(mean), TRAINING_DRAWS, mean.shape[1])
         drawn = mean[:, None] + spread[:, None] * on_weights
-        classification = -(drawn.log_softmax(2).mean(1) * targets).sum()
+        classification: Tensor = -(drawn.log_softmax(2).mean(1) * targets).sum()
 
         noisy = log_mean_softmax(
             drawn + deviation(self.noise_variance(features))[:, None] * on_logits
         )
         divergence = settings.kl_weight * weight * self.weights.divergence() / self._patients
-        uncertainty = divergence - (noisy * targets).sum()
+        uncertainty: Tensor = divergence - (noisy * targets).sum()
 
         # The squared gap between confidence and being right. It needs no bins, so it adds up over
         # the few patients that a site brings to a step.
         confidence, chosen = noisy.exp().max(1, keepdim=True)
         right = targets.gather(1, chosen)
         wrong = targets.sum(1, keepdim=True) - right
-        calibration = (right * (1 - confidence).square() + wrong * confidence.square()).sum()
+        calibration: Tensor = (
+            right * (1 - confidence).square() + wrong * confidence.square()
+        ).sum()
         return (
             classification
             + settings.uncertainty_weight * uncertainty
@@ -80,7 +80,3 @@ class VariationalOutput(Output):
         inputs = normalised(features)
         mean = functional.linear(inputs, self.weights.mean, self.bias)
         return mean, deviation(self.weights.spread(inputs))
-
-    def _blur(self, features: Tensor) -> Tensor:
-        """Dividing logits by this approximates the mean of their softmax over the noise."""
-        return (1 + math.pi / 8 * self.noise_variance(features)).sqrt()

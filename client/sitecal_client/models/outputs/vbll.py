@@ -1,7 +1,6 @@
 """Variational Bayesian last layers, whose bounds on the likelihood need no sampling."""
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -9,6 +8,7 @@ from sitecal_client.models.ops import Dense, Ops
 from sitecal_client.models.outputs.gaussian import (
     GaussianWeights,
     LogVariance,
+    blur_of,
     deviation,
     normalised,
 )
@@ -70,11 +70,11 @@ class DiscriminativeOutput(_LastLayer):
         self.log_noise = LogVariance(0.1, classes)
 
     def forward(self, features: Tensor) -> Tensor:
-        return functional.linear(self.embedded(features), self.weights.mean)
+        blur = blur_of(self.log_noise().exp().mean())
+        return functional.linear(self.embedded(features), self.weights.mean) / blur
 
     def predict(self, features: Tensor) -> Belief:
-        inputs = self.embedded(features)
-        blur = (1 + torch.pi / 8 * self.log_noise().exp().mean()).sqrt()
+        inputs, blur = self.embedded(features), blur_of(self.log_noise().exp().mean())
         mean = functional.linear(inputs, self.weights.mean)
         return self.belief(mean / blur, self.weights.spread(inputs) / blur.square())
 
@@ -82,7 +82,7 @@ class DiscriminativeOutput(_LastLayer):
         inputs, log_noise = self.embedded(features), self.log_noise()
         mean = functional.linear(inputs, self.weights.mean)
         variance = self.weights.spread(inputs) + log_noise.exp()
-        bound = mean - (mean + variance / 2).logsumexp(1, keepdim=True)
+        bound: Tensor = mean - (mean + variance / 2).logsumexp(1, keepdim=True)
         return self.penalty(log_noise, targets) - (bound * targets).sum()
 
 
@@ -118,7 +118,9 @@ class GenerativeOutput(_LastLayer):
         inputs, log_noise = self.embedded(features), self.log_noise()
         noise, doubt = log_noise.exp(), self.weights.variance()
         expected = self._log_densities(inputs, noise.expand_as(doubt)) - (doubt / noise).sum(1) / 2
-        bound = expected - self._log_densities(inputs, noise + doubt).logsumexp(1, keepdim=True)
+        bound: Tensor = expected - self._log_densities(inputs, noise + doubt).logsumexp(
+            1, keepdim=True
+        )
         return self.penalty(log_noise, targets) - (bound * targets).sum()
 
     def _predictive_variance(self) -> Tensor:
