@@ -51,3 +51,7 @@ def style_space(
     directions, spreads, _ = np.linalg.svd(root, full_matrices=False)
     styles = min(sites - 1, MOST_STYLES)
     return StyleSpace(centre, directions[:, :styles], spreads[:styles] ** 2)
+
+
+def most_columns(classes: int) -> int:
+    return 2 * classes + WIDEST_SKETCH + MOST_STYLES
