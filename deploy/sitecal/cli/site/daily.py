@@ -27,8 +27,14 @@ app.command("map")(export_maps)
 def predict(
     folder: options.SiteDir,
     cases: options.Cases,
-    features: options.Features,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    features: Annotated[
+        Path | None,
+        typer.Option(
+            help="A folder of slides or of their features, or a table of slide vectors. For an "
+            "external model, its probabilities, unless --cases holds them."
+        ),
+    ] = None,
     release: Annotated[
         str | None, typer.Option(help="An earlier release.", show_default="the current one")
     ] = None,
