@@ -88,7 +88,6 @@ class _Newcomer:
             self._repeat.study.adaptation,
             unlabelled=np.flatnonzero(~tunes),
             labelled=labelled,
-            federation=self._federation.finished.checkpoint.evidence,
             seed=derived_seed(self._repeat.seed, self._site.name, "adapt"),
         )
         cost = self._cost(adapting=time.process_time() - start)
