@@ -14,12 +14,17 @@ from sitecal.validation.analysis.tallies import Divided
 from sitecal.validation.runs import OOD_PREFIX, OUTSIDE, Run, scores_of
 from sitecal_shared.arrays import Flags, Floats
 from sitecal_shared.conformal.calibration import study_with
-from sitecal_shared.conformal.resampling import Tally, resample
+from sitecal_shared.conformal.resampling import resample
+from sitecal_shared.conformal.tallies import Tally
+from sitecal_shared.conformal.tuning import settle
 from sitecal_shared.metrics.ranking import ranking_metrics
 from sitecal_shared.roles import Split
 from sitecal_shared.seeds import derived_seed
+from sitecal_shared.study import Study
 
 SCORE = "score"
+# In use, all held-out patients calibrate. With half, risk control would refer far more than then.
+CALIBRATING = 0.8
 NO_GATE, GATE, RISK_CONTROL = DEFENCES = "no gate", "gate alone", "gate and risk control"
 
 
@@ -29,14 +34,29 @@ def measure_domain(book: Book, key: Key, run: Run, patients: pd.DataFrame) -> No
         return
     strangers = {str(site): rows for site, rows in outside.groupby("site", sort=False)}
     _tell_apart(book, key, run.key.repeat, measured(patients), strangers)
+    # As a study that expects such cases would be set, which widens the gate.
+    study = book.study.model_copy(update={"calibration": book.study.calibration.among_strangers()})
+    tuning = patients[patients["split"] == Split.TUNE]
     pools = [
-        _contaminated(book, run.key.repeat, pool, strangers[pool.site])
+        _contaminated(book, run.key.repeat, _gated(pool, tuning, study), strangers[pool.site])
         for pool in held_out_pools(book, run, patients)
-        if pool.site in strangers
+        if pool.site in strangers and (pool.patients["label"] >= 0).any()
     ]
     for sites in divisions(book, run.key.repeat, pools) if pools else ():
         for defence in DEFENCES:
-            _defend(book, key.but(condition=defence, rule=OWN), run.key.repeat, pools, sites)
+            where = key.but(condition=defence, rule=OWN)
+            gated = study_with(study, gate=defence != NO_GATE)
+            _defend(book, where, run.key.repeat, gated, pools, sites)
+
+
+def _gated(pool: Pool, tuning: pd.DataFrame, study: Study) -> Pool:
+    settled = settle(
+        scores_of(tuning[tuning["site"] == pool.site], study),
+        study_with(study, gate=True),
+        calibration_patients=len(pool.patients),
+        expected_counts=pool.hospital.tuning.expected_counts,
+    )
+    return replace(pool, hospital=replace(pool.hospital, tuning=settled))
 
 
 def _tell_apart(
@@ -64,7 +84,6 @@ def _tell_apart(
 
 
 def _contaminated(book: Book, repeat: int, pool: Pool, outside: pd.DataFrame) -> Pool:
-    """As many patients calibrate and are tested as before, with outside ones in addition."""
     rng = np.random.default_rng(derived_seed(book.plan.seed, "outside", repeat, pool.site))
     share = book.plan.design.contamination
     odds, own = share / (1 - share), pool.patients[pool.patients["label"] >= 0]
@@ -77,14 +96,15 @@ def _contaminated(book: Book, repeat: int, pool: Pool, outside: pd.DataFrame) ->
     places = np.linspace(0, len(own), mixed_in, endpoint=False).astype(int)
     patients = pd.concat([own, outside.assign(split=np.sort(own["split"].to_numpy())[places])])
     test_only = (patients["split"] != Split.CALIBRATE).to_numpy()
-    size = round(pool.size * len(patients) / len(pool.patients))
+    size = min(round(CALIBRATING * len(patients)), max(len(patients) - 1, 0))
     hospital = replace(pool.hospital, scores=scores_of(patients, book.study), test_only=test_only)
     return Pool(pool.site, patients, hospital, int((~test_only).sum()) if test_only.any() else size)
 
 
-def _defend(book: Book, key: Key, repeat: int, pools: list[Pool], sites: list[Divided]) -> None:
-    """Without risk control, outside patients are kept from calibrating, and are tested as often."""
-    study = study_with(book.study, gate=key.condition != NO_GATE)
+def _defend(
+    book: Book, key: Key, repeat: int, study: Study, pools: list[Pool], sites: list[Divided]
+) -> None:
+    """Without risk control, outside patients are kept from calibrating, and count as often."""
     hospitals = [pool.hospital for pool in pools]
     masks = [
         site.calibrates & ((hospital.scores.labels >= 0) | (key.condition == RISK_CONTROL))

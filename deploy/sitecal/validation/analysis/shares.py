@@ -69,7 +69,9 @@ class Share:
         groups = groups[: self._sums.shape[1]]
         held = (self._sums[1] > 0) & (groups >= 0)
         above, below = (np.bincount(groups[held], sums[held], count) for sums in self._sums[:2])
-        return ratio(above, below), np.bincount(groups[held], minlength=count)
+        return ratio(np.asarray(above, float), np.asarray(below, float)), np.bincount(
+            groups[held], minlength=count
+        )
 
     def by_group(self, groups: Ints, count: int) -> list[Measure | None]:
         """Without the pull, which is known only for whole sites."""

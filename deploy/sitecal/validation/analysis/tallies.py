@@ -8,7 +8,7 @@ import numpy as np
 from sitecal.validation.analysis.book import Book
 from sitecal.validation.analysis.findings import Key
 from sitecal_shared.arrays import Flags, Floats, Ints
-from sitecal_shared.conformal.resampling import Counts, Tally
+from sitecal_shared.conformal.tallies import Counts, Tally
 from sitecal_shared.metrics.weights import ratio
 
 # "missed" is what risk control bounds: it counts no miss where a site refers everyone.

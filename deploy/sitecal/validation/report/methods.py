@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 
+from sitecal.validation.analysis.domain import CALIBRATING
 from sitecal.validation.analysis.findings import Findings
 from sitecal.validation.plan import Arm, Plan
 from sitecal_shared.report.wording import counted
@@ -113,7 +114,10 @@ def _further(plan: Plan) -> Iterator[str]:
             "rising numbers of its own patients."
         )
     if plan.outside:
+        refused = plan.variants[0].study.calibration.among_strangers().gate_share
         yield (
             "Cases from an outside cohort were mixed into each site’s held-out patients to make "
-            f"up {100 * design.contamination:g}% of them, in a separate analysis."
+            f"up {100 * design.contamination:g}% of them, in a separate analysis in which "
+            f"{CALIBRATING:.0%} calibrated and the gate was set to refuse {refused:.0%} of "
+            "in-domain patients."
         )

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from markupsafe import Markup
-
 from sitecal.validation.analysis.analyse import analyse
 from sitecal.validation.analysis.findings import Findings
 from sitecal.validation.plan import load_plan
-from sitecal.validation.report.blocks import Plate, Section
+from sitecal.validation.report.blocks import Section
+from sitecal.validation.report.figures import write_figures
 from sitecal.validation.report.methods import methods_paragraph
 from sitecal.validation.report.page import render_page
 from sitecal.validation.report.sections.domain import domain
@@ -19,7 +18,6 @@ from sitecal.validation.report.sections.subgroups import classes, groups
 from sitecal.validation.report.sections.training import training
 from sitecal.validation.report.sections.uncertainty import uncertainty
 from sitecal.validation.report.sections.variants import variants
-from sitecal_shared.charts.svg import to_file, to_svg
 from sitecal_shared.spreadsheet import write_inert_csv
 from sitecal_shared.storage.atomic import published, write_bytes
 from sitecal_shared.text import printable
@@ -50,22 +48,10 @@ def write_report(out: Path, progress: Callable[[str, float], None]) -> str:
     write_bytes(out / METHODS, f"{methods}\n".encode())
     progress("Drawing the figures", _MEASURING)
     sections = [section for build in SECTIONS if (section := build(findings))]
-    drawings = _draw(out / FIGURES, sections)
+    drawings = write_figures(out / FIGURES, sections, synthetic=findings.plan.synthetic)
     write_bytes(out / REPORT, render_page(findings, sections, drawings, methods).encode())
     progress("Report written", 1)
     return _summary(findings, sections)
-
-
-def _draw(folder: Path, sections: Sequence[Section]) -> dict[str, Markup]:
-    drawings = {}
-    for plate in (b for section in sections for b in section.blocks if isinstance(b, Plate)):
-        draw, inches = plate.chart.draw, plate.chart.inches
-        drawings[plate.name] = to_svg(
-            draw, key=plate.name, description=plate.caption, inches=inches
-        )
-        write_bytes(folder / f"{plate.name}.svg", drawings[plate.name].encode())
-        write_bytes(folder / f"{plate.name}.pdf", to_file(draw, inches=inches, kind="pdf"))
-    return drawings
 
 
 def _summary(findings: Findings, sections: Sequence[Section]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sitecal.validation.analysis.findings import OWN, Findings, Key
 from sitecal.validation.plan import Arm
 from sitecal.validation.report import wording
-from sitecal.validation.report.blocks import Block, Plate, Section, Table
+from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
 from sitecal.validation.report.wording import ARMS, cell, change_cell, direction, names, phrase
 from sitecal_shared.charts.forest import Forest, Panel
 
@@ -97,7 +97,9 @@ def _overall(findings: Findings, arms: list[Arm]) -> Table:
         )
         for metric in _CONFORMAL
     }
-    rows = [[name, *(cell(findings, row, arm=arm) for arm in arms)] for name, row in keys.items()]
+    rows: list[list[Cell | str]] = [
+        [name, *(cell(findings, row, arm=arm) for arm in arms)] for name, row in keys.items()
+    ]
     counts = [findings.figures[key.but(arm=arm, metric="accuracy")].patients for arm in arms]
     rows.append(["Different patients measured", *(f"{count:,}" for count in counts)])
     note = "Figures that exist for each class are averaged over the classes."
@@ -106,7 +108,7 @@ def _overall(findings: Findings, arms: list[Arm]) -> Table:
 
 def _differences(findings: Findings, arms: list[Arm]) -> Table:
     key, pairs = findings.reference, [(arm, m) for arm in arms[:2] for m in HEADLINE[::2]]
-    rows = [
+    rows: list[list[Cell | str]] = [
         [
             title,
             *(
@@ -123,7 +125,7 @@ def _differences(findings: Findings, arms: list[Arm]) -> Table:
 
 def _by_hospital(findings: Findings, arms: list[Arm], metric: str) -> Table:
     key = findings.reference.but(metric=metric)
-    rows = [
+    rows: list[list[Cell | str]] = [
         [site, *(cell(findings, key, arm=arm, hospital=site) for arm in arms)]
         for site in findings.plan.hospitals
     ]
