@@ -53,5 +53,6 @@ def _dense(sparse: Tensor, bags: int, tokens: int, stride: int, elsewhere: float
 
 def _own_tokens(segments: Tensor, stride: int) -> Tensor:
     """A view. The heads form `stride` groups, and each group starts one token after the last."""
-    split = segments.unflatten(2, (stride, HEADS // stride, -1)).unflatten(1, (-1, stride))
+    count, size, width = segments.shape
+    split = segments.view(count, size // stride, stride, stride, HEADS // stride, width // HEADS)
     return split.diagonal(dim1=2, dim2=3).movedim(-1, 2)

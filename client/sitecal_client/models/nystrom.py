@@ -121,8 +121,8 @@ def _weights(query: Tensor, key: Tensor) -> Tensor:
 
 
 def _landmarks(tokens: Tensor) -> Tensor:
-    return tokens.unflatten(1, (LANDMARKS, -1)).mean(2)
+    return torch.unflatten(tokens, 1, (LANDMARKS, -1)).mean(2)
 
 
 def _by_head(tokens: Tensor) -> Tensor:
-    return tokens.unflatten(2, (HEADS, -1)).transpose(1, 2)
+    return torch.unflatten(tokens, 2, (HEADS, -1)).transpose(1, 2)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -31,7 +32,7 @@ def _read(folder: Path, sha256: str) -> Mapping[str, Tensor]:
     path = _find(folder, sha256)
     try:
         saved = read_state(path)
-        state = saved.get("model", saved)
+        state: Any = saved.get("model", saved)
         return {name: tensor.float() for name, tensor in state.items()}
     except Exception as error:  # torch and safetensors each have several for a bad file
         raise SitecalError(

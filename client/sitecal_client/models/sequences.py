@@ -50,7 +50,7 @@ class SequencePooling(Pooling):
 
 def rows_of(matrix: Tensor, numbers: Tensor) -> Tensor:
     """`matrix[numbers]`, with a faster backward pass."""
-    return matrix.index_select(0, numbers.flatten()).unflatten(0, numbers.shape)
+    return matrix.index_select(0, numbers.flatten()).view(*numbers.shape, -1)
 
 
 def _extents(batch: Batch) -> tuple[Tensor, Tensor]:

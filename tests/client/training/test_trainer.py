@@ -76,6 +76,18 @@ def test_t9_whole_passes_give_the_plain_float32_gradient(
     assert reference.worst_error(update.mean_gradient, gradients) < (1e-4 if plain else 0.05)
 
 
+@needs_gpu
+@pytest.mark.parametrize("name", ["clam", "transmil", "linear"])
+@pytest.mark.parametrize("batch_size", [1, 6], ids=["replayed", "mixed lengths"])
+def test_a_gpu_finds_the_cpus_gradient(name, batch_size):
+    cohort, gradients = Cohort([1, 3, 7, 500, 130, 65]), []
+    for where in map(torch.device, ["cpu", "cuda"]):
+        task = cohort.task(where, head=name, transformer_dropout=0, **NO_DROPOUT)
+        trainer = trainer_for(cohort, task, batching="whole", precision="float32")
+        gradients.append(run(trainer, batch_size=batch_size, learning_rate=0).mean_gradient)
+    assert reference.relative_error(*gradients) < 0.01
+
+
 @pytest.mark.parametrize("where", reference.DEVICES)
 def test_two_rounds_follow_torchs_adamw_with_the_correction(where):
     cohort = Cohort([5, 9, 2, 30])
