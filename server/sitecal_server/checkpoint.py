@@ -14,7 +14,12 @@ from sitecal_shared.storage.documents import Document
 
 
 class Style(Record):
-    centre: StoredArray
+    """The fields of a `StyleSpace`."""
+
+    classes: StoredArray
+    class_means: StoredArray
+    factors: StoredArray
+    remainder: StoredArray
     directions: StoredArray
     variances: StoredArray
 

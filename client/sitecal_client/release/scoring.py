@@ -9,7 +9,7 @@ from sitecal_client.elimination.filter import filtered
 from sitecal_client.external.scores import supplied_scores
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
-from sitecal_client.training.task import BagTask, Standardiser
+from sitecal_client.training.task import BagTask, Standardiser, Task
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.errors import SitecalError, listing
@@ -34,15 +34,7 @@ def assess_patients(
     """With the out-of-domain scores at hand, by name, and any others named in `also`."""
     if pipeline.model.locked:
         return supplied_scores(pipeline, study, patients, rows, key), {}
-    _require_same_extraction(pipeline, patients)
-    task = BagTask(
-        patients.store,
-        patients.bags,
-        Standardiser(pipeline.mean, pipeline.scale),
-        model=pipeline.model,
-        classes=len(pipeline.classes),
-    )
-    found = pipeline.assess(filtered(task, pipeline.tile_filter), rows, patients.means[rows], also)
+    found = pipeline.assess(pipeline_task(pipeline, patients), rows, patients.means[rows], also)
     probabilities = found.probabilities
     if len(broken := rows[~np.isfinite(probabilities).all(axis=1)]):
         raise SitecalError(
@@ -60,6 +52,19 @@ def assess_patients(
         aleatoric=found.aleatoric,
     )
     return scores, found.ood
+
+
+def pipeline_task(pipeline: Pipeline, patients: Patients) -> Task:
+    """These patients' tiles as the pipeline's adapter receives them."""
+    _require_same_extraction(pipeline, patients)
+    task = BagTask(
+        patients.store,
+        patients.bags,
+        Standardiser(pipeline.mean, pipeline.scale),
+        model=pipeline.model,
+        classes=len(pipeline.classes),
+    )
+    return filtered(task, pipeline.tile_filter)
 
 
 def _require_same_extraction(pipeline: Pipeline, patients: Patients) -> None:

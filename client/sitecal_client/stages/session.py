@@ -26,6 +26,7 @@ from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.roles import Role, Split
 from sitecal_shared.seeds import derived_seed
 from sitecal_shared.study import Study
+from sitecal_shared.style import StyleSpace
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ class Grid:
 class Candidate:
     pipeline: Pipeline
     evidence: Evidence
-    class_mix_shift: float
+    outcome: AdaptationOutcome | None  # none until the federation's evidence is in
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class Session:
     stage: Stage = Stage.CHECK
     members: Sequence[Member] = ()
     prepared: Prepared | None = None
+    style: StyleSpace | None = None
     trainer: LocalTrainer | None = None
     grid: Grid | None = None
     tuned: Pipeline | None = None
@@ -118,7 +120,7 @@ class Session:
             Holding.TRAINING: training,
             Holding.TUNING: tuning if len(training) else nobody,
             Holding.STYLE: training if len(training) >= FEWEST_IN_A_MEAN else nobody,
-            Holding.GUARD: tuning if len(self.adapts_on) else nobody,
+            Holding.GUARD: tuning if len(training) and len(self.adapts_on) else nobody,
             Holding.CALIBRATION: self.rows(Split.CALIBRATE),
             Holding.HELD_OUT: self._labelled(self.rows(Split.CALIBRATE, *self._also_held_out)),
             Holding.TEST: self._labelled(self.rows(Split.TEST)),

@@ -168,6 +168,8 @@ class _Run:
         """Whatever the checkpoint lacks of it is trained on the way."""
         self._progress("Summing statistics", 0.05)
         statistics = self._statistics(federation)
+        if statistics.style is not None:
+            federation.tell(steps.ShareStyle(**dict(statistics.style)))
         if federation.study.elimination.method != "none":
             self._eliminate(federation, statistics)
         training = self._train(federation, statistics)
@@ -270,9 +272,10 @@ class _Run:
     def _adapt_and_freeze(self, federation: Federation, statistics: Statistics) -> None:
         evidence = self._known.evidence
         if statistics.style is not None:
-            federation.tell(steps.Adapt(**dict(statistics.style)))
+            federation.tell(steps.Adapt())
         if evidence is None:
-            totals = federation.sum(steps.GuardEvidence()) if statistics.style else {}
+            adapts = statistics.style and federation.study.adaptation.method != "none"
+            totals = federation.sum(steps.GuardEvidence()) if adapts else {}
             evidence = Evidence(**{name: total.item() for name, total in totals.items()})
             self._keep(evidence=evidence)
         federation.tell(steps.Freeze(evidence=evidence))

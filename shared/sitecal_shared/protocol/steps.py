@@ -16,7 +16,7 @@ from sitecal_shared.protocol.pinned import StudyId
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.statuses import Answer, Calibrated, Done, Drift, Joined
 from sitecal_shared.protocol.step import Array, Dimensions, Shapes, Stage, SumStep, TellStep
-from sitecal_shared.style import MOST_STYLES, sketch_width
+from sitecal_shared.style import MOST_STYLES, WIDEST_SKETCH, sketch_width
 from sitecal_shared.tempering import GRID
 
 COUNT = Part(number=Number.COUNT)
@@ -101,6 +101,22 @@ class ClassSums(StyleStep):
         return {"sums": Part((dimensions.classes, dimensions.width))}
 
 
+class Residuals(StyleStep):
+    name, needs = "residuals", Holding.TRAINING
+    discloses = (
+        "How training patients' embeddings vary within a class: their covariance along the class "
+        "means and at most 32 random directions, one for every 10 patients."
+    )
+    probes: int = Field(ge=1)
+
+    def layout(self, dimensions: Dimensions) -> Layout:
+        probes = min(self.probes, dimensions.classes + WIDEST_SKETCH)
+        return {
+            "sketch": Part((dimensions.width, probes), Number.WIDE),
+            "squares": Part(number=Number.WIDE),
+        }
+
+
 class Offsets(StyleStep):
     name, needs = "offsets", Holding.STYLE
     discloses = (
@@ -114,6 +130,30 @@ class Offsets(StyleStep):
         return {
             "offset": Part((width,), Number.WIDE),
             "sketch": Part((width, sketch_width(width, self.sites)), Number.WIDE),
+        }
+
+
+class ShareStyle(Notice):
+    """The fields of a `StyleSpace`."""
+
+    name, stage = "style", Stage.STATISTICS
+    classes: Array
+    class_means: Array
+    factors: Array
+    remainder: Array
+    directions: Array
+    variances: Array
+
+    def shapes(self, dimensions: Dimensions) -> Shapes:
+        width, classes = dimensions.width, min(self.classes.size, dimensions.classes)
+        styles = min(self.variances.size, MOST_STYLES)
+        return {
+            "classes": (classes,),
+            "class_means": (classes, width),
+            "factors": (width, min(self.factors.size // width, classes + WIDEST_SKETCH)),
+            "remainder": (1,),
+            "directions": (width, styles),
+            "variances": (styles,),
         }
 
 
@@ -201,14 +241,6 @@ class Tune(Notice):
 
 class Adapt(Notice):
     name, stage = "adapt", Stage.ADAPT
-    centre: Array
-    directions: Array
-    variances: Array
-
-    def shapes(self, dimensions: Dimensions) -> Shapes:
-        styles = min(self.variances.size, MOST_STYLES)
-        width = dimensions.width
-        return {"centre": (width,), "directions": (width, styles), "variances": (styles,)}
 
 
 class GuardEvidence(SumStep):
