@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from sitecal_shared.arrays import Flags, Floats
-from sitecal_shared.conformal.decisions import judge
+from sitecal_shared.conformal.decisions import decide
 from sitecal_shared.conformal.error_bound import ErrorTest
 from sitecal_shared.conformal.evidence import Evidence
 from sitecal_shared.conformal.federation import Floors, values_of
@@ -53,14 +53,14 @@ class Calibration(Record):
         thresholds, bound = np.array(self.thresholds), self.evidence.error_bound
         if self.levels:
             thresholds = thresholds[checked_levels(scores.level, len(self.levels))]
-        return judge(
+        return decide(
             scores,
             by_label <= thresholds,
             passed=passing(self.gate, scores.ood),
             guaranteed=self.evidence.shortfall is None,
             deferred=self.tuning.defers(scores, self.settings),
             least_confidence=bound.least_confidence if bound else None,
-        ).decisions()
+        )
 
 
 def study_with(study: Study, **changes: object) -> Study:
@@ -138,7 +138,7 @@ def leave_one_out(
     if isinstance(scores, ItemScores):
         table, holds = Items(scores, by_label, passed, study).thresholds_without(floors)
         sets = by_label <= table
-        return judge(scores, sets, passed=passed, guaranteed=holds, deferred=deferred).decisions()
+        return decide(scores, sets, passed=passed, guaranteed=holds, deferred=deferred)
     thresholds = np.full(by_label.shape, -math.inf)
     guaranteed = np.zeros(len(scores), dtype=np.bool_)
     test = ErrorTest.of(scores, settings, tuning.confidences)
@@ -164,14 +164,14 @@ def leave_one_out(
         table = np.array(calibration.thresholds)
         thresholds[strangers] = table[checked_levels(scores.level[strangers], len(table))]
         guaranteed[strangers] = calibration.evidence.shortfall is None
-    return judge(
+    return decide(
         scores,
         by_label <= thresholds,
         passed=passed,
         guaranteed=guaranteed,
         deferred=deferred,
         least_confidence=least,
-    ).decisions()
+    )
 
 
 def shared_threshold_decisions(
@@ -181,4 +181,4 @@ def shared_threshold_decisions(
     floors.check(study)
     sets = label_scores(scores, study.calibration.score, len(study.classes)) <= floors.pooled
     deferred = tuning.defers(scores, study.calibration)
-    return judge(scores, sets, passed=passed, guaranteed=True, deferred=deferred).decisions()
+    return decide(scores, sets, passed=passed, guaranteed=True, deferred=deferred)

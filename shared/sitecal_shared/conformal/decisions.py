@@ -4,38 +4,33 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.arrays import Flags, Floats
 from sitecal_shared.conformal.patients import Decisions, Reason, Scores
 
 
 @dataclass(frozen=True)
 class Verdicts:
-    """Each array may have a leading axis of calibrations, or broadcast along it."""
+    """For each patient, with a leading axis if there are many calibrations."""
 
-    sets: Flags  # patients × classes
-    sizes: Ints
-    passed: Flags
-    guaranteed: Flags
+    guaranteed: Flags  # and passed the gate
     deferred: Flags
     reported: Flags
 
-    def decisions(self) -> Decisions:
-        """Of one calibration. The first reason that applies is the one given."""
-        applies = {
-            Reason.SINGLE: self.reported,
-            Reason.OUT_OF_DOMAIN: ~self.passed,
-            Reason.NO_GUARANTEE: ~self.guaranteed,
-            Reason.DEFERRED: self.deferred,
-            Reason.EMPTY: self.sizes == 0,
-            Reason.MULTIPLE: self.sizes > 1,
-            Reason.LOW_CONFIDENCE: np.ones_like(self.passed),
-        }
-        first = np.array(list(applies.values())).argmax(axis=0)
-        reasons = np.array([reason.value for reason in applies]).take(first)
-        return Decisions(sets=self.sets, passed=self.passed, reasons=reasons)
-
 
 def judge(
+    scores: Scores,
+    *,
+    single: Flags,
+    guaranteed: Flags,
+    deferred: Flags,
+    least_confidence: float | Floats | None,
+) -> Verdicts:
+    """A set of a `single` label is reported or, given a `least_confidence`, whoever reaches it."""
+    clear = single if least_confidence is None else scores.confidence >= least_confidence
+    return Verdicts(guaranteed, guaranteed & deferred, guaranteed & ~deferred & clear)
+
+
+def decide(
     scores: Scores,
     sets: Flags,
     *,
@@ -43,18 +38,32 @@ def judge(
     guaranteed: bool | Flags,
     deferred: Flags,
     least_confidence: float | Floats | None = None,
-) -> Verdicts:
+) -> Decisions:
     """A patient who fails the gate gets no labels, so nobody can count them as covered.
 
-    With a `least_confidence`, those who reach it are reported, by their likeliest label alone.
+    One who is reported for their confidence gets their likeliest label alone.
     """
-    sets = sets & passed[..., None]
-    guaranteed = passed & guaranteed
-    deferred = guaranteed & deferred
-    reported = guaranteed & ~deferred
+    sets = sets & passed[:, None]
+    sizes = np.einsum("ij->i", sets, dtype=np.intp)
+    verdicts = judge(
+        scores,
+        single=sizes == 1,
+        guaranteed=passed & guaranteed,
+        deferred=deferred,
+        least_confidence=least_confidence,
+    )
     if least_confidence is not None:
-        reported &= scores.confidence >= least_confidence
-        likeliest = scores.likeliest[:, None] == np.arange(sets.shape[-1])
-        np.copyto(sets, likeliest, where=reported[..., None])
-    sizes = np.einsum("...j->...", sets, dtype=np.int16)
-    return Verdicts(sets, sizes, passed, guaranteed, deferred, reported & (sizes == 1))
+        likeliest = scores.likeliest[:, None] == np.arange(sets.shape[1])
+        sets = np.where(verdicts.reported[:, None], likeliest, sets)
+    applies = {
+        Reason.SINGLE: verdicts.reported,
+        Reason.OUT_OF_DOMAIN: ~passed,
+        Reason.NO_GUARANTEE: ~verdicts.guaranteed,
+        Reason.DEFERRED: verdicts.deferred,
+        Reason.EMPTY: sizes == 0,
+        Reason.MULTIPLE: sizes > 1,
+        Reason.LOW_CONFIDENCE: passed,
+    }
+    first = np.array(list(applies.values())).argmax(axis=0)
+    reasons = np.array([reason.value for reason in applies]).take(first)
+    return Decisions(sets=sets, passed=passed, reasons=reasons)

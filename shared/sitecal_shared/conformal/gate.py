@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from sitecal_shared.arrays import Flags, Floats
+from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.patients import ItemScores, Scores
-from sitecal_shared.conformal.ranks import fewest_patients, order_statistics, rank
+from sitecal_shared.conformal.ranks import fewest_patients, highest, ranks_of, row_sums
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
 from sitecal_shared.settings.calibration import GATE_SHARE, CalibrationSettings
@@ -33,7 +33,7 @@ def tuning_gate(
     references: Floats, *, calibration_patients: int, settings: CalibrationSettings
 ) -> Gate | None:
     """Refers a patient whose p-value against the in-domain tuning patients is within the share."""
-    refused = _set_aside(len(references), settings)
+    refused = _set_aside(np.array([len(references)]), settings)[0]
     too_few = not refused or len(references) < FEWEST_REFERENCES
     if not settings.gate or too_few or calibration_patients == fewest_patients(settings):
         return None
@@ -56,22 +56,20 @@ def small_site_gate(references: Floats, settings: CalibrationSettings) -> Gate |
 def _small_site_cutoffs(ood: Floats, references: Flags, settings: CalibrationSettings) -> Floats:
     """For each row of references. Infinite where there is no gate."""
     order = np.argsort(ood)
-    ascending, references, patients = ood[order], references[:, order], references.sum(axis=1)
-    wanted = [max(1, _set_aside(count, settings)) for count in patients.tolist()]
-    dropped = np.minimum(wanted, patients - fewest_patients(settings))
-    cutoffs = order_statistics(ascending, references, patients + 1 - dropped)
-    # A model that measures no distance gives everyone the same.
-    varied = (references & (ascending > _nearest(ascending, references)[:, None])).any(axis=1)
-    return np.where(varied, cutoffs, math.inf)
+    ascending, references = ood[order], references[:, order]
+    patients = row_sums(references)
+    wanted = _set_aside(patients, settings).clip(min=1)
+    dropped = np.minimum(wanted, patients - fewest_patients(settings)).clip(min=0)
+    if (ascending[1:] == ascending[:-1]).any():
+        # A model that measures no distance gives everyone the same.
+        farthest = highest(ascending, references, dropped.clip(max=1))
+        dropped *= (references & (ascending < farthest[:, None])).any(axis=1)
+    return highest(ascending, references, dropped)
 
 
-def _nearest(ascending: Floats, references: Flags) -> Floats:
-    return order_statistics(ascending, references, np.ones(len(references), dtype=np.int64))
-
-
-def _set_aside(references: int, settings: CalibrationSettings) -> int:
+def _set_aside(references: Ints, settings: CalibrationSettings) -> Ints:
     """⌊share × (n + 1)⌋, in exact fractions."""
-    return references + 1 - rank(references, settings.gate_share or GATE_SHARE)
+    return references + 1 - ranks_of(references, settings.gate_share or GATE_SHARE)
 
 
 def gate_in_force(scores: Scores, settings: CalibrationSettings, gate: Gate | None) -> Gate | None:
@@ -96,4 +94,4 @@ def passing_by_split(
         passed = passing(gate_in_force(scores, settings, gate), scores.ood)
         return np.broadcast_to(passed, calibrates.shape)
     cutoffs = _small_site_cutoffs(scores.ood, calibrates & (scores.labels >= 0), settings)
-    return scores.ood < cutoffs[:, None]
+    return (scores.ood[:, None] < cutoffs).T

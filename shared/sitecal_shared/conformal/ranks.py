@@ -53,20 +53,40 @@ def order_statistic(ascending: Floats, position: int) -> float:
 
 
 def ranks_of(patients: Ints, alpha: float, pac_delta: float | None = None) -> Ints:
-    counts = patients.tolist()
-    by_count = {count: rank(count, alpha, pac_delta) for count in set(counts)}
-    return np.array([by_count[count] for count in counts])
+    if len(patients) == 1:
+        return np.array([rank(int(patients[0]), alpha, pac_delta)])
+    counts, each = np.unique(patients, return_inverse=True)
+    return np.array([rank(count, alpha, pac_delta) for count in counts.tolist()])[each]
 
 
-def order_statistics(ascending: Floats, members: Flags, positions: Ints) -> Floats:
-    """`order_statistic` among each row's members, at that row's position."""
-    before = (members.cumsum(axis=1, dtype=np.int32) < positions[:, None]).sum(axis=1)
-    return np.asarray(np.append(ascending, math.inf)[before])
+def row_sums(members: Flags) -> Ints:
+    # Narrow sums are several times faster.
+    narrow = np.int16 if members.shape[1] < 2**15 else np.int64
+    return np.asarray(members.sum(axis=1, dtype=narrow), dtype=np.int64)
 
 
-def thresholds_among(ascending: Floats, members: Flags, settings: CalibrationSettings) -> Floats:
-    positions = ranks_of(members.sum(axis=1), settings.alpha, settings.pac_delta)
-    return order_statistics(ascending, members, positions)
+def highest(ascending: Floats, members: Flags, places: Ints) -> Floats:
+    """Among each row's members, the value at that place from the top. Infinite above the first."""
+    falling, width = members[:, ::-1], 2 * int(places.max(initial=0)) + 16
+    # Thresholds lie near the top, so most of the patients need not be looked at.
+    while width < len(ascending) and (row_sums(falling[:, :width]) < places).any():
+        width += width // 2
+    above = row_sums(falling[:, :width].cumsum(axis=1, dtype=np.int32) < places[:, None])
+    return np.asarray(np.append(ascending, math.inf)[np.where(places > 0, -2 - above, -1)])
+
+
+def thresholds_among(
+    ascending: Floats,
+    members: Flags,
+    alpha: float,
+    pac_delta: float | None = None,
+    *,
+    unseen: Ints | int = 0,
+) -> Floats:
+    """For each row's members, as if there were `unseen` more who score above them all."""
+    patients = row_sums(members)
+    places = patients + 1 - ranks_of(patients + unseen, alpha, pac_delta)
+    return highest(ascending, members, places.clip(min=0))
 
 
 def order_statistic_without(ascending: Floats, position: int, left_out: Floats) -> Floats:

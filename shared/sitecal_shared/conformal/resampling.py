@@ -5,20 +5,19 @@ share a threshold are for comparison, and need all the hospitals' scores in one 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
 import numpy as np
 
-from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.arrays import Flags, Floats
 from sitecal_shared.conformal.calibration import study_with
-from sitecal_shared.conformal.decisions import Verdicts, judge
 from sitecal_shared.conformal.error_bound import ErrorTest
 from sitecal_shared.conformal.gate import passing_by_split
 from sitecal_shared.conformal.nonconformity import calibration_scores
 from sitecal_shared.conformal.patients import ItemScores, Scores
 from sitecal_shared.conformal.sharing import SharedRule, shared_thresholds
-from sitecal_shared.conformal.strata import checked_levels
+from sitecal_shared.conformal.tallies import Counts, Tally, tally  # noqa: F401
 from sitecal_shared.conformal.thresholds import Sample, sample_of, site_thresholds
 from sitecal_shared.conformal.tuning import UNTUNED, Tuning
 from sitecal_shared.errors import SitecalError
@@ -27,8 +26,8 @@ from sitecal_shared.study import Study
 OwnRule = Literal["auto", "overall", "class", "group"]
 Rule = OwnRule | SharedRule
 
-# Splits × patients × classes held at once.
-_CELLS_AT_ONCE = 2**23
+# Splits × patients held at once.
+_CELLS_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True)
@@ -37,47 +36,6 @@ class Hospital:
     tuning: Tuning = UNTUNED
     test_only: Flags | None = None  # those whom a supplied split marks as test patients
     contributes: bool = True  # to the thresholds that hospitals share; false for a new hospital
-
-
-@dataclass(frozen=True)
-class Counts:
-    """Of test decisions. All but the first count only patients who passed the gate."""
-
-    tested: Ints
-    passed: Ints
-    covered: Ints
-    guaranteed: Ints  # in a split that gave a guarantee; in the others all are referred
-    guaranteed_covered: Ints
-    reported: Ints
-    wrong: Ints  # among the reported
-    deferred: Ints
-    set_size: Ints  # summed
-
-
-@dataclass(frozen=True)
-class Tally:
-    patients: Counts  # for each patient, over the splits
-    splits: Counts  # for each split, over the patients
-    holds: Flags  # whether each split gave a guarantee, as a shared threshold pretends to
-
-    @property
-    def coverage(self) -> Floats:
-        """For each split. Not a number where no test patient passed the gate."""
-        passed = self.splits.passed
-        return np.asarray(self.splits.covered / np.where(passed, passed, np.nan))
-
-    @classmethod
-    def untested(cls, splits: int, patients: int) -> Self:
-        """For a hospital all of whose patients calibrate in every split. Nothing is judged."""
-        zeros = (np.zeros((len(fields(Counts)), size), np.int64) for size in (patients, splits))
-        by_patient, by_split = (Counts(*rows) for rows in zeros)
-        return cls(by_patient, by_split, np.zeros(splits, dtype=np.bool_))
-
-    def followed_by(self, more: Self) -> Self:
-        names = [field.name for field in fields(Counts)]
-        patients = (vars(self.patients)[name] + vars(more.patients)[name] for name in names)
-        splits = (np.append(vars(self.splits)[name], vars(more.splits)[name]) for name in names)
-        return type(self)(Counts(*patients), Counts(*splits), np.append(self.holds, more.holds))
 
 
 def draw_splits(
@@ -112,7 +70,7 @@ def resample(
     _check(hospitals, calibrates)
     rules = rules or (study.calibration.guarantee, *get_args(SharedRule))
     by_label = [calibration_scores(hospital.scores, study) for hospital in hospitals]
-    step = max(_CELLS_AT_ONCE // max(sum(table.size for table in by_label), 1), 1)
+    step = max(_CELLS_AT_ONCE // max(sum(map(len, by_label)), 1), 1)
     tallies: dict[tuple[Rule, float], list[Tally]] = {}
     for alpha in dict.fromkeys(alphas or study.calibration.alphas):
         at_alpha = study_with(study, alpha=alpha)
@@ -165,6 +123,7 @@ class _Site:
     @classmethod
     def of(cls, hospital: Hospital, by_label: Floats, calibrates: Flags, study: Study) -> Self:
         # Where everyone calibrates, one split stands for all, and only lends its scores.
+        calibrates = np.asfortranarray(calibrates)  # as the tallies are laid out
         scores, distinct = hospital.scores, calibrates[:1] if calibrates.all() else calibrates
         passed = passing_by_split(scores, distinct, study.calibration, hospital.tuning.gate)
         sample = sample_of(scores, by_label, study, calibrates=distinct, passed=passed)
@@ -187,39 +146,13 @@ class _Site:
         return self._tally(thresholds[:, None], np.ones(len(thresholds), np.bool_), study, None)
 
     def _tally(self, table: Floats, holds: Flags, study: Study, least: Floats | None) -> Tally:
-        scores, tested = self.hospital.scores, ~self.calibrates
-        if table.shape[1] > 1:
-            table = table[:, checked_levels(scores.level, table.shape[1])]
-        # With the classes outermost in memory, every pass runs along the patients.
-        columns = np.ascontiguousarray(self.by_label.T)[:, None]
-        sets = np.less_equal(columns, np.moveaxis(table, 2, 0), order="C")
-        verdicts = judge(
-            scores,
-            np.moveaxis(sets, 0, 2),
-            passed=self.passed & tested,
-            guaranteed=holds[:, None],
-            deferred=self.hospital.tuning.defers(scores, study.calibration),
+        return tally(
+            self.hospital.scores,
+            self.by_label,
+            table,
+            tested=~self.calibrates,
+            passed=self.passed,
+            holds=holds,
+            deferred=self.hospital.tuning.defers(self.hospital.scores, study.calibration),
             least_confidence=least,
         )
-        return _count(verdicts, scores, tested, holds)
-
-
-def _count(verdicts: Verdicts, scores: Scores, tested: Flags, holds: Flags) -> Tally:
-    covered = verdicts.sets[:, np.arange(len(scores)), scores.labels.clip(min=0)]
-    covered = np.logical_and(covered, scores.labels >= 0, order="C")
-    outcomes = np.array(
-        [
-            tested,
-            verdicts.passed,
-            covered,
-            verdicts.guaranteed,
-            verdicts.guaranteed & covered,
-            verdicts.reported,
-            verdicts.reported & ~covered,
-            verdicts.deferred,
-            verdicts.sizes,
-        ],
-        dtype=np.int32,
-    )
-    by_patient, by_split = (np.einsum(f"osp->o{axis}", outcomes) for axis in "ps")
-    return Tally(Counts(*by_patient.astype(np.int64)), Counts(*by_split.astype(np.int64)), holds)

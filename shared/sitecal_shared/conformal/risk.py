@@ -7,14 +7,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.arrays import Floats
 from sitecal_shared.conformal.ranks import (
     exact,
     order_statistic,
     order_statistic_without,
-    order_statistics,
     rank,
-    ranks_of,
 )
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.study import Study
@@ -79,15 +77,6 @@ def fewest_for_risk(risk: float, bound: float) -> int:
 def fewest_for_domain(out_of_domain: int, alpha: float) -> int:
     """The fewest in-domain patients who make up for that many certain misses."""
     return math.ceil((out_of_domain + 1) / exact(alpha)) - 1 - out_of_domain
-
-
-def domain_thresholds(
-    ascending: Floats, members: Flags, out_of_domain: Ints, alpha: float
-) -> Floats:
-    """Risk control for the miss rate, where each out-of-domain patient is a certain miss."""
-    return order_statistics(
-        ascending, members, ranks_of(members.sum(axis=1) + out_of_domain, alpha)
-    )
 
 
 def domain_threshold_without(

@@ -10,7 +10,7 @@ import numpy as np
 
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.grid import UPPER_EDGES, bin_of
-from sitecal_shared.conformal.ranks import order_statistics, ranks_of, thresholds_among
+from sitecal_shared.conformal.ranks import thresholds_among
 from sitecal_shared.conformal.thresholds import Sample
 from sitecal_shared.study import Study
 
@@ -35,7 +35,8 @@ class SharedThresholds:
         if rule == "federation":
             return self._mixture
         if rule == "pooled":
-            single = thresholds_among(self.scores, self.members, self.study.calibration)
+            settings = self.study.calibration
+            single = thresholds_among(self.scores, self.members, settings.alpha, settings.pac_delta)
         else:
             single = self._averaged() if rule == "averaged" else self._edges(True, self._sites)
         return self._for_each_split(single[:, None])
@@ -64,16 +65,21 @@ class SharedThresholds:
     def _edges(self, among: Flags | bool, unseen: Ints | int) -> Floats:
         """What `federation_floors` would read from the histograms, without building them."""
         rows = np.flatnonzero(np.broadcast_to(among, len(self.scores)))
-        members = self.members[:, rows]
-        positions = ranks_of(members.sum(axis=1) + unseen - 1, self.study.calibration.alpha)
-        return UPPER_EDGES[bin_of(order_statistics(self.scores[rows], members, positions))]
+        scores, members, alpha = (
+            self.scores[rows],
+            self.members[:, rows],
+            self.study.calibration.alpha,
+        )
+        return UPPER_EDGES[bin_of(thresholds_among(scores, members, alpha, unseen=unseen - 1))]
 
     def _averaged(self) -> Floats:
         """Over the sites that have a finite threshold."""
         settings = self.study.calibration
         own = np.empty((len(self.samples), len(self.members)))
         for row, sample in zip(own, self.samples, strict=True):
-            row[:] = thresholds_among(sample.scores, sample.members, settings)
+            row[:] = thresholds_among(
+                sample.scores, sample.members, settings.alpha, settings.pac_delta
+            )
         finite = own < math.inf
         total = own.sum(axis=0, where=finite)
         return np.where(finite.any(axis=0), total / finite.sum(axis=0).clip(min=1), math.inf)
@@ -85,6 +91,6 @@ def shared_thresholds(samples: Sequence[Sample], study: Study, *, splits: int) -
     labels = np.concatenate([np.empty(0, np.int64), *(sample.labels for sample in samples)])
     rows = max((len(sample.members) for sample in samples), default=1)
     parts = (np.broadcast_to(sample.members, (rows, len(sample.rows))) for sample in samples)
-    members = np.hstack([np.empty((rows, 0), np.bool_), *parts])
+    members = np.vstack([np.empty((0, rows), np.bool_), *(part.T for part in parts)]).T
     order = np.argsort(scores)
     return SharedThresholds(samples, study, scores[order], labels[order], members[:, order], splits)

@@ -13,7 +13,7 @@ from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal import risk
 from sitecal_shared.conformal.evidence import Shortfall
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Scores
-from sitecal_shared.conformal.ranks import fewest_patients, thresholds_among
+from sitecal_shared.conformal.ranks import fewest_patients, row_sums, thresholds_among
 from sitecal_shared.conformal.strata import Strata, level_names, rare_classes, stratify
 from sitecal_shared.study import Study
 
@@ -55,7 +55,7 @@ def sample_of(
         labels=labels,
         level=scores.level[rows].astype(np.int64, copy=False),
         members=members,
-        patients=members.sum(axis=1),
+        patients=row_sums(members),
         strangers=kept[:, strange].sum(axis=1),
         controlled=np.logical_and(calibrates[:, strange].any(axis=1), bool(study.out_of_domain)),
     )
@@ -88,7 +88,9 @@ def stratum_thresholds(sample: Sample, strata: Strata, study: Study, floors: Flo
     if settings.guarantee == "overall":
         return own
     for stratum, rows in enumerate(strata.members):
-        own[:, stratum] = thresholds_among(sample.scores[rows], sample.members[:, rows], settings)
+        own[:, stratum] = thresholds_among(
+            sample.scores[rows], sample.members[:, rows], settings.alpha, settings.pac_delta
+        )
     return with_floors(own, floors) if settings.guarantee == "auto" else own
 
 
@@ -103,7 +105,7 @@ def _common_thresholds(sample: Sample, study: Study) -> tuple[Floats, Ints]:
     common = np.full(len(sample.patients), -math.inf)
     shortfalls = np.zeros(len(common), dtype=np.int64)
     if settings.guarantee in ("auto", "overall"):
-        common = thresholds_among(sample.scores, sample.members, settings)
+        common = thresholds_among(sample.scores, sample.members, settings.alpha, settings.pac_delta)
     if settings.miss_risk is not None:
         costs = risk.miss_costs(study)
         limits = np.array(
@@ -120,8 +122,9 @@ def _common_thresholds(sample: Sample, study: Study) -> tuple[Floats, Ints]:
         shortfalls[limits == math.inf] = SHORTFALLS.index("miss-risk")
         common = np.maximum(common, limits)
     if sample.controlled.any():
-        limits = risk.domain_thresholds(
-            sample.scores, sample.members, sample.strangers, settings.alpha
+        # Risk control for the miss rate, where each out-of-domain patient is a certain miss.
+        limits = thresholds_among(
+            sample.scores, sample.members, settings.alpha, unseen=sample.strangers
         )
         limits[~sample.controlled] = -math.inf
         shortfalls[limits == math.inf] = SHORTFALLS.index("out-of-domain")

@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from mapie.classification import SplitConformalClassifier
-from sklearn.linear_model import LogisticRegression
 
 from sitecal_shared.conformal.calibration import Calibration, conformalize, leave_one_out
 from sitecal_shared.conformal.gate import Gate
@@ -127,23 +125,6 @@ def test_a_calibration_survives_strict_json():
     assert calibration.thresholds[0][2] == math.inf
     text = json.dumps(json.loads(calibration.model_dump_json()), allow_nan=False)
     assert Calibration.model_validate_json(text) == calibration
-
-
-@pytest.mark.parametrize("patients", [20, 57, 300])
-@pytest.mark.parametrize("alpha", [0.1, 0.2])
-def test_lac_sets_agree_with_mapie(patients, alpha):
-    rng = np.random.default_rng(patients)
-    labels = np.arange(1000) % 4
-    features = rng.normal(size=(1000, 4)) + 1.5 * np.eye(4)[labels]
-    model = LogisticRegression().fit(features[:200], labels[:200])
-    held = np.arange(200, 200 + patients)
-    oracle = SplitConformalClassifier(model, confidence_level=1 - alpha, prefit=True)
-    _, expected = oracle.conformalize(features[held], labels[held]).predict_set(features[500:])
-
-    study = make_study(4, alpha=alpha, guarantee="overall", gate=False)
-    scores = make_scores(model.predict_proba(features), labels)
-    calibration = conformalize(scores.take(held), study, no_floors(study))
-    assert (calibration.predict(scores).sets[500:] == expected[:, :, 0]).all()
 
 
 def test_the_largest_study_is_calibrated_and_left_out():

@@ -13,7 +13,8 @@ from sitecal_shared.settings.calibration import CalibrationSettings
 
 def chosen_rank(patients, **settings):
     scores, everyone = np.arange(1.0, patients + 1), np.ones((1, patients), bool)
-    return thresholds_among(scores, everyone, CalibrationSettings(**settings))[0]
+    chosen = CalibrationSettings(**settings)
+    return thresholds_among(scores, everyone, chosen.alpha, chosen.pac_delta)[0]
 
 
 @pytest.mark.parametrize(

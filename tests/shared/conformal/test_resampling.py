@@ -136,7 +136,7 @@ def test_working_through_the_splits_in_parts_changes_nothing(monkeypatch):
     hospitals = [Hospital(binary(rng, size, 2)) for size in (40, 70)]
     calibrates = [draw_splits(hospital, 0.5, 11, rng) for hospital in hospitals]
     whole = resample(hospitals, calibrates, make_study())
-    monkeypatch.setattr(resampling, "_CELLS_AT_ONCE", 1000)
+    monkeypatch.setattr(resampling, "_CELLS_AT_ONCE", 400)
     assert repr(resample(hospitals, calibrates, make_study())) == repr(whole)
 
 

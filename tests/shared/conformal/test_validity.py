@@ -28,14 +28,21 @@ def rng():
 
 
 def uniform_coverages(rng, study, patients, draws):
-    """For uniform scores, a threshold is its own coverage."""
-    floors = no_floors(study)
-    sites = (scoring(rng.random(patients), ood=rng.random(patients)) for _ in range(draws))
-    return np.array([conformalize(site, study, floors).thresholds[0][0] for site in sites])
+    """For uniform scores, a threshold is its own coverage. Each draw has patients of its own."""
+    coverages, at_once = [], 100
+    calibrates = np.repeat(np.eye(at_once, dtype=bool), patients, axis=1)
+    no_floor = np.full((at_once, 2), np.inf)
+    for _ in range(draws // at_once):
+        scores = scoring(rng.random(at_once * patients))
+        sample = thresholds.sample_of(
+            scores, 1 - scores.probabilities, study, calibrates=calibrates, passed=True
+        )
+        coverages.append(thresholds.site_thresholds(sample, study, no_floor, no_floor, ()).table)
+    return np.concatenate(coverages)[:, 0, 0]
 
 
-def interpolated(ascending, members, settings):
-    return np.array([np.quantile(ascending[rows], 1 - settings.alpha) for rows in members])
+def interpolated(ascending, members, alpha, pac_delta):
+    return np.array([np.quantile(ascending[rows], 1 - alpha) for rows in members])
 
 
 def coverage(decisions, scores, among=True):
