@@ -167,7 +167,7 @@ def test_a_frozen_gate_serves_recalibration_until_an_alarm(gated, newcomers, tmp
     ward.diagnose(ward.arrive(5))
     assert recalibrate(ward.store).manifest.calibration.gate.source == "tuning"
     ward.drift_until_the_alarm()
-    ward.drift(10)
+    ward.drift(39)
     ward.diagnose(ward.truth)
     assert recalibrate(ward.store).manifest.calibration.gate.source == "calibration"
 

@@ -153,7 +153,7 @@ def test_a_new_study_takes_over_only_on_the_same_subject(ward):
 def test_a_new_study_clears_no_alarm_and_rescores_the_audited(ward):
     ward.set(watch__audit_share=1)
     ward.drift_until_the_alarm()
-    ward.drift(30)
+    ward.drift(40)
     ward.diagnose(ward.truth)
     after = list(ward.truth)[standing(ward.store).alarm.arrival :]
     assert another_study(ward) == current_name(ward.folder)
