@@ -109,10 +109,8 @@ def rare_class_coverage(*, calibrate_again):
     for seed in range(10):
         task, labels = shifted_site(rng, 100 + 50 * 400)
         adapter, rows = adapted(task, np.arange(100), seed), np.arange(100, len(labels))
-        zeros = np.zeros(len(rows), np.int64)
         before, after = (
-            Scores(probabilities(task, rows, a), labels[rows], zeros * 1.0, zeros * 1.0, zeros)
-            for a in (None, adapter)
+            Scores.of(probabilities(task, rows, a), labels[rows]) for a in (None, adapter)
         )
         for calibration, test in np.arange(len(rows)).reshape(50, 2, 200):
             seen = (after if calibrate_again else before).take(calibration)
