@@ -10,7 +10,7 @@ from sitecal.validation.dividing import Divided
 from sitecal.validation.federating import Federated, Trained, federate
 from sitecal.validation.jobs import model_paths, why_untrainable
 from sitecal.validation.materials import Bench
-from sitecal.validation.plan import Arm
+from sitecal.validation.plan import Arm, Variant
 from sitecal.validation.runs import Cost, Run, RunKey
 from sitecal.validation.scoring import RunBuilder
 from sitecal_client.cases.splits import keyed_uniform
@@ -27,9 +27,9 @@ PSEUDO_COUNT = 0.5
 class Repeat:
     """One variant, on one repeat's splits."""
 
-    def __init__(self, bench: Bench, key: RunKey) -> None:
+    def __init__(self, bench: Bench, key: RunKey, variant: Variant) -> None:
         self.bench, self.key = bench, key
-        self.variant = bench.plan.variant(key.variant)
+        self.variant = variant
         self.study, self.classes = self.variant.study, len(self.variant.study.classes)
         self.seed = bench.plan.repeat_seed(key.repeat)
         self.sites = bench.divided(key.repeat)

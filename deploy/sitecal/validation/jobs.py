@@ -34,7 +34,7 @@ def pending_jobs(bench: Bench) -> list[Job]:
     missing = (key for key in run_keys(plan) if not run_path(bench.out, plan, key).exists())
     whole = dict.fromkeys(key.model_copy(update={"condition": None}) for key in missing)
     jobs = defaultdict(list)
-    for key in sorted(whole, key=lambda key: key.repeat):
+    for key in sorted(whole, key=lambda key: (key.repeat, key.left_out or "")):
         divided = bench.divided(key.repeat)
         if reason := why_untrainable(divided, len(plan.study.classes)):
             raise SitecalError(

@@ -35,7 +35,7 @@ _FACTS = b"sitecal"
 class Condition(StrEnum):
     """What one model, trained without a hospital, was measured on."""
 
-    OTHERS = "others"  # the sites that trained it
+    OTHERS = "others"  # the sites that trained it, none of which adapts
     UNADAPTED = "unadapted"
     ADAPTED = "adapted"  # without labels, if the guard agreed
     UNGUARDED = "unguarded"  # without labels, whatever the guard said

@@ -11,6 +11,7 @@ from sitecal.simulation.inputs import refuse_external
 from sitecal.validation.plan import Arm, Variant
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.presets.library import Change, Preset, changes_of, departures_of, load_preset
+from sitecal_shared.settings.adaptation import AdaptationSettings
 from sitecal_shared.settings.elimination import EliminationSettings
 from sitecal_shared.settings_file import read_toml, validated, with_changes
 from sitecal_shared.study import Study
@@ -80,6 +81,13 @@ def require_distinct(names: Sequence[str]) -> None:
     counts = Counter(map(fold, names))
     if repeated := [name for name in dict.fromkeys(names) if counts[fold(name)] > 1]:
         raise SitecalError(f"Two variants are called {listing(repeated)}. Rename one.")
+
+
+def without_adapting(variant: Variant) -> Variant:
+    trained = variant.study.adaptation.model_dump(include=_ADAPTATION_IN_TRAINING)
+    adaptation = AdaptationSettings(method="none", **trained)
+    study = variant.study.model_copy(update={"adaptation": adaptation})
+    return variant.model_copy(update={"study": study})
 
 
 def training_fingerprints(variant: Variant) -> tuple[str, str]:

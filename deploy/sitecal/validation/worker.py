@@ -25,7 +25,7 @@ _ARMS: dict[Arm, Callable[[arms.Repeat], Iterator[Run]]] = {
 
 
 def make_runs(bench: Bench, key: RunKey) -> None:
-    for run in _ARMS[key.arm](arms.Repeat(bench, key)):
+    for run in _ARMS[key.arm](arms.Repeat(bench, key, bench.plan.variant(key.variant))):
         if not run_path(bench.out, bench.plan, run.key).exists():
             save_run(bench.out, bench.plan, run)
 
