@@ -30,13 +30,8 @@ class Scores:
     noise: Floats  # uniform on [0, 1) and keyed to the patient, for APS
     level: Ints  # index in `Study.levels(calibration.group)`; zeros without that setting
     # The two parts of the uncertainty, in nats.
-    epistemic: Floats = None  # type: ignore[assignment]
-    aleatoric: Floats = None  # type: ignore[assignment]
-
-    def __post_init__(self) -> None:
-        if self.epistemic is None:
-            object.__setattr__(self, "epistemic", np.zeros(len(self)))
-            object.__setattr__(self, "aleatoric", entropy(self.probabilities))
+    epistemic: Floats
+    aleatoric: Floats
 
     @classmethod
     def of(cls, probabilities: ArrayLike, labels: ArrayLike | None = None, **given: Any) -> Self:

@@ -17,7 +17,7 @@ from sitecal_shared.conformal.gate import passing_by_split
 from sitecal_shared.conformal.nonconformity import calibration_scores
 from sitecal_shared.conformal.patients import ItemScores, Scores
 from sitecal_shared.conformal.sharing import SharedRule, shared_thresholds
-from sitecal_shared.conformal.tallies import Counts, Tally, tally  # noqa: F401
+from sitecal_shared.conformal.tallies import Tally, tally
 from sitecal_shared.conformal.thresholds import Sample, sample_of, site_thresholds
 from sitecal_shared.conformal.tuning import UNTUNED, Tuning
 from sitecal_shared.errors import SitecalError

@@ -90,9 +90,9 @@ def tally(
         verdicts.deferred,
     )
     sizes *= passed
-    by_patient = Counts(*(row_sums(one.T) for one in outcomes), sizes.sum(axis=0, dtype=np.int64))
-    by_split = Counts(*map(row_sums, outcomes), sizes.sum(axis=1, dtype=np.int64))
-    return Tally(by_patient, by_split, holds)
+    by_patient = [*(row_sums(one.T) for one in outcomes), sizes.sum(axis=0, dtype=np.int64)]
+    by_split = [*map(row_sums, outcomes), sizes.sum(axis=1, dtype=np.int64)]
+    return Tally(Counts(*by_patient), Counts(*by_split), holds)
 
 
 def _sizes_and_coverage(
