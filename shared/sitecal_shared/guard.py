@@ -14,11 +14,11 @@ from sitecal_shared.roles import AdaptationVerdict
 
 CONFIDENCE = 0.95
 FEWEST_TO_DECIDE_ALONE = 10
-LARGEST_CLASS_MIX_SHIFT = 0.2
+SUFFICIENT_CHANCE = 0.9
 
 
 class Evidence(Record):
-    """Sums over tuning patients of the fall in class-weighted Brier loss."""
+    """Sums over labelled patients of the fall in Brier loss."""
 
     patients: int = Field(default=0, ge=0)
     total: float = Field(default=0, allow_inf_nan=False)
@@ -50,9 +50,25 @@ class Evidence(Record):
         return (self.gain > margin) - (self.gain < -margin)
 
 
-def judge(own: Evidence, federation: Evidence, *, class_mix_shift: float) -> AdaptationOutcome:
-    """`class_mix_shift` is the total variation between the mean predictions before and after."""
-    verdict, reason = _verdict(own, federation, class_mix_shift)
+Ruling = tuple[AdaptationVerdict, str]
+
+
+def judge_member(own: Evidence, federation: Evidence) -> AdaptationOutcome:
+    """The model knows a training site's style already, so only labels can make the case."""
+    return _outcome(own, *(_by_own_labels(own) or _by_federation(own, federation)))
+
+
+def judge_newcomer(own: Evidence, *, chance: float) -> AdaptationOutcome:
+    """`chance` is that of a gain, estimated without labels. How adaptation fared at the training
+    sites says nothing of a site with a new style."""
+    return _outcome(own, *(_by_own_labels(own) or _by_chance(own, chance)))
+
+
+def not_adapted(verdict: AdaptationVerdict, reason: str) -> AdaptationOutcome:
+    return _outcome(Evidence(), verdict, reason)
+
+
+def _outcome(own: Evidence, verdict: AdaptationVerdict, reason: str) -> AdaptationOutcome:
     return AdaptationOutcome(
         verdict=verdict,
         reason=reason,
@@ -62,20 +78,33 @@ def judge(own: Evidence, federation: Evidence, *, class_mix_shift: float) -> Ada
     )
 
 
-def _verdict(own: Evidence, federation: Evidence, shift: float) -> tuple[AdaptationVerdict, str]:
+def _by_own_labels(own: Evidence) -> Ruling | None:
     if own.patients >= FEWEST_TO_DECIDE_ALONE and own.direction > 0:
         return AdaptationVerdict.APPLIED, "It helped this site's tuning patients."
     if own.direction < 0:
         return AdaptationVerdict.ROLLED_BACK, "It harmed this site's tuning patients."
+    return None
+
+
+def _by_federation(own: Evidence, federation: Evidence) -> Ruling:
     if federation.direction < 0:
         return AdaptationVerdict.ROLLED_BACK, "It harmed the federation's tuning patients."
     if federation.direction == 0:
         whose = "This site's and the federation's" if own.patients else "The federation's"
         return AdaptationVerdict.SHADOW, f"{whose} tuning patients gave no clear evidence."
-    if shift >= LARGEST_CLASS_MIX_SHIFT:
-        return AdaptationVerdict.ROLLED_BACK, (
-            f"It would move this site's predicted class mix by {shift:.0%}, too far to accept "
-            "on other sites' evidence."
-        )
     here = "showed no harm here" if own.patients > 1 else "this site has too few to check it"
     return AdaptationVerdict.APPLIED, f"It helped the federation's tuning patients, and {here}."
+
+
+def _by_chance(own: Evidence, chance: float) -> Ruling:
+    # An estimate from a model is never certain.
+    odds = f"The estimated chance that it helps this site is {min(max(chance, 0.01), 0.99):.0%}"
+    if chance >= SUFFICIENT_CHANCE:
+        return AdaptationVerdict.APPLIED, f"{odds}."
+    if chance <= 1 - SUFFICIENT_CHANCE:
+        return AdaptationVerdict.ROLLED_BACK, f"{odds}."
+    advice = f" {FEWEST_TO_DECIDE_ALONE} labelled patients marked 'tune' would help to decide."
+    return AdaptationVerdict.SHADOW, (
+        f"{odds}, and it needs {SUFFICIENT_CHANCE:.0%}."
+        + advice * (own.patients < FEWEST_TO_DECIDE_ALONE)
+    )

@@ -7,43 +7,50 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sitecal_shared.arrays import Singles
-from sitecal_shared.style import StyleSpace
+from sitecal_shared.arrays import Floats, Singles
 
 
 class Adapter(nn.Module):
-    """x becomes m + (1+γ)⊙content + U((1+g)⊙style) + b. It starts as the identity."""
+    """x becomes m + (1+γ)⊙content + U((1+g)⊙style) + b + (x − m)·read·write.
+
+    It starts as the identity. Gradient steps move γ, g and b alone.
+    """
 
     centre: Tensor
     directions: Tensor
+    read: Tensor
+    write: Tensor
 
-    def __init__(self, centre: Singles, directions: Singles) -> None:
+    def __init__(
+        self, centre: Floats | Singles, directions: Floats | Singles, rank: int = 0
+    ) -> None:
         super().__init__()
         width, styles = directions.shape
-        self.register_buffer("centre", torch.tensor(centre))
-        self.register_buffer("directions", torch.tensor(directions))
+        self.register_buffer("centre", torch.tensor(centre, dtype=torch.float32))
+        self.register_buffer("directions", torch.tensor(directions, dtype=torch.float32))
+        self.register_buffer("read", torch.zeros(width, rank))
+        self.register_buffer("write", torch.zeros(rank, width))
         self.content_gain = nn.Parameter(torch.zeros(width))
         self.style_gain = nn.Parameter(torch.zeros(styles))
         self.shift = nn.Parameter(torch.zeros(width))
 
     @classmethod
-    def identity(cls, space: StyleSpace) -> Self:
-        return cls(space.centre.astype(np.float32), space.directions.astype(np.float32))
-
-    @classmethod
     def from_arrays(cls, arrays: Mapping[str, Singles]) -> Self:
-        adapter = cls(arrays["centre"], arrays["directions"])
-        adapter.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-        return adapter
+        return cls(arrays["centre"], arrays["directions"], len(arrays["write"])).set(**arrays)
+
+    def set(self, **values: Floats | Singles | float) -> Self:
+        state = self.state_dict()
+        for name, value in values.items():
+            state[name].copy_(torch.from_numpy(np.array(value, dtype=np.float32)))
+        return self
 
     def arrays(self) -> dict[str, Singles]:
-        return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
-
-    def style(self, tiles: Tensor) -> Tensor:
-        return (tiles - self.centre) @ self.directions
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
 
     def forward(self, tiles: Tensor) -> Tensor:
-        style = self.style(tiles)
-        content = tiles - self.centre - style @ self.directions.T
+        centred = tiles - self.centre
+        style = centred @ self.directions
+        content = centred - style @ self.directions.T
         restyled = (self.style_gain * style) @ self.directions.T
-        return tiles + self.content_gain * content + restyled + self.shift
+        drawn = (centred @ self.read) @ self.write
+        return tiles + self.content_gain * content + restyled + drawn + self.shift

@@ -1,81 +1,97 @@
-"""Causal test-time adaptation: be confident, and be so whatever the style."""
+"""Causal adaptation: give the site the federation's style, and keep its content.
+
+Its offset is removed, its own class prototypes are mapped onto the federation's, and its class mix
+becomes the prior. UAD-FM's gradient steps may follow.
+"""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from torch import Tensor
 
 from sitecal_client.adaptation.adapter import Adapter
-from sitecal_client.models.batch import Batch
-from sitecal_client.models.head import Head
-from sitecal_client.models.weights import tie_to_vector
-from sitecal_client.training.adamw import AdamW
-from sitecal_client.training.task import Task
-from sitecal_shared.arrays import Floats, Ints, Singles
+from sitecal_client.adaptation.interventions import Styles
+from sitecal_client.adaptation.mixture import discriminants
+from sitecal_client.adaptation.sample import TILES_PER_PATIENT, Sample, entropies
+from sitecal_client.release.pipeline import Pipeline
+from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.settings.adaptation import AdaptationSettings
-from sitecal_shared.style import StyleSpace
 
-PATIENTS_PER_STEP = 16
-TILES_PER_PATIENT = 64
-
-
-def fit_adapter(
-    task: Task,
-    head: Head,
-    patients: Ints,
-    space: StyleSpace,
-    settings: AdaptationSettings,
-    *,
-    temperature: float,
-    bias: Floats,
-    seed: int,
-) -> dict[str, Singles]:
-    """Minimise entropy + λ·KL(p ‖ p under interventions on style) + ρ‖θ‖². No label is used."""
-    rng = np.random.default_rng(seed)
-    adapter = Adapter.identity(space).to(task.device)
-    head.eval().requires_grad_(False)
-    adam = AdamW(tie_to_vector(adapter), weight_decay=0)
-
-    def log_probabilities(batch: Batch, tiles: Tensor) -> Tensor:
-        logits: Tensor = head(batch.with_tiles(adapter(tiles)))
-        return (logits / temperature + logits.new_tensor(bias)).log_softmax(dim=1)
-
-    for step in range(settings.steps):
-        chosen = rng.choice(patients, min(len(patients), PATIENTS_PER_STEP), replace=False)
-        batch = task.sample(chosen, TILES_PER_PATIENT, rng)
-        seen = log_probabilities(batch, batch.tiles)
-        swapped = torch.stack(
-            [
-                log_probabilities(batch, batch.tiles + shift[batch.bag])
-                for shift in interventions(adapter, batch, space, rng)
-            ]
-        )
-        averaged = swapped.logsumexp(dim=0) - math.log(len(swapped))
-        entropy = -(seen.exp() * seen).sum(dim=1)
-        divergence = (seen.exp() * (seen - averaged)).sum(dim=1)
-        anchor = sum(parameter.square().sum() for parameter in adapter.parameters())
-        loss = (entropy + settings.causal_weight * divergence).mean()
-        gradients = torch.autograd.grad(
-            loss + settings.anchor_weight * anchor, list(adapter.parameters())
-        )
-        # Steps see a few patients each, so the rate must fall for the adapter to settle.
-        adam.load(adam.state(), settings.learning_rate * (1 - step / settings.steps))
-        adam.step(torch.cat(gradients))
-    return adapter.arrays()
+STEPS, LEARNING_RATE = 0, 0.02
+# A prototype starts at the federation's class mean, which counts as this many of the site's.
+PROTOTYPE_PATIENTS = 5
+# Shared between the classes, so that one which the site has not yet seen stays possible.
+UNSEEN_SHARE = 0.05
 
 
-def interventions(
-    adapter: Adapter, batch: Batch, space: StyleSpace, rng: np.random.Generator
-) -> Tensor:
-    """Four shifts for each bag: two to another local patient's mean style, and two to a random
-    site's, since swaps alone never vary the style that a whole site shares."""
-    members = torch.nn.functional.one_hot(batch.bag.long(), batch.size).T.float()
-    own = (members @ adapter.style(batch.tiles) / members.sum(dim=1, keepdim=True)).cpu().numpy()
-    targets = np.stack(
-        [
-            *(rng.permutation(own) for _ in range(2)),
-            *(rng.standard_normal(own.shape) * np.sqrt(space.variances) for _ in range(2)),
-        ]
+def adapt(sample: Sample, settings: AdaptationSettings) -> Pipeline:
+    adapter = _restyling(sample, settings).to(sample.task.device)
+    bias = sample.source.bias
+    # A training site's bias was tuned on its labels already.
+    if settings.class_mix and sample.source.model.local_bias and not sample.trained_here:
+        bias = np.zeros_like(bias)
+        bias[sample.space.classes] = _log_prior(sample)
+    if steps := STEPS if settings.steps is None else settings.steps:
+        _refine(sample, adapter, bias, settings, steps)
+    return replace(sample.source, adapter=adapter.arrays(), bias=bias)
+
+
+def _log_prior(sample: Sample) -> Floats:
+    """Against the even mix that a head is trained on."""
+    mix = sample.mixture.mix
+    return np.asarray(np.log((1 - UNSEEN_SHARE) * mix * len(mix) + UNSEEN_SHARE))
+
+
+def _restyling(sample: Sample, settings: AdaptationSettings) -> Adapter:
+    """x − offset, drawn part of the way to the blend of the federation's class means that matches
+    its place among the site's prototypes. What the site's classes do not differ in is damped."""
+    space, pull, mean = sample.space, settings.prototypes, sample.means.mean(axis=0)
+    offset = sample.mixture.offset * settings.recentre
+    if not pull:
+        return Adapter(space.centre, space.directions).set(shift=-offset)
+    mix = sample.mixture.mix
+    targets = space.class_means - mix @ space.class_means
+    # Half of the prior: the whole of it would starve a rare class's prototype.
+    logits = sample.recentred + _log_prior(sample) / 2 + sample.mixture.cloud.allowed
+    members = softmax(logits, axis=1)
+    sums = members.T @ (sample.means - mean) + PROTOTYPE_PATIENTS * targets
+    prototypes = sums / (members.sum(axis=0) + PROTOTYPE_PATIENTS)[:, None]
+    prototypes -= mix @ prototypes
+    directions = discriminants(prototypes, space)
+    read = pull * directions @ np.linalg.pinv(prototypes @ directions, rcond=1e-6)
+    from_centre = mean - space.centre
+    return Adapter(space.centre, space.directions, len(targets)).set(
+        content_gain=-pull,
+        style_gain=-pull,
+        read=read,
+        write=targets,
+        shift=pull * from_centre - from_centre @ read @ targets - offset,
     )
-    return torch.tensor(targets - own).to(adapter.directions) @ adapter.directions.T
+
+
+def _refine(
+    sample: Sample, adapter: Adapter, bias: Floats, settings: AdaptationSettings, steps: int
+) -> None:
+    """Minimise entropy + λ·KL(p ‖ p under interventions on style) + ρ‖θ − θ₀‖²."""
+    (rng,) = sample.rng().spawn(1)
+    styles = Styles(sample.space, sample.task.device)
+    start = torch.cat(list(adapter.parameters())).detach()
+
+    def loss(chosen: Ints) -> Tensor:
+        batch = sample.task.sample(sample.rows[chosen], TILES_PER_PATIENT, rng)
+        seen = sample.log_probabilities(sample.pooled(batch, adapter), bias)
+        total = entropies(seen).mean()
+        if settings.causal_weight and len(styles):
+            others = (sample.pooled(other, adapter) for other in styles.intervened(batch, rng))
+            each = torch.stack([sample.log_probabilities(pooled, bias) for pooled in others])
+            averaged = each.logsumexp(dim=0) - math.log(len(each))
+            divergence = (seen.exp() * (seen - averaged)).sum(dim=1).mean()
+            total = total + settings.causal_weight * divergence
+        moved = torch.cat(list(adapter.parameters())) - start
+        return total + settings.anchor_weight * moved.square().sum()
+
+    rate = settings.learning_rate or LEARNING_RATE
+    sample.descend(adapter, loss, steps=steps, learning_rate=rate)

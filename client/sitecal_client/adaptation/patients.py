@@ -1,4 +1,4 @@
-"""Whom a site adapts on: never its tuning, calibration or test patients."""
+"""Whom a site adapts on: never its calibration or test patients."""
 
 import numpy as np
 
@@ -19,5 +19,6 @@ def adaptation_patients(cohort: Cohort, assignment: Assignment, key: bytes) -> I
         # The guarantee does not cover a patient whom the adapter saw, so most are left alone.
         rows = rows[cohort.labels[rows] == UNLABELLED]
         order = np.argsort(keyed_uniform(key, [cohort.patients[row] for row in rows], "adapt"))
-        rows = np.sort(rows[order[: min(len(rows) // 2, MOST_UNLABELLED)]])
+        rows = rows[order[: min(len(rows) // 2, MOST_UNLABELLED)]]
+        rows = np.union1d(rows, assignment.rows(Split.TUNE))
     return rows if len(rows) >= FEWEST_TO_ADAPT else rows[:0]

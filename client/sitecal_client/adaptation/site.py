@@ -4,16 +4,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sitecal_client.adaptation.causal import fit_adapter
+from sitecal_client.adaptation.chance import chance_of_gain
+from sitecal_client.adaptation.methods import METHODS
+from sitecal_client.adaptation.patients import FEWEST_TO_ADAPT
+from sitecal_client.adaptation.sample import Sample
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
-from sitecal_client.training.task import BagTask, Standardiser
-from sitecal_shared.arrays import Ints
-from sitecal_shared.guard import Evidence, judge
+from sitecal_client.release.scoring import pipeline_task
+from sitecal_client.training.task import Standardiser, Task
+from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.conformal.patients import UNLABELLED
+from sitecal_shared.guard import Evidence, judge_newcomer, not_adapted
 from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.roles import AdaptationVerdict
 from sitecal_shared.settings.adaptation import AdaptationSettings
-from sitecal_shared.style import StyleSpace
+
+# More would cost time and tell nothing new.
+MOST_TO_ADAPT = 2000
 
 
 @dataclass(frozen=True)
@@ -30,37 +37,76 @@ def adapt_site(
     *,
     unlabelled: Ints,
     labelled: Ints,
-    federation: Evidence | None = None,
     seed: int,
 ) -> Adapted:
-    """Neither `unlabelled` nor `labelled` may hold a patient who will calibrate."""
-    source = replace(source, adapter={})
-    if settings.method == "none" or not source.style:
-        verdict = AdaptationVerdict.OFF
-        off = AdaptationOutcome(
-            verdict=verdict, reason="", gain=None, standard_error=None, tuning_patients=0
-        )
-        return Adapted(source, source, off)
-    classes = len(source.classes)
-    standardiser = Standardiser(source.mean, source.scale)
-    task = BagTask(patients.store, patients.bags, standardiser, model=source.model, classes=classes)
-    adapter = fit_adapter(
-        task,
-        source.head(task),
-        unlabelled,
-        StyleSpace(**source.style),
-        settings,
-        temperature=source.temperature,
-        bias=source.bias,
-        seed=seed,
-    )
-    candidate = replace(source, adapter=adapter)
-    evidence = Evidence.of(
-        source.probabilities(task, labelled),
-        candidate.probabilities(task, labelled),
-        patients.cohort.labels[labelled],
-        np.ones(classes),
-    )
-    outcome = judge(evidence, federation or Evidence(), class_mix_shift=0)
+    """For patients whose style is new to the model. None of them may go on to calibrate.
+
+    `source` is a pipeline that has not been adapted. Labels are read for `labelled` alone.
+    """
+    if reason := why_not(source, settings, len(unlabelled) + len(labelled)):
+        return Adapted(source, source, reason)
+    task, method = pipeline_task(source, patients), METHODS[settings.method]
+    labels = patients.cohort.labels
+    labelled = labelled[labels[labelled] >= 0]
+    rows = np.r_[labelled, _at_most(unlabelled, seed)]
+    sample = _sample(source, patients, task, rows, np.full(len(rows), UNLABELLED), seed)
+    candidate, evidence = method(sample, settings), Evidence()
+    if len(labelled):
+        # The labels judge a fit that has not seen them, and only then improve it.
+        evidence = _evidence(sample, candidate, labelled, labels, np.ones(len(source.classes)))
+        sample = replace(sample, labels=np.r_[labels[labelled], sample.labels[len(labelled) :]])
+        candidate = method(sample, settings)
+    chance = chance_of_gain(sample, candidate.probabilities(task, rows))
+    outcome = judge_newcomer(evidence, chance=chance)
     applied = outcome.verdict is AdaptationVerdict.APPLIED
     return Adapted(candidate, candidate if applied else source, outcome)
+
+
+def member_candidate(
+    source: Pipeline,
+    patients: Patients,
+    settings: AdaptationSettings,
+    *,
+    task: Task,
+    training: Ints,
+    tuning: Ints,
+    class_weights: Floats,
+    seed: int,
+) -> tuple[Pipeline, Evidence]:
+    """For a site that trained the model: fitted on those patients, and tried on its tuning ones."""
+    rows, labels = _at_most(training, seed), patients.cohort.labels
+    sample = replace(_sample(source, patients, task, rows, labels[rows], seed), trained_here=True)
+    candidate = METHODS[settings.method](sample, settings)
+    return candidate, _evidence(sample, candidate, tuning, labels, class_weights)
+
+
+def why_not(
+    source: Pipeline, settings: AdaptationSettings, patients: int
+) -> AdaptationOutcome | None:
+    if settings.method == "none":
+        return not_adapted(AdaptationVerdict.OFF, "The study does not adapt.")
+    if patients < FEWEST_TO_ADAPT:
+        reason = "This site has too few patients to adapt on, apart from those who calibrate."
+    elif not source.style:
+        reason = "Adapting takes a model trained on two classes of 11 patients or more."
+    else:
+        return None
+    return not_adapted(AdaptationVerdict.UNAVAILABLE, reason)
+
+
+def _at_most(rows: Ints, seed: int) -> Ints:
+    return np.sort(np.random.default_rng(seed).permutation(rows)[:MOST_TO_ADAPT])
+
+
+def _sample(
+    source: Pipeline, patients: Patients, task: Task, rows: Ints, labels: Ints, seed: int
+) -> Sample:
+    means = Standardiser(source.mean, source.scale)(patients.means[rows])
+    return Sample(source, task, rows, means, labels, trained_here=False, seed=seed)
+
+
+def _evidence(
+    sample: Sample, candidate: Pipeline, rows: Ints, labels: Ints, class_weights: Floats
+) -> Evidence:
+    before, after = (one.probabilities(sample.task, rows) for one in (sample.source, candidate))
+    return Evidence.of(before, after, labels[rows], class_weights)

@@ -5,48 +5,50 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sitecal_client.adaptation.causal import fit_adapter
+from sitecal_client.adaptation.site import adapt_site, member_candidate, why_not
 from sitecal_client.release.pipeline import load_pipeline, save_pipeline
 from sitecal_client.release.scoring import score_patients
 from sitecal_client.release.usage import note_gate_setters, save_usage
 from sitecal_client.stages.cutoffs import with_cutoffs
 from sitecal_client.stages.session import Candidate, Frozen, Session, earlier
-from sitecal_shared.guard import Evidence, judge
+from sitecal_shared.guard import Evidence, judge_member
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.protocol.statuses import Done
 from sitecal_shared.results import AdaptationOutcome
-from sitecal_shared.roles import AdaptationVerdict, Split
-from sitecal_shared.style import StyleSpace
+from sitecal_shared.roles import AdaptationVerdict, Role, Split
 
 
 def adapt(session: Session, step: steps.Adapt) -> Done:
-    style = {"centre": step.centre, "directions": step.directions, "variances": step.variances}
-    session.tuned = replace(earlier(session.tuned), style=style)
-    prepared, source, rows = earlier(session.prepared), session.tuned, session.adapts_on
-    if session.study.adaptation.method == "none" or not len(rows):
-        return Done()
-    task = prepared.task
-    adapter = fit_adapter(
-        task,
-        source.head(task),
-        rows,
-        StyleSpace(step.centre, step.directions, step.variances),
+    prepared, settings, rows = (
+        earlier(session.prepared),
         session.study.adaptation,
-        temperature=source.temperature,
-        bias=source.bias,
-        seed=session.own_seed("adapt"),
+        session.adapts_on,
     )
-    adapted = replace(source, adapter=adapter)
-    tuning = session.rows(Split.TUNE)
-    evidence = Evidence.of(
-        source.probabilities(task, tuning),
-        adapted.probabilities(task, tuning),
-        session.labels[tuning],
-        prepared.class_weights,
+    source = session.tuned = replace(
+        earlier(session.tuned), style=dict(vars(earlier(session.style)))
     )
-    moved = (adapted.probabilities(task, rows) - source.probabilities(task, rows)).mean(axis=0)
-    session.candidate = Candidate(adapted, evidence, float(np.abs(moved).sum() / 2))
+    if why_not(source, settings, len(rows)):
+        return Done()
+    tuning, seed = session.rows(Split.TUNE), session.own_seed("adapt")
+    if session.assignment.role is Role.TRAIN:
+        pipeline, evidence = member_candidate(
+            source,
+            session.patients,
+            settings,
+            task=prepared.task,
+            training=rows,
+            tuning=tuning,
+            class_weights=prepared.class_weights,
+            seed=seed,
+        )
+        session.candidate = Candidate(pipeline, evidence, outcome=None)
+    else:
+        unlabelled = np.setdiff1d(rows, tuning)
+        adapted = adapt_site(
+            source, session.patients, settings, unlabelled=unlabelled, labelled=tuning, seed=seed
+        )
+        session.candidate = Candidate(adapted.candidate, Evidence(), adapted.outcome)
     return Done()
 
 
@@ -80,14 +82,7 @@ def freeze(session: Session, step: steps.Freeze) -> Done:
 
 def _outcome(session: Session, federation: Evidence) -> AdaptationOutcome:
     if candidate := session.candidate:
-        return judge(candidate.evidence, federation, class_mix_shift=candidate.class_mix_shift)
-    verdict = AdaptationVerdict.UNAVAILABLE
-    if session.study.adaptation.method == "none":
-        verdict, reason = AdaptationVerdict.OFF, "The study does not adapt."
-    elif len(session.adapts_on):
-        reason = "Learning how sites differ takes two training sites of 11 patients or more."
-    else:
-        reason = "This site has too few patients to adapt on, apart from those who calibrate."
-    return AdaptationOutcome(
-        verdict=verdict, reason=reason, gain=None, standard_error=None, tuning_patients=0
+        return candidate.outcome or judge_member(candidate.evidence, federation)
+    return earlier(
+        why_not(earlier(session.tuned), session.study.adaptation, len(session.adapts_on))
     )

@@ -11,7 +11,7 @@ from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding
 from sitecal_shared.protocol.statuses import Done
 from sitecal_shared.seeds import derived_seed
-from sitecal_shared.style import site_offset, sketch_basis
+from sitecal_shared.style import StyleSpace, probes, site_offset, sketch_basis
 
 
 def moments(session: Session, step: steps.Moments) -> dict[str, ArrayLike]:
@@ -49,16 +49,35 @@ def scatter(session: Session, step: steps.Scatter) -> dict[str, ArrayLike]:
 
 
 def class_sums(session: Session, step: steps.ClassSums) -> dict[str, ArrayLike]:
-    embeddings, labels = _of_common_classes(session)
-    if step.class_means is not None and len(session.held[Holding.STYLE]):
-        embeddings = embeddings - site_offset(embeddings, labels, step.class_means)
+    embeddings, labels = _without_offset(session, step.class_means)
     return {"sums": np.eye(session.dimensions.classes)[labels].T @ embeddings}
+
+
+def residuals(session: Session, step: steps.Residuals) -> dict[str, ArrayLike]:
+    counts, class_means = earlier(session.prepared).counts, earlier(step.class_means)
+    embeddings, labels = _without_offset(session, class_means)
+    left = embeddings - class_means[labels]
+    common = class_means[counts >= FEWEST_IN_A_MEAN]
+    basis = probes(common, int(counts.sum()), derived_seed(session.seed, "probes"))
+    return {"sketch": left.T @ (left @ basis), "squares": (left**2).sum()}
 
 
 def offsets(session: Session, step: steps.Offsets) -> dict[str, ArrayLike]:
     offset = site_offset(*_of_common_classes(session), earlier(step.class_means))
     basis = sketch_basis(len(offset), step.sites, derived_seed(session.seed, "sketch"))
     return {"offset": offset, "sketch": np.outer(offset, offset @ basis)}
+
+
+def share_style(session: Session, step: steps.ShareStyle) -> Done:
+    session.style = StyleSpace.from_arrays(step.arrays())
+    return Done()
+
+
+def _without_offset(session: Session, class_means: Floats | None) -> tuple[Floats, Ints]:
+    embeddings, labels = _of_common_classes(session)
+    if class_means is not None and len(session.held[Holding.STYLE]):
+        embeddings = embeddings - site_offset(embeddings, labels, class_means)
+    return embeddings, labels
 
 
 def _of_common_classes(session: Session) -> tuple[Floats, Ints]:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sitecal_client.adaptation.interventions import TrainingInterventions
 from sitecal_client.models.weights import flat_weights, load_flat_weights
 from sitecal_client.release.probabilities import log_losses
 from sitecal_client.stages.saved import load_round, save_round
@@ -70,7 +71,9 @@ def _trainer(session: Session) -> LocalTrainer:
     if session.trainer is None:
         prepared, rows = earlier(session.prepared), session.held[Holding.TRAINING]
         labels, settings = session.labels[rows], session.study.training
+        task, adaptation = prepared.task, session.study.adaptation
+        interventions = TrainingInterventions.of(session.style, adaptation, task.device)
         session.trainer = LocalTrainer(
-            prepared.task, rows, labels, prepared.class_weights, settings
+            task, rows, labels, prepared.class_weights, settings, interventions
         )
     return session.trainer

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sitecal_client.adaptation.interventions import TrainingInterventions
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import Head
 from sitecal_client.models.ops import Noise, Ops
@@ -30,7 +31,10 @@ class Stepper:
     `start` sets everything that a result depends on, so sites can take turns with one.
     """
 
-    def __init__(self, head: Head, weight_decay: float) -> None:
+    def __init__(
+        self, head: Head, weight_decay: float, interventions: TrainingInterventions | None = None
+    ) -> None:
+        self._interventions = interventions
         self._head, self._weights = head, tie_to_vector(head)
         self._adamw = AdamW(self._weights, weight_decay)
         self._correction = torch.zeros_like(self._weights)
@@ -54,7 +58,7 @@ class Stepper:
     def add(self, batch: Batch, targets: Tensor, seed: int) -> None:
         """Add a batch's gradient to this step's, with dropout drawn from `seed`."""
         batch = replace(batch, ops=Ops(cpu_noise(seed)))
-        self._step += gradient_and_loss(self._head, batch, targets)
+        self._step += gradient_and_loss(self._head, batch, targets, self._interventions)
 
     def update(self) -> None:
         self._total += self._step
@@ -69,10 +73,14 @@ class Stepper:
         return LocalUpdate(fetch(self._weights), mean[:-1], float(mean[-1]), self._adamw.state())
 
 
-def gradient_and_loss(head: Head, batch: Batch, targets: Tensor) -> Tensor:
+def gradient_and_loss(
+    head: Head, batch: Batch, targets: Tensor, interventions: TrainingInterventions | None = None
+) -> Tensor:
     """The flat gradient followed by the loss. `targets[i, y]` weighs bag i's cross-entropy."""
     with torch.enable_grad():
-        loss = head.loss(batch, targets)
+        loss = (
+            interventions.loss(head, batch, targets) if interventions else head.loss(batch, targets)
+        )
     gradients = torch.autograd.grad(loss, list(head.parameters()), materialize_grads=True)
     return torch.cat([part.reshape(-1) for part in (*gradients, loss.detach())])
 

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 
+from sitecal_client.adaptation.interventions import TrainingInterventions
 from sitecal_client.models.head import Head
 from sitecal_client.models.weights import load_flat_weights, tie_to_vector
 from sitecal_client.training.adamw import OptimiserState as OptimiserState
@@ -37,13 +38,14 @@ class LocalTrainer:
         labels: Ints,
         class_weights: Floats,
         settings: TrainingSettings,
+        interventions: TrainingInterventions | None = None,
     ) -> None:
         task.keep_on_device()
         self.model = task.model(seed=0)
         self._weights = tie_to_vector(self.model)
         self._task, self._patients, self._labels = task, patients, labels
         self._class_targets = np.diag(class_weights).astype(np.float32)
-        self._settings = settings
+        self._settings, self._interventions = settings, interventions
         self._tiles = settings.tiles if settings.batching == "sampled" else None
         self._numbers_per_patient = task.numbers_per_patient(patients, self._tiles)
         self._stepper: Stepper | None = None  # keeps the shared one alive between runs
@@ -66,7 +68,9 @@ class LocalTrainer:
         decay = self._settings.weight_decay
         with _one_at_a_time:
             arithmetic = self.arithmetic(steps=steps, batch_size=batch_size)
-            stepper = self._stepper = _shared_stepper(self._task, self.model, decay, arithmetic)
+            stepper = self._stepper = _shared_stepper(
+                self._task, self.model, decay, arithmetic, self._interventions
+            )
             stepper.start(self._weights, correction, optimiser, learning_rate)
             self._take_steps(stepper, arithmetic, steps, batch_size, seed)
             return stepper.finish(self._weights, steps)
@@ -98,16 +102,23 @@ class LocalTrainer:
             stepper.update()
 
 
-def _shared_stepper(task: Task, like: Head, weight_decay: float, arithmetic: Arithmetic) -> Stepper:
+def _shared_stepper(
+    task: Task,
+    like: Head,
+    weight_decay: float,
+    arithmetic: Arithmetic,
+    interventions: TrainingInterventions | None,
+) -> Stepper:
     """A simulation's sites share one stepper and its graphs. It is freed with the last of them."""
-    key = (like.architecture, like.patients, task.device, weight_decay, arithmetic)
+    styles = interventions and interventions.key
+    key = (like.architecture, like.patients, task.device, weight_decay, arithmetic, styles)
     stepper = _steppers.get(key)
     if stepper is None:
         head = task.model(seed=0)
         if task.device.type == "cuda":
-            stepper = GraphedStepper(head, weight_decay, arithmetic)
+            stepper = GraphedStepper(head, weight_decay, arithmetic, interventions)
         else:
-            stepper = Stepper(head, weight_decay)
+            stepper = Stepper(head, weight_decay, interventions)
         _steppers[key] = stepper
     return stepper
 

@@ -4,13 +4,20 @@ import numpy as np
 
 from sitecal_server.checkpoint import Statistics, Style
 from sitecal_server.federation import Federation
-from sitecal_shared.arrays import Ints
+from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.mahalanobis import whitener
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding
-from sitecal_shared.protocol.steps import ClassSums, Moments, Offsets, Scatter, Standardise
+from sitecal_shared.protocol.steps import (
+    ClassSums,
+    Moments,
+    Offsets,
+    Residuals,
+    Scatter,
+    Standardise,
+)
 from sitecal_shared.seeds import derived_seed
-from sitecal_shared.style import sketch_basis, style_space
+from sitecal_shared.style import between_sites, probes, sketch_basis, within_classes
 
 ALTERNATIONS = 4
 
@@ -40,9 +47,8 @@ def gather_statistics(federation: Federation) -> Statistics:
 
 
 def _style(federation: Federation, counts: Ints) -> Style | None:
-    sites = len(federation.cohort(Holding.STYLE))
-    common = counts >= FEWEST_IN_A_MEAN
-    if federation.study.adaptation.method == "none" or sites < 2 or not common.any():
+    common = np.flatnonzero(counts >= FEWEST_IN_A_MEAN)
+    if not federation.study.adaptation.needs_style or len(common) < 2:
         return None
     # Class means and site offsets are estimated in turn, which separates the two.
     class_means = None
@@ -50,16 +56,38 @@ def _style(federation: Federation, counts: Ints) -> Style | None:
         sums = federation.sum(ClassSums(class_means=class_means))["sums"]
         class_means = sums / np.maximum(counts, 1)[:, None]
     assert class_means is not None
-    totals = federation.sum(Offsets(class_means=class_means, sites=sites))
+    sites = len(federation.cohort(Holding.STYLE))
+    basis = probes(class_means[common], int(counts.sum()), derived_seed(federation.seed, "probes"))
+    totals = federation.sum(Residuals(class_means=class_means, probes=basis.shape[1]))
+    freedom = max(counts[common].sum() - len(common) - sites, 1)
+    factors, remainder = within_classes(
+        totals["sketch"] / freedom, basis, float(totals["squares"] / freedom)
+    )
+    directions, variances = _between_sites(federation, class_means, common, sites)
+    return Style(
+        classes=common,
+        class_means=class_means[common],
+        factors=factors,
+        remainder=remainder,
+        directions=directions,
+        variances=variances,
+    )
+
+
+def _between_sites(
+    federation: Federation, class_means: Floats, common: Ints, sites: int
+) -> tuple[Floats, Floats]:
     width = federation.dimensions.width
-    space = style_space(
-        centre=class_means[common].mean(axis=0),
+    if sites < 2:
+        return np.zeros((width, 0)), np.zeros(0)
+    totals = federation.sum(Offsets(class_means=class_means, sites=sites))
+    return between_sites(
         offset_sum=totals["offset"],
         sketch=totals["sketch"],
         basis=sketch_basis(width, sites, derived_seed(federation.seed, "sketch")),
         sites=sites,
+        class_means=class_means[common],
     )
-    return Style(**vars(space)) if space else None
 
 
 def _require_two_classes(federation: Federation, counts: Ints) -> None:

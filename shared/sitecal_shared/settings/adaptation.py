@@ -8,8 +8,30 @@ from sitecal_shared.settings.base import Settings
 
 
 class AdaptationSettings(Settings):
-    method: Literal["causal", "none"] = "causal"
-    steps: int = Field(default=50, ge=1, le=10_000)
-    learning_rate: float = Field(default=0.02, gt=0, le=1)
+    method: Literal["causal", "tent", "adacontrast", "none"] = "causal"
+
+    # In training, whatever the method.
+    interventions: bool = True
+    consistency_weight: float = Field(default=3.0, ge=0, le=1000)
+
+    # The causal method's parts.
+    recentre: bool = True
+    prototypes: float = Field(default=0.3, ge=0, le=0.9)
+    class_mix: bool = True
     causal_weight: float = Field(default=1.0, ge=0, le=1000)
     anchor_weight: float = Field(default=0.1, ge=0, le=1000)
+
+    # TENT and AdaContrast: start from the site's own mean and variance.
+    renormalise: bool = False
+
+    # Gradient steps. None: the method's own.
+    steps: int | None = Field(default=None, ge=0, le=10_000)
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
+
+    @property
+    def intervenes(self) -> bool:
+        return self.interventions or self.consistency_weight > 0
+
+    @property
+    def needs_style(self) -> bool:
+        return self.method != "none" or self.intervenes

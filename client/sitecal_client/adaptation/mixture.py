@@ -1,0 +1,151 @@
+"""Tell a site's style from its class mix.
+
+A patient's mean embedding is taken to be their class's mean, plus the site's offset, plus noise.
+The site's own mean then fits any mix, with an offset to match. Two things decide between mixes:
+the shape of the site's cloud of patients, which no offset changes, and how small an offset each
+mix needs. Where neither can tell, the mixes stay equally likely.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.style import StyleSpace
+
+# Below 1, since many hospitals lack a class.
+MIX_CONCENTRATION = 0.5
+# A new site's offset lies largely where the training patients vary least, so both covariances are
+# drawn towards a sphere: that of offsets, and the one by which classes are told apart.
+OFFSET_ISOTROPY = 0.6
+CLASS_ISOTROPY = 0.8
+# Real offsets are not Gaussian, so their size counts for half of what it otherwise would.
+OFFSET_TRUST = 0.5
+# Nor are real clouds, and at a large site a small misfit would outweigh all else.
+MOST_EFFECTIVE_PATIENTS = 200
+# Style also shrinks or swells a cloud. Without this, a narrow cloud would pass for one class.
+ZOOM_SPREAD = 0.25
+
+_DRAWS, _CLIMBERS, _CLIMBS, _BLOCK = 1024, 8, 25, 32
+_SMALLEST_SHARE = 1e-6
+
+
+class Draws(NamedTuple):
+    """Guesses at a site."""
+
+    mixes: Floats  # draws × classes
+    zooms: Floats  # what the site's cloud must be enlarged by to match the federation's
+
+    def take(self, chosen: Ints) -> "Draws":
+        return Draws(self.mixes[chosen], self.zooms[chosen])
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Patients about their site's mean, on axes that make each class a unit sphere."""
+
+    patients: Floats  # patients × axes
+    classes: Floats  # classes × axes
+    allowed: Floats  # patients × classes: 0, or -inf where a label rules the class out
+
+    def take(self, chosen: Flags) -> "Cloud":
+        return Cloud(self.patients[chosen], self.classes, self.allowed[chosen])
+
+    def log_likelihoods(self, draws: Draws) -> Floats:
+        blocks = np.array_split(np.arange(len(draws.zooms)), -(-len(draws.zooms) // _BLOCK))
+        fits = [logsumexp(self.log_joint(draws.take(b)), axis=2).sum(axis=1) for b in blocks]
+        spread = draws.zooms**2 * (self.patients**2).sum() / 2
+        return np.asarray(np.concatenate(fits) - spread + self.patients.size * np.log(draws.zooms))
+
+    def climbed(self, draws: Draws) -> Draws:
+        """One step of expectation-maximisation."""
+        memberships = softmax(self.log_joint(draws), axis=2)
+        spread = (self.patients**2).sum() + 1e-9
+        agreement = (memberships * (self.patients @ self.classes.T)).sum(axis=(1, 2))
+        zooms = (agreement + np.sqrt(agreement**2 + 4 * spread * self.patients.size)) / (2 * spread)
+        return Draws(_floored(memberships.mean(axis=1)), zooms)
+
+    def log_joint(self, draws: Draws) -> Floats:
+        """draws × patients × classes, up to a constant for each draw and patient."""
+        centres = self.classes - (draws.mixes @ self.classes)[:, None]
+        own = np.log(draws.mixes) - (centres**2).sum(axis=2) / 2
+        reach = draws.zooms[:, None, None] * centres.swapaxes(1, 2)
+        return np.asarray(self.patients @ reach + own[:, None] + self.allowed)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """What a site may be like, over the classes of a `StyleSpace`."""
+
+    cloud: Cloud
+    draws: Draws
+    weights: Floats  # each draw's posterior probability
+    mix: Floats  # posterior means
+    offset: Floats
+
+
+def fit_mixture(
+    means: Floats, labels: Ints, guess: Floats, space: StyleSpace, rng: np.random.Generator
+) -> Mixture:
+    """`labels` are positions in `space.classes`, or negative. `guess` is a mix worth trying."""
+    patients, classes = len(means), len(space.classes)
+    cloud = _cloud(means, labels, space)
+    prior, noise = space.spectrum(OFFSET_ISOTROPY), space.spectrum()
+    dimensions = (noise / prior).sum()
+    from_classes = means.mean(axis=0) - space.class_means
+    products = from_classes @ space.rescaled(from_classes.T, 1 / prior)
+
+    def sizes(mixes: Floats) -> Floats:
+        """Of the offset that each mix needs, as a multiple of what chance would give."""
+        return np.asarray(((mixes @ products) * mixes).sum(axis=1) * patients / dimensions)
+
+    def log_likelihoods(draws: Draws) -> Floats:
+        shape = cloud.log_likelihoods(draws) * min(1, MOST_EFFECTIVE_PATIENTS / patients)
+        # Student's form, since the scale of offsets is itself unknown.
+        return np.asarray(shape - OFFSET_TRUST * dimensions / 2 * np.log1p(sizes(draws.mixes)))
+
+    drawn = Draws(
+        _floored(rng.dirichlet(np.full(classes, MIX_CONCENTRATION), _DRAWS)),
+        rng.lognormal(0, ZOOM_SPREAD, _DRAWS),
+    )
+    scores = log_likelihoods(drawn)
+    # With many classes no draw comes near a peak, so the guess and the best draws climb to one.
+    best = drawn.take(np.argsort(-scores)[:_CLIMBERS])
+    peaks = Draws(np.r_[_floored(guess[None]), best.mixes], np.r_[1, best.zooms])
+    for _ in range(_CLIMBS):
+        peaks = cloud.climbed(peaks)
+    peak_scores = log_likelihoods(peaks) - (np.log(peaks.zooms) / ZOOM_SPREAD) ** 2 / 2
+    draws = Draws(np.r_[drawn.mixes, peaks.mixes], np.r_[drawn.zooms, peaks.zooms])
+    weights = softmax(np.r_[scores, peak_scores])
+
+    mix = weights @ draws.mixes
+    signal = max(float(sizes(mix[None])[0]), 0) * prior
+    kept = signal / (signal + noise)
+    offset = space.rescaled((mix @ from_classes)[:, None], kept)[:, 0]
+    return Mixture(cloud, draws, weights, mix, offset)
+
+
+def discriminants(class_means: Floats, space: StyleSpace) -> Floats:
+    """width × classes: the directions that best tell these means apart."""
+    centred = class_means - class_means.mean(axis=0)
+    return space.rescaled(centred.T, 1 / space.spectrum(CLASS_ISOTROPY))
+
+
+def _cloud(means: Floats, labels: Ints, space: StyleSpace) -> Cloud:
+    directions = discriminants(space.class_means, space)
+    variances, rotation = np.linalg.eigh(directions.T @ space.covariance_times(directions))
+    kept = variances > 1e-9 * variances.max()
+    axes = directions @ rotation[:, kept] / np.sqrt(variances[kept])
+    ruled_out = (labels[:, None] >= 0) & (labels[:, None] != np.arange(len(space.classes)))
+    return Cloud(
+        patients=(means - means.mean(axis=0)) @ axes,
+        classes=space.class_means @ axes,
+        allowed=np.where(ruled_out, -np.inf, 0),
+    )
+
+
+def _floored(mixes: Floats) -> Floats:
+    floored = np.maximum(mixes, _SMALLEST_SHARE)
+    return np.asarray(floored / floored.sum(axis=1, keepdims=True))
