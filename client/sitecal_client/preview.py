@@ -16,7 +16,7 @@ from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.step import Step, SumStep
 from sitecal_shared.settings.untrained import settings_in_force
 
-_ADAPTATION_SUMS = (steps.ClassSums, steps.Offsets, steps.GuardEvidence)
+_STYLE_SUMS = (steps.ClassSums, steps.Residuals, steps.Offsets)
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ def preview(folder: SiteFolder, proposal: Proposal) -> Preview:
     study, settings = proposal.study, folder.settings()
     policy = settings.policy.in_study(study)
     asked = [step for step in STEPS.values() if in_scope(step, proposal)]
-    skipped: tuple[type[Step], ...] = _ADAPTATION_SUMS if study.adaptation.method == "none" else ()
+    skipped: tuple[type[Step], ...] = () if study.adaptation.needs_style else _STYLE_SUMS
+    skipped += (steps.GuardEvidence,) * (study.adaptation.method == "none")
     skipped += tuple(
         step
         for step in STEPS.values()
