@@ -84,7 +84,9 @@ def test_a_study_outlasts_kill_9_and_is_exported(three, tmp_path):
     assert {event["level"] for event in log} <= {"info", "warning"}
 
     command(three, "export", NAME, "--out", tmp_path / "out")
-    assert safetensors.numpy.load_file(tmp_path / "out/model.safetensors")["weights"].any()
+    assert safetensors.numpy.load_file(tmp_path / "out/model.safetensors")[
+        "training.kept_weights"
+    ].any()
     assert "North" in (tmp_path / "out/report.html").read_text()
     assert re.search(
         rf"ann as sitecal \(command line\)  export  {proposal.id}", command(three, "audit").output

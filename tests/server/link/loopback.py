@@ -62,8 +62,8 @@ def exchange(superlink, requests, *, reply_limit=1000, deadline_s=30, waiting=No
     )
 
 
-def until(condition):
-    deadline = time.monotonic() + 30
+def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
