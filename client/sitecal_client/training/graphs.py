@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from sitecal_client.adaptation.interventions import TrainingInterventions
 from sitecal_client.models.batch import Batch, Grouping
 from sitecal_client.models.head import Head
 from sitecal_client.models.ops import Noise, Ops
@@ -50,8 +51,14 @@ class GraphedStepper(Stepper):
     Whether a batch is replayed depends on that batch alone, so results do not depend on history.
     """
 
-    def __init__(self, head: Head, weight_decay: float, arithmetic: Arithmetic) -> None:
-        super().__init__(head, weight_decay)
+    def __init__(
+        self,
+        head: Head,
+        weight_decay: float,
+        arithmetic: Arithmetic,
+        interventions: TrainingInterventions | None = None,
+    ) -> None:
+        super().__init__(head, weight_decay, interventions)
         _, width, classes = head.architecture
         device = self._device = self._weights.device
         self._fused = arithmetic.fused
@@ -120,7 +127,7 @@ class GraphedStepper(Stepper):
             from sitecal_client.models.fused import FusedOps  # Triton is slow to import.
 
             ops = FusedOps(noise)
-        return gradient_and_loss(self._head, replace(batch, ops=ops), targets)
+        return gradient_and_loss(self._head, replace(batch, ops=ops), targets, self._interventions)
 
     def _rehearse(self, work: Callable[[], object]) -> None:
         """Load the kernels and set up the libraries, which may not happen during a capture."""
