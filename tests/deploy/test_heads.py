@@ -34,8 +34,15 @@ def encoder(tmp_path, monkeypatch):
     return {"sha256": save_checkpoint(tmp_path, random_checkpoint(WIDTH, layers=1)), "layers": 1}
 
 
-def accuracy_if_prediction_agrees(cohort, out, settings):
+def accuracy_if_prediction_agrees(cohort, out, encoder, head, output, elimination):
     """New patients come in other batches than the study's did."""
+    settings = {"model.head": head, "model.output": output, "elimination.method": elimination}
+    settings |= {"elimination.rounds": 3, "training.rounds": 2, "model.hidden": 32}
+    settings |= {"training.learning_rate": 0.01, "training.patients_per_step": 32}
+    if elimination != "none":
+        settings["elimination.share"] = 0.4
+    if head == "slide-encoder":
+        settings["model.slide_encoder"] = encoder
     done = sitecal.simulate(*cohort, out, settings=QUICK | settings)
     tested = done.predictions().query("split == 'test'").set_index("patient")
     new = read_table(cohort[0]).query("site == 'North' and split == 'test'")
@@ -57,12 +64,8 @@ def accuracy_if_prediction_agrees(cohort, out, settings):
     ],
 )
 def test_a_head_learns_and_predicts(placed_cohort, encoder, tmp_path, head, output, elimination):
-    settings = {"model.head": head, "model.output": output, "elimination.method": elimination}
-    settings |= {"elimination.rounds": 3, "training.rounds": 2, "model.hidden": 32}
-    settings |= {"training.learning_rate": 0.01, "training.patients_per_step": 32}
-    if head == "slide-encoder":
-        settings["model.slide_encoder"] = encoder
-    assert accuracy_if_prediction_agrees(placed_cohort, tmp_path / "out", settings) > 0.55
+    choices = head, output, elimination
+    assert accuracy_if_prediction_agrees(placed_cohort, tmp_path / "out", encoder, *choices) > 0.55
 
 
 def test_features_without_coordinates_are_refused_by_name(cohort, encoder, tmp_path):

@@ -12,6 +12,7 @@ from sitecal_client.models import dilated, nystrom
 from sitecal_client.models.batch import Batch, Origin
 from sitecal_client.models.head import build_head
 from sitecal_client.models.ops import Ops
+from sitecal_client.models.outputs.registry import OUTPUTS
 from sitecal_client.models.poolings import POOLINGS
 from sitecal_client.models.pretrained import FOLDER_VARIABLE
 from sitecal_client.training.stepper import cpu_noise, gradient_and_loss
@@ -187,10 +188,27 @@ def test_a_transformers_dropout_has_its_own_setting(head_of, name):
     assert torch.equal(without(noisy), without(batch))
 
 
-@every_pooling
-def test_a_training_pass_reads_no_value_on_the_host(head_of, name):
+@pytest.mark.parametrize("name", sorted(set(POOLINGS) - {"linear"}))
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_every_output_trains_every_weight_of_the_pooling(head_of, name, output):
+    head, batch = head_of(name, output=output), replace(batch_of([3, 20]), ops=Ops(cpu_noise(0)))
+    gradients = torch.autograd.grad(
+        head.loss(batch, torch.eye(3)[:2]), [*head.parameters()], allow_unused=True
+    )
+    own = gradients[: len([*head.pooling.parameters()])]
+    assert all(gradient.isfinite().all() and gradient.any() for gradient in own)
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [(name, {}) for name in POOLINGS]
+    + [("abmil", {"output": output}) for output in OUTPUTS]
+    + [("transmil", {"members": 2})],
+    ids=str,
+)
+def test_a_training_pass_reads_no_value_on_the_host(head_of, name, model):
     """A CUDA graph needs that. Tensors on the meta device have no values to read."""
-    head, batch = head_of(name), batch_of([3, 9, 40], padding=5)
+    head, batch = head_of(name, **model), batch_of([3, 9, 40], padding=5)
     blind = Batch(
         batch.tiles.to("meta"),
         batch.bag.to("meta"),
@@ -200,4 +218,5 @@ def test_a_training_pass_reads_no_value_on_the_host(head_of, name):
         head.pooling.grouping(batch),
     )
     result = gradient_and_loss(head.to("meta"), blind, torch.empty((3, 3), device="meta"))
+    head.constrain()
     assert result.shape == (sum(p.numel() for p in head.parameters()) + 1,)
