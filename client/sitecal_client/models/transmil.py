@@ -17,6 +17,8 @@ from sitecal_client.models.sequences import SequencePooling, rows_of
 from sitecal_shared.settings.model import ModelSettings
 
 KERNELS = (7, 5, 3)
+# At once. A GPU's attention kernels limit how many sequences they take.
+_BAGS_OF_ONE = 2**13
 
 
 class TransMil(SequencePooling):
@@ -55,9 +57,7 @@ class TransMil(SequencePooling):
         return self.by_group(batch, encode)
 
     def tile_features(self, tiles: Tensor) -> Tensor:
-        alone = torch.arange(len(tiles), device=tiles.device)
-        features: Tensor = self(Batch(tiles, alone, len(tiles)))
-        return features
+        return torch.cat([self(_each_alone(part)) for part in tiles.split(_BAGS_OF_ONE)])
 
     def attention(self, pieces: Iterable[Tensor]) -> Tensor:
         """The class token's, in the second layer. A repeated tile has the mean of its two."""
@@ -124,6 +124,12 @@ class PositionEncoding(nn.Module):
         else:
             convolved = functional.conv2d(image, weight, bias, padding=reach, groups=len(bias))
         return tiles + convolved.flatten(2).mT
+
+
+def _each_alone(tiles: Tensor) -> Batch:
+    count = len(tiles)
+    grouping = ((count, 1),) if count else ()
+    return Batch(tiles, torch.arange(count, device=tiles.device), count, grouping=grouping)
 
 
 def _in_strips(image: Tensor, weight: Tensor) -> Tensor:

@@ -199,16 +199,11 @@ def test_every_output_trains_every_weight_of_the_pooling(head_of, name, output):
     assert all(gradient.isfinite().all() and gradient.any() for gradient in own)
 
 
-@pytest.mark.parametrize(
-    ("name", "model"),
-    [(name, {}) for name in POOLINGS]
-    + [("abmil", {"output": output}) for output in OUTPUTS]
-    + [("transmil", {"members": 2})],
-    ids=str,
-)
-def test_a_training_pass_reads_no_value_on_the_host(head_of, name, model):
+@every_pooling
+@pytest.mark.parametrize("members", [1, 2])
+def test_a_training_pass_reads_no_value_on_the_host(head_of, name, members):
     """A CUDA graph needs that. Tensors on the meta device have no values to read."""
-    head, batch = head_of(name, **model), batch_of([3, 9, 40], padding=5)
+    head, batch = head_of(name, members=members), batch_of([3, 9, 40], padding=5)
     blind = Batch(
         batch.tiles.to("meta"),
         batch.bag.to("meta"),
@@ -219,4 +214,5 @@ def test_a_training_pass_reads_no_value_on_the_host(head_of, name, model):
     )
     result = gradient_and_loss(head.to("meta"), blind, torch.empty((3, 3), device="meta"))
     head.constrain()
+    head.pooling.tile_features(blind.tiles)  # the causal loss takes these
     assert result.shape == (sum(p.numel() for p in head.parameters()) + 1,)
