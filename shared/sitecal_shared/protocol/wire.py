@@ -14,6 +14,7 @@ from sitecal_shared.limits import MAX_SETTINGS_BYTES
 from sitecal_shared.protocol.faults import Fault
 from sitecal_shared.protocol.step import Dimensions, Step
 from sitecal_shared.record import Record
+from sitecal_shared.style import most_columns
 
 HEADER = "header"
 MAX_HEADER_BYTES = 2 * MAX_SETTINGS_BYTES
@@ -76,4 +77,5 @@ def request_limit(dimensions: Dimensions | None) -> int:
     width, classes = dimensions.width, dimensions.classes
     tile_filter = math.prod(largest_shape(dimensions.study.elimination, width, classes))
     swag = (dimensions.study.model.swag_rounds or 0) * dimensions.weights
-    return MAX_HEADER_BYTES + 8 * (dimensions.weights + classes * width) + 4 * (tile_filter + swag)
+    doubles = dimensions.weights + most_columns(classes) * (width + 1)
+    return MAX_HEADER_BYTES + 8 * doubles + 4 * (tile_filter + swag)
