@@ -35,7 +35,7 @@ def test_t4_numbers_name_classes_and_quoted_numbers_name_levels(tmp_path):
         ("calibration.alpha = 1", "calibration.alpha: Input should be less than 1"),
         ("calibration.alpha = nan", "calibration.alpha"),
         ("calibration.alpha = 0,1", "a point in decimals"),
-        ('model.head = "os.system"', "'abmil' or 'mean'"),
+        ('model.head = "os.system"', "'abmil', 'clam'"),
         ('out_of_domain = ["a "]', "name the same thing"),
         ("groups.age = [65, 50]", "rising order"),
         ('calibration.guarantee = "group"', "set both"),
