@@ -23,9 +23,9 @@ class OutputSettings(Settings):
     length_scale: float = Field(default=1.0, ge=0.01, le=1000)
     ridge: float = Field(default=1.0, ge=0.001, le=1000)
     mean_field: bool = True
-    # mc-dropout and vbll. None: chosen from the pooled vector's width.
+    # mc-dropout and vbll. None: the layer's own choice.
     output_width: int | None = Field(default=None, ge=8, le=2048)
-    output_dropout: DropoutRate = 0.1
+    output_dropout: DropoutRate | None = None
     # vbll and variational
     kl_weight: float = Field(default=1.0, ge=0, le=100)
     uncertainty_weight: float = Field(default=1.0, ge=0, le=100)
@@ -44,6 +44,11 @@ class OutputSettings(Settings):
                 f"swag_rounds cannot go with {other}, since SWAG draws every weight of one head "
                 "with a softmax output. Remove one of the two"
             )
-        if self.output == "mc-dropout" and self.output_dropout < 1 / 256:
+        return self
+
+    @model_validator(mode="after")
+    def _dropout_drops(self) -> Self:
+        rate = self.output_dropout
+        if self.output == "mc-dropout" and rate is not None and rate < 1 / 256:
             raise ValueError('output = "mc-dropout" needs an output_dropout of 0.004 or more')
         return self

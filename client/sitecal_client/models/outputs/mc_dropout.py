@@ -9,6 +9,8 @@ from sitecal_client.models.outputs.noise import Stream, fixed_uniform
 from sitecal_client.models.outputs.output import Belief, Output, cross_entropy
 from sitecal_shared.settings.output import OutputSettings
 
+DROPOUT = 0.1
+
 
 class DropoutOutput(Output):
     masks: Tensor
@@ -24,7 +26,7 @@ class DropoutOutput(Output):
         super().__init__()
         # TRUECAM's 1,024 after a pooling of 512.
         width = settings.output_width or min(2 * features, 1024)
-        self._rate = settings.output_dropout
+        self._rate = settings.output_dropout or DROPOUT
         self.first, self.second = Dense(features, width, rng), Dense(width, width, rng)
         self.last = Dense(width, classes, rng)
         kept = fixed_uniform(Stream.MASKS, settings.draws, 2, width) >= self._rate

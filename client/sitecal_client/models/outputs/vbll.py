@@ -1,7 +1,7 @@
 """Variational Bayesian last layers, whose bounds on the likelihood need no sampling."""
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from sitecal_client.models.ops import Dense, Ops
@@ -17,6 +17,8 @@ from sitecal_client.models.outputs.output import Belief, Output
 from sitecal_shared.settings.output import OutputSettings
 
 WIDTH = 128
+# In training only. Without it, the two added layers overfit a few hundred patients.
+DROPOUT = 0.25
 
 
 class _LastLayer(Output):
@@ -36,13 +38,17 @@ class _LastLayer(Output):
         super().__init__()
         self.width = settings.output_width or WIDTH
         self._per_patient = settings.kl_weight / patients
-        self.hidden = nn.Sequential(
-            Dense(features, self.width, rng), nn.ELU(), Dense(self.width, self.width, rng), nn.ELU()
+        self._rate = DROPOUT if settings.output_dropout is None else settings.output_dropout
+        self.first, self.second = (
+            Dense(features, self.width, rng),
+            Dense(self.width, self.width, rng),
         )
         self.register_buffer("noise", fixed_draws(settings.draws, classes))
 
-    def embedded(self, features: Tensor) -> Tensor:
-        return normalised(self.hidden(features))
+    def embedded(self, features: Tensor, ops: Ops | None = None) -> Tensor:
+        for layer in (self.first, self.second):
+            features = functional.elu(layer(ops.dropped(features, self._rate) if ops else features))
+        return normalised(features)
 
     def penalty(self, log_noise: Tensor, targets: Tensor) -> Tensor:
         """These rows' share of the weights' KL, and of a gamma prior on the noise's precision."""
@@ -79,7 +85,7 @@ class DiscriminativeOutput(_LastLayer):
         return self.belief(mean / blur, self.weights.spread(inputs) / blur.square())
 
     def loss(self, features: Tensor, targets: Tensor, ops: Ops) -> Tensor:
-        inputs, log_noise = self.embedded(features), self.log_noise()
+        inputs, log_noise = self.embedded(features, ops), self.log_noise()
         mean = functional.linear(inputs, self.weights.mean)
         variance = self.weights.spread(inputs) + log_noise.exp()
         bound: Tensor = mean - (mean + variance / 2).logsumexp(1, keepdim=True)
@@ -115,7 +121,7 @@ class GenerativeOutput(_LastLayer):
         return self.belief(self._log_densities(inputs, variance), spread.clamp(min=0))
 
     def loss(self, features: Tensor, targets: Tensor, ops: Ops) -> Tensor:
-        inputs, log_noise = self.embedded(features), self.log_noise()
+        inputs, log_noise = self.embedded(features, ops), self.log_noise()
         noise, doubt = log_noise.exp(), self.weights.variance()
         expected = self._log_densities(inputs, noise.expand_as(doubt)) - (doubt / noise).sum(1) / 2
         bound: Tensor = expected - self._log_densities(inputs, noise + doubt).logsumexp(

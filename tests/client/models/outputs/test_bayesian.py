@@ -42,7 +42,7 @@ def test_the_kl_term_is_shared_among_the_federations_patients(name):
 
 
 def test_the_discriminative_loss_bounds_the_expected_cross_entropy():
-    output = layer("vbll", patients=3000, kl_weight=0)
+    output = layer("vbll", patients=3000, kl_weight=0, output_dropout=0)
     logits = output.embedded(NEW) @ sampled(output.weights).mT
     noise = torch.randn(logits.shape, generator=torch.Generator().manual_seed(1))
     logits = logits + output.log_noise().exp().sqrt() * noise
