@@ -22,7 +22,7 @@ class CurvePanel:
     curves: Mapping[str, Curve]  # up to five
     background: Sequence[Curve] = ()  # faint and unnamed, such as one for each hospital
     reference: float | None = None
-    diagonal: bool = False
+    diagonal: bool = False  # for two axes of percentages
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Curves:
         if panel.reference is not None:
             axes.axhline(panel.reference, color=INK, linewidth=0.7, linestyle="--")
         if panel.diagonal:
-            axes.axline((0, 0), slope=1, color=FAINT, linewidth=0.7, linestyle=":")
+            axes.axline((100, 100), slope=1, color=FAINT, linewidth=0.7, linestyle=":")
         handles = []
         for curve, line in zip(panel.curves.values(), LINES, strict=False):
             values, lows, highs, _ = np.array(list(curve.values())).reshape(-1, 4).T

@@ -1,5 +1,6 @@
 """Estimates with their intervals, a row for each hospital, class or variant."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -42,11 +43,13 @@ class Forest:
 
     @property
     def inches(self) -> tuple[float, float]:
-        series = len(self.panels[0].series)
-        # Rows close up as they multiply, so that 46 still fit a journal's page.
-        row = float(np.clip(8.4 / len(self.rows), 0.15, 0.11 + 0.075 * series))
-        width = ONE_COLUMN if len(self.panels) == 1 and series == 1 else TWO_COLUMNS
-        return width, 0.85 + row * len(self.rows)
+        narrow = len(self.panels) == len(self.panels[0].series) == 1
+        return ONE_COLUMN if narrow else TWO_COLUMNS, 1 + self._row_inches * len(self.rows)
+
+    @property
+    def _row_inches(self) -> float:
+        """Rows close up as they multiply, so that 46 still fit a journal's page."""
+        return float(np.clip(8.4 / len(self.rows), 0.15, 0.11 + 0.075 * len(self.panels[0].series)))
 
     def draw(self, figure: Figure) -> None:
         panels = figure.subplots(1, len(self.panels), sharey=True, squeeze=False)[0]
@@ -57,7 +60,7 @@ class Forest:
             axes.tick_params(labelsize=_POINTS)
             axes.tick_params(axis="y", left=False)
         places = range(len(self.rows))
-        panels[0].set_yticks(places, [short_label(row, 30) for row in self.rows])
+        panels[0].set_yticks(places, list(map(self._label, self.rows)))
         panels[0].set_ylim(len(self.rows) - 0.5, -0.5)
         if len(names) > 1:
             handles = [
@@ -69,10 +72,15 @@ class Forest:
                 handles, names, loc="outside upper center", ncols=columns, fontsize=_POINTS
             )
 
+    def _label(self, row: str) -> str:
+        if self._row_inches < 0.25:
+            return short_label(row, 36)
+        lines = textwrap.wrap(short_label(row, 56), 28)
+        return "\n".join([*lines[:1], short_label(" ".join(lines[1:]), 30)]).strip()
+
     def _draw_panel(self, axes: Axes, panel: Panel, size: float) -> None:
-        stripes = [(row - 0.5, row + 0.5) for row in range(0, len(self.rows), 2)]
-        for low, high in stripes:
-            axes.axhspan(low, high, color=_STRIPE, linewidth=0, zorder=0)
+        for row in range(0, len(self.rows), 2):
+            axes.axhspan(row - 0.5, row + 0.5, color=_STRIPE, linewidth=0, zorder=0)
         if panel.reference is not None:
             axes.axvline(panel.reference, color=INK, linewidth=0.7, linestyle="--", zorder=1)
         count = len(panel.series)

@@ -5,14 +5,19 @@ repeating an experiment narrows no interval that rests on the same patients, and
 between two figures is paired.
 """
 
+from functools import cache
+from statistics import NormalDist
+
 import numpy as np
 
 from sitecal_shared.arrays import Floats
 from sitecal_shared.metrics.rates import ERROR_LEVEL, Estimate
+from sitecal_shared.seeds import derived_seed
 
 MOST_DRAWS = 1000
 FEWEST_DRAWS = 200
 _MOST_WEIGHTS = 20_000_000
+_NORMAL = NormalDist().inv_cdf(1 - ERROR_LEVEL / 2)
 
 
 def patient_weights(patients: int, seed: int) -> Floats:
@@ -27,8 +32,48 @@ def patient_weights(patients: int, seed: int) -> Floats:
 
 
 def interval(values: Floats, *, error_level: float = ERROR_LEVEL) -> Estimate | None:
-    """From a metric under `patient_weights`. None where the metric is undefined."""
-    return _between(values, values, values, error_level)
+    """From a metric under `patient_weights`. None where the metric is undefined.
+
+    Where the estimate and all its draws stay above 0, or below 1, so do the limits.
+    """
+    defined = values[~np.isnan(values)]
+    least = 0 if (defined >= 0).all() else -np.inf
+    most = 1 if (defined <= 1).all() else np.inf
+    more = (values + _one_more_patient(values)).clip(least, most)
+    return _between(values, np.minimum(values, more), np.maximum(values, more), error_level)
+
+
+def difference_interval(values: Floats, *, least_error: float = 0) -> Estimate | None:
+    """For a paired difference. It is never narrower than the normal interval.
+
+    `least_error` is a standard error known from elsewhere, such as from repeats.
+    """
+    unseen = np.abs(_one_more_patient(values))
+    if (found := _between(values, values - unseen, values + unseen, ERROR_LEVEL)) is None:
+        return None
+    margin = _NORMAL * max(float(np.nanstd(values[1:])), least_error)
+    low, high = min(found.low, found.value - margin), max(found.high, found.value + margin)
+    return Estimate(value=found.value, low=low, high=high)
+
+
+def _one_more_patient(values: Floats) -> Floats:
+    """What one more of the patients who sway a metric would add to each draw.
+
+    Where few patients sway it, resampling them understates the doubt: no weight is zero, so one
+    patient on whom two models disagree would favour the same model in every draw.
+    If k patients each add a, the draws have variance ka² and third moment 2ka³, which gives a.
+    For a count of disagreements, allowing for one more is the exact sign test.
+    """
+    draws = values[1:][~np.isnan(values[1:])]
+    deviations = draws - draws.mean() if len(draws) else draws
+    squares = deviations * deviations
+    sway = squares @ deviations / (2 * squares.sum()) if squares.any() else 0
+    return sway * _unseen_weights(len(values))
+
+
+@cache
+def _unseen_weights(count: int) -> Floats:
+    return np.random.default_rng(derived_seed(0, "unseen patient")).standard_exponential(count)
 
 
 def share_interval(
@@ -39,8 +84,7 @@ def share_interval(
     Resampling 30 patients who are all right would leave no doubt. So each limit allows for one
     more patient, of the kind that is worst for it. For a plain count, that is Clopper-Pearson.
     """
-    unseen = np.random.default_rng(0).standard_exponential(len(values))
-    kept = patients / (patients + unseen)
+    kept = patients / (patients + _unseen_weights(len(values)))
     shares = values.clip(0, 1)
     return _between(shares, shares * kept, shares * kept + 1 - kept, error_level)
 

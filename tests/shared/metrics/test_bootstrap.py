@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 from scipy.special import expit, ndtr
 
-from sitecal_shared.metrics.bootstrap import gap_between, interval, patient_weights, share_interval
+from sitecal_shared.metrics.bootstrap import (
+    difference_interval,
+    gap_between,
+    interval,
+    patient_weights,
+    share_interval,
+)
 from sitecal_shared.metrics.ranking import ranking_metrics
 from sitecal_shared.metrics.rates import clopper_pearson
 from sitecal_shared.metrics.weights import group_sums, weighted_mean
@@ -39,3 +45,15 @@ def test_a_gap_is_told_from_chance(deficit, least, most):
 def test_an_undefined_metric_has_no_interval():
     assert interval(np.full(11, np.nan)) is None
     assert gap_between(np.ones((1, 11))) is None
+
+
+@pytest.mark.parametrize(("disagreements", "clear"), [(1, False), (4, False), (8, True)])
+def test_a_difference_needs_as_many_patients_as_the_sign_test(disagreements, clear):
+    gains = weighted_mean(np.arange(200) < disagreements, patient_weights(200, 1))
+    assert (difference_interval(gains).low > 0) == clear
+    assert (difference_interval(-gains).high < 0) == clear
+
+
+def test_a_difference_is_no_surer_than_its_repeats():
+    gains = weighted_mean(np.arange(200) < 20, patient_weights(200, 1))
+    assert difference_interval(gains, least_error=0.06).low < 0 < difference_interval(gains).low

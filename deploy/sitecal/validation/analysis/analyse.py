@@ -11,6 +11,7 @@ from sitecal.validation.analysis.classification import classify
 from sitecal.validation.analysis.cohort import Cohort, measured
 from sitecal.validation.analysis.comparisons import against_reference, derived
 from sitecal.validation.analysis.coverage import calibrate_repeatedly
+from sitecal.validation.analysis.curves import trace_curves
 from sitecal.validation.analysis.domain import measure_domain
 from sitecal.validation.analysis.findings import TUNING, Findings, Key
 from sitecal.validation.analysis.measure import Measure
@@ -73,6 +74,8 @@ def _measure_run(book: Book, run: Run) -> pd.DataFrame:
     held_out = measured(patients)
     tuning = patients[(patients["split"] == Split.TUNE) & (patients["label"] >= 0)]
     classify(book, [key.but(population=TUNING)], repeat, tuning, by_hospital=False)
+    if book.is_reference:
+        trace_curves(book, key, repeat, held_out)
     if run.key.arm is not Arm.HOSPITAL_ONLY:
         calibrate_repeatedly(book, key, run, patients)
         detect_errors(book, key, repeat, held_out)

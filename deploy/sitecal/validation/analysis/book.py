@@ -15,6 +15,9 @@ from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.metrics.bootstrap import recentred
 from sitecal_shared.metrics.weights import ratio
 
+# Resampling fewer patients of one kind than this shows too little of the doubt about them.
+FEWEST_RESAMPLED = 5
+
 
 class _Average:
     """Of a metric that each repeat has to itself, such as AUROC."""
@@ -23,6 +26,7 @@ class _Average:
         self.total: Floats | float = 0.0
         self.by_repeat = np.full(repeats, np.nan)
         self.rows: list[Ints] = []
+        self.sparse = 0  # repeats
 
 
 class Book:
@@ -53,7 +57,15 @@ class Book:
             self.shares[key] = Share(self.cohort, **kind)
         return self.shares[key]
 
-    def average(self, key: Key, repeat: int, values: Floats | float, rows: Ints | None) -> None:
+    def average(
+        self,
+        key: Key,
+        repeat: int,
+        values: Floats | float,
+        rows: Ints | None,
+        *,
+        sparse: bool = False,
+    ) -> None:
         """A bare number gets no interval."""
         values = np.atleast_1d(values)
         if np.isnan(values[0]):
@@ -61,6 +73,7 @@ class Book:
         average = self._averages.setdefault(key, _Average(self.plan.design.repeats))
         average.total = average.total + values
         average.by_repeat[repeat] = values[0]
+        average.sparse += sparse
         if rows is not None:
             average.rows.append(rows)
 
@@ -83,7 +96,8 @@ class Book:
         return measures
 
     def _averaged(self, key: Key, average: _Average) -> Measure:
-        values = np.asarray(average.total) / np.sum(~np.isnan(average.by_repeat))
+        repeats = int(np.sum(~np.isnan(average.by_repeat)))
+        values = np.asarray(average.total) / repeats
         seen = np.zeros(len(self.cohort.weights), dtype=bool)
         for rows in average.rows:
             seen[self.cohort.person[rows]] = True
@@ -91,4 +105,5 @@ class Book:
             values=recentred(values) if key.metric == "ece" else values,
             by_repeat=average.by_repeat,
             patients=int(seen.sum()) or None,
+            sparse=2 * average.sparse > repeats,
         )

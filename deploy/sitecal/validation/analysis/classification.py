@@ -5,12 +5,15 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from sitecal.validation.analysis.book import Book
+from sitecal.validation.analysis.book import FEWEST_RESAMPLED, Book
 from sitecal.validation.analysis.cohort import rows_of
 from sitecal.validation.analysis.findings import Key
 from sitecal.validation.runs import scores_of
-from sitecal_shared.metrics.weighted import classification_metrics, ece_if_calibrated
+from sitecal_shared.metrics.weighted import BY_CLASS, classification_metrics, ece_if_calibrated
 from sitecal_shared.seeds import derived_seed
+
+_OVER_CLASSES = (*BY_CLASS, "balanced_accuracy")
+_MOST_RARE = 0.2  # of the classes, for a mean over classes to have an interval
 
 
 def classify(
@@ -38,13 +41,17 @@ def classify(
         floor = ece_if_calibrated(probabilities, derived_seed(book.plan.seed, "ece", repeat))
         overall = found.overall | {"ece_if_calibrated": np.array([floor])}
         del overall["accuracy"]
+        sizes = np.unique_counts(labels).counts
+        rare = bool(np.mean(sizes < FEWEST_RESAMPLED) > _MOST_RARE)
         for key in keys:
             for metric, values in overall.items():
                 where = key.but(metric=metric, hospital=hospital)
-                book.average(where, repeat, values, rows[within])
+                sparse = rare if metric in _OVER_CLASSES else len(labels) < FEWEST_RESAMPLED
+                book.average(where, repeat, values, rows[within], sparse=sparse)
         if by_class and not hospital:
             for label, name in enumerate(book.study.classes):
                 members = rows[labels == label]
+                sparse = len(members) < FEWEST_RESAMPLED
                 for metric, table in found.by_class.items():
                     where = keys[0].but(metric=metric, factor="class", level=name)
-                    book.average(where, repeat, table[label], members)
+                    book.average(where, repeat, table[label], members, sparse=sparse)

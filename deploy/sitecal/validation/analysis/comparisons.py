@@ -61,7 +61,10 @@ def _over_hospitals(measures: Measures) -> Entries:
         if key.hospital and key.metric in wanted:
             by_hospital[key.but(hospital="")][key.hospital] = measure
     for key, hospitals in by_hospital.items():
-        yield key.but(scope=Scope.MEAN), mean_of(list(hospitals.values()))
+        yield (
+            key.but(scope=Scope.MEAN),
+            mean_of(list(hospitals.values()), differences=bool(key.minus)),
+        )
         yield key.but(scope=Scope.WORST), lowest(hospitals)
 
 

@@ -34,8 +34,13 @@ def measure_domain(book: Book, key: Key, run: Run, patients: pd.DataFrame) -> No
         return
     strangers = {str(site): rows for site, rows in outside.groupby("site", sort=False)}
     _tell_apart(book, key, run.key.repeat, measured(patients), strangers)
-    # As a study that expects such cases would be set, which widens the gate.
-    study = book.study.model_copy(update={"calibration": book.study.calibration.among_strangers()})
+    # As a study that expects such cases would be set: with risk control, and a wider gate.
+    study = book.study.model_copy(
+        update={
+            "out_of_domain": (OUTSIDE,),
+            "calibration": book.study.calibration.among_strangers(),
+        }
+    )
     tuning = patients[patients["split"] == Split.TUNE]
     pools = [
         _contaminated(book, run.key.repeat, _gated(pool, tuning, study), strangers[pool.site])

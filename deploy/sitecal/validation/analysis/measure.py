@@ -7,7 +7,7 @@ import numpy as np
 
 from sitecal.validation.analysis.findings import Finding
 from sitecal_shared.arrays import Floats
-from sitecal_shared.metrics.bootstrap import interval
+from sitecal_shared.metrics.bootstrap import difference_interval, interval
 from sitecal_shared.metrics.rates import Estimate
 
 
@@ -19,13 +19,14 @@ class Measure:
     limits: Estimate | None = None  # in place of the draws' percentiles
     monte_carlo_error: float | None = None
     detail: str = ""
+    sparse: bool = False  # too few patients of some class for the draws to show the doubt
 
     @property
     def value(self) -> float:
         return float(self.values[0])
 
     def finding(self) -> Finding:
-        limits = self.limits or interval(self.values)
+        limits = None if self.sparse else self.limits or interval(self.values)
         repeats = self.by_repeat[~np.isnan(self.by_repeat)]
         return Finding(
             value=self.value,
@@ -41,20 +42,34 @@ class Measure:
 
 def combined(how: Callable[[Floats, Floats], Floats], one: Measure, other: Measure) -> Measure:
     """Draw by draw, and repeat by repeat."""
-    return Measure(how(one.values, other.values), how(one.by_repeat, other.by_repeat), one.patients)
+    return Measure(
+        values=how(one.values, other.values),
+        by_repeat=how(one.by_repeat, other.by_repeat),
+        patients=one.patients,
+        sparse=one.sparse or other.sparse,
+    )
 
 
 def difference(one: Measure, other: Measure) -> Measure:
-    return combined(np.subtract, one, other)
+    return _as_difference(combined(np.subtract, one, other))
 
 
-def mean_of(measures: Sequence[Measure]) -> Measure:
+def _as_difference(measure: Measure) -> Measure:
+    """One lucky training run helps every patient at once, which only the repeats can show."""
+    repeats = measure.by_repeat[~np.isnan(measure.by_repeat)]
+    error = float(repeats.std(ddof=1) / np.sqrt(len(repeats))) if len(repeats) > 1 else 0
+    return replace(measure, limits=difference_interval(measure.values, least_error=error))
+
+
+def mean_of(measures: Sequence[Measure], *, differences: bool) -> Measure:
     """Of figures on different patients, each figure counting once."""
-    return Measure(
+    mean = Measure(
         values=np.mean([measure.values for measure in measures], axis=0),
         by_repeat=np.mean([measure.by_repeat for measure in measures], axis=0),
         patients=sum(measure.patients or 0 for measure in measures),
+        sparse=2 * sum(measure.sparse for measure in measures) > len(measures),
     )
+    return _as_difference(mean) if differences else mean
 
 
 def lowest(measures: dict[str, Measure]) -> Measure:

@@ -13,24 +13,18 @@ class Share:
     """Σ above / Σ below, from each patient's two sums.
 
     A patient also moves the thresholds that others get. That `pull` on the two sums is zero in
-    all, so it changes the draws and leaves the estimate.
+    all, so it changes the draws and leaves the estimate. It acts on the patient's own site unless
+    there is a `reach`, which divides every patient's pull among the sites.
     """
 
-    def __init__(
-        self,
-        cohort: Cohort,
-        *,
-        bounded: bool = True,
-        local_pull: bool = True,
-        by_hospital: bool = True,
-    ) -> None:
+    def __init__(self, cohort: Cohort, *, bounded: bool = True, by_hospital: bool = True) -> None:
         self._cohort = cohort
         self._hospitals = cohort.plan.hospitals if by_hospital else ()
         self._bounded = bounded  # to 0 and 1
-        self._local_pull = local_pull  # it acts on the patient's own site, and on no other
         self._sums = np.zeros((4, 0))  # above, below, and the pull on each
         plan = cohort.plan
         self._by_repeat = np.zeros((2, len(plan.sites), plan.design.repeats))
+        self._reach: Floats | None = None
 
     def add(
         self,
@@ -47,18 +41,22 @@ class Share:
         for totals, values in zip(self._by_repeat, (above, below), strict=True):
             totals[:, repeat] += np.bincount(self._cohort.site[rows], values, len(totals))
 
+    def spread_pull(self, reach: Floats) -> None:
+        """For a threshold that sites share. `reach` is 2 × sites, for above and below."""
+        self._reach = reach if self._reach is None else self._reach + reach
+
     def measures(self) -> dict[str, Measure]:
         """For each hospital, and under "", for all sites' patients."""
         cohort, plan = self._cohort, self._cohort.plan
-        count, pulled = len(plan.sites), self._sums[:2] + self._sums[2:]
-        local = pulled if self._local_pull else self._sums[:2]
-        draws = np.array([cohort.sums(values, cohort.site, count) for values in local])
-        together = draws.sum(axis=1)
-        if not self._local_pull:
+        own = self._sums[:2] + self._sums[2:] if self._reach is None else self._sums[:2]
+        draws = np.array([cohort.sums(values, cohort.site, len(plan.sites)) for values in own])
+        if self._reach is not None:
             everyone = np.zeros_like(cohort.site)
-            together += [cohort.sums(pull, everyone, 1)[0] for pull in self._sums[2:]]
+            pulls = np.array([cohort.sums(pull, everyone, 1) for pull in self._sums[2:]])
+            parts = np.nan_to_num(ratio(self._reach, self._reach.sum(axis=1, keepdims=True)))
+            draws += parts[:, :, None] * pulls
         sites = cohort.site[: self._sums.shape[1]]
-        found = {"": self._measure(together, sites >= 0, self._by_repeat.sum(axis=1))}
+        found = {"": self._measure(draws.sum(axis=1), sites >= 0, self._by_repeat.sum(axis=1))}
         for site in self._hospitals:
             index = plan.sites.index(site)
             found[site] = self._measure(draws[:, index], sites == index, self._by_repeat[:, index])
@@ -68,10 +66,8 @@ class Share:
         """Each group's estimate and its patients, with no resampling. Group -1 is left out."""
         groups = groups[: self._sums.shape[1]]
         held = (self._sums[1] > 0) & (groups >= 0)
-        above, below = (np.bincount(groups[held], sums[held], count) for sums in self._sums[:2])
-        return ratio(np.asarray(above, float), np.asarray(below, float)), np.bincount(
-            groups[held], minlength=count
-        )
+        sums = np.array([np.bincount(groups[held], row[held], count) for row in self._sums[:2]])
+        return ratio(*sums), np.bincount(groups[held], minlength=count)
 
     def by_group(self, groups: Ints, count: int) -> list[Measure | None]:
         """Without the pull, which is known only for whole sites."""

@@ -56,14 +56,20 @@ def enter(
         _due_to_thresholds(site.calibrates, patients, splits)
         for site, patients, splits in zip(sites, by_patient, by_split, strict=True)
     ]
+    reach = np.zeros((len(METRICS), 2, len(book.plan.sites)))
     if shared:
-        moved = [np.sum(moved, axis=0)] * len(sites)
+        together = np.sum(moved, axis=0)
+        for site, own in zip(sites, moved, strict=True):
+            reach[:, :, book.plan.sites.index(site.site)] = (own * together).sum(axis=2)
+        moved = [together] * len(sites)
     rows, sums = np.concatenate([site.rows for site in sites]), np.concatenate(by_patient, axis=2)
     pulls = np.concatenate(list(map(_pull, (site.calibrates for site in sites), moved)), axis=2)
-    for metric, (above, below), pull in zip(METRICS, sums, pulls, strict=True):
+    for metric, (above, below), pull, spread in zip(METRICS, sums, pulls, reach, strict=True):
         where = key.but(metric=metric)
-        share = book.share(where, bounded=metric != "set_size", local_pull=not shared)
+        share = book.share(where, bounded=metric != "set_size")
         share.add(repeat, rows, above, below, tuple(pull))
+        if shared:
+            share.spread_pull(spread)
     for index, metric in enumerate(METRICS[:2]):
         for site, splits in zip(sites, by_split, strict=True):
             book.add_split_noise(key.but(metric=metric, hospital=site.site), *splits[index])

@@ -5,10 +5,11 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from sitecal.validation.analysis.book import Book
+from sitecal.validation.analysis.book import FEWEST_RESAMPLED, Book
 from sitecal.validation.analysis.cohort import measured, rows_of
 from sitecal.validation.analysis.findings import Key
 from sitecal.validation.runs import Run, scores_of
+from sitecal_shared.arrays import Floats
 from sitecal_shared.conformal.tuning import deferral_cutoff
 from sitecal_shared.metrics.ranking import ranking_metrics
 from sitecal_shared.roles import Split
@@ -28,11 +29,12 @@ def detect_errors(book: Book, key: Key, repeat: int, patients: pd.DataFrame) -> 
     rows, scores = rows_of(patients), scores_of(patients, book.study)
     wrong, weights = scores.likeliest != scores.labels, book.cohort.weights_of(rows)
     chosen, key = book.study.calibration.defer_by, key.but(metric="error_detection_auroc")
+    sparse = bool(min(wrong.sum(), (~wrong).sum()) < FEWEST_RESAMPLED)
     for kind in get_args(Uncertainty):
         auroc = ranking_metrics(scores.uncertainty(kind), wrong, weights)["auroc"]
-        book.average(key.but(factor=UNCERTAINTY, level=kind), repeat, auroc, rows)
+        book.average(key.but(factor=UNCERTAINTY, level=kind), repeat, auroc, rows, sparse=sparse)
         if kind == chosen:
-            book.average(key, repeat, auroc, rows)
+            book.average(key, repeat, auroc, rows, sparse=sparse)
 
 
 def defer(book: Book, key: Key, run: Run, patients: pd.DataFrame) -> None:
@@ -57,12 +59,19 @@ def defer(book: Book, key: Key, run: Run, patients: pd.DataFrame) -> None:
         "errors_above_95th_percentile": (doubt > np.quantile(doubt, 0.95), wrong),
     }.items():
         book.share(key.but(metric=metric)).add(repeat, rows, counted & among, among)
-    # Tied patients are kept in equal part, so that their order decides nothing.
-    _, tie, ties = np.unique(doubt, return_inverse=True, return_counts=True)
+    # Cut-offs defer more or fewer than was asked, so models are also compared at an equal share.
+    removed = wrong * (1 - _kept(doubt, 1 - DEFERRED))
+    book.share(key.but(metric="errors_in_most_uncertain_tenth")).add(repeat, rows, removed, wrong)
     for share in KEPT_SHARES:
-        kept = ((share * len(rows) - (ties.cumsum() - ties)) / ties).clip(0, 1)[tie]
+        kept = _kept(doubt, share)
         where = key.but(metric="error_among_kept", factor=KEPT, level=str(share))
         book.share(where, by_hospital=False).add(repeat, rows, wrong * kept, kept)
+
+
+def _kept(doubt: Floats, share: float) -> Floats:
+    """The least uncertain. Tied patients are kept in equal part, so their order decides nothing."""
+    _, tie, ties = np.unique(doubt, return_inverse=True, return_counts=True)
+    return np.asarray(((share * len(doubt) - (ties.cumsum() - ties)) / ties).clip(0, 1)[tie])
 
 
 def count_cost(book: Book, key: Key, run: Run) -> None:

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from sitecal.validation.analysis.domain import CALIBRATING
 from sitecal.validation.analysis.findings import Findings
 from sitecal.validation.plan import Arm, Plan
+from sitecal.validation.report.wording import names
 from sitecal_shared.report.wording import counted
 
 _ARMS = {
@@ -36,7 +37,7 @@ def methods_paragraph(findings: Findings) -> str:
 
 
 def _all(items: list[str]) -> str:
-    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
+    return names(items, most=len(items))
 
 
 def _cohort(findings: Findings) -> Iterator[str]:

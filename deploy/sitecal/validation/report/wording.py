@@ -1,6 +1,6 @@
 """How the validation report names metrics and writes figures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sitecal.validation.analysis.findings import OWN, Finding, Findings, Key
@@ -9,7 +9,6 @@ from sitecal.validation.report.blocks import Cell
 from sitecal_shared.charts.forest import Mark
 
 ALL_PATIENTS = "All patients"
-_MOST_NAMED = 8
 
 
 class Metric(NamedTuple):
@@ -52,6 +51,9 @@ METRICS = {
     "accuracy_after_deferral": Metric("Accuracy of the rest"),
     "errors_deferred": Metric("Errors removed"),
     "confident_errors_deferred": Metric("Confident errors removed"),
+    "errors_in_most_uncertain_tenth": Metric("Errors in the most uncertain tenth"),
+    "roc_sensitivity": Metric("Sensitivity"),
+    "bin_accuracy": Metric("Right"),
     "errors_above_95th_percentile": Metric("Errors above the 95th percentile"),
     "training_seconds": Metric("Training, s", 1, False),
     "scoring_ms_per_patient": Metric("Scoring, ms a patient", 2, False),
@@ -71,8 +73,8 @@ RULES = {
     "overall": "Own single threshold",
     "pooled": "Pooled",
     "averaged": "Averaged",
+    "shared": "Federation’s",
     "federation": "Federation’s, by class",
-    "shared": "Federation’s, single",
 }
 
 
@@ -100,6 +102,12 @@ def mark(findings: Findings, key: Key, *, hollow: bool = False) -> Mark | None:
     limits = (found.interval.low, found.interval.high) if found.interval else (found.value,) * 2
     scale = 100 if METRICS[key.metric].digits is None else 1
     return Mark(scale * found.value, scale * limits[0], scale * limits[1], hollow)
+
+
+def curve(findings: Findings, key: Key, levels: Mapping[float, str]) -> dict[float, Mark]:
+    """The level to draw at each place along the axis."""
+    marks = {place: mark(findings, key.but(level=level)) for place, level in levels.items()}
+    return {place: found for place, found in marks.items() if found}
 
 
 def axis(metric: str, *, change: bool = False) -> str:
@@ -133,9 +141,9 @@ def change_cell(findings: Findings, key: Key) -> Cell:
     return Cell(shown.text, shown.interval, note, alarming=sign < 0)
 
 
-def names(items: Sequence[str]) -> str:
-    if len(items) > _MOST_NAMED:
-        items = [*items[: _MOST_NAMED - 1], f"{len(items) - _MOST_NAMED + 1} more"]
+def names(items: Sequence[str], most: int = 8) -> str:
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
@@ -145,9 +153,9 @@ def scopes(findings: Findings) -> dict[str, str]:
 
 
 def _number(value: float, key: Key) -> str:
-    digits = METRICS[key.metric].digits
+    digits, value = METRICS[key.metric].digits, round(value, 9) + 0.0
     value, digits = (100 * value, 1) if digits is None else (value, digits)
-    return f"{value:{'+' if key.minus else ''}z.{digits}f}".replace("-", "−")
+    return f"{value:{'+' if key.minus and value else ''}.{digits}f}".replace("-", "−")
 
 
 def _limits(found: Finding, key: Key) -> str:

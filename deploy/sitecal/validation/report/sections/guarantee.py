@@ -15,9 +15,10 @@ from sitecal.validation.report.wording import RULES, cell, names, phrase
 from sitecal_shared.charts.forest import Forest, Panel
 from sitecal_shared.report.wording import counted, target
 
-SHARED = ("pooled", "averaged", "federation")
+SHARED = ("pooled", "averaged", "shared")
 _OUTCOMES = ("coverage", "worst_class_coverage", "set_size", "referred", "reported_error")
 _PANELS = 3
+_REFERS_ALL = Cell("Refers all")
 LEGEND = (
     "Coverage counts patients who passed the gate, in splits that gave a guarantee. “Short” is "
     f"below the target by more than {STANDARD_ERRORS} Monte Carlo errors; “fails” is so far below "
@@ -48,7 +49,7 @@ def _answer(findings: Findings, key: Key) -> str:
         if findings.plan.folds:
             verdict += ", which on a fixed set of test patients can be chance"
     elif not holds:
-        return f"At α = {key.alpha:g}, no hospital reports any case: each refers all its patients."
+        verdict, refers = "Nothing is shown: under their own thresholds, none reports a case", []
     else:
         where = "every hospital" if not refers else f"{len(holds)} of {counted(total, 'hospital')}"
         verdict = (
@@ -75,6 +76,8 @@ def _shared_failures(findings: Findings, key: Key) -> Iterator[str]:
             yield f"{subject} is short at {names(short)}, which could be chance."
         elif found[Standing.HOLDS]:
             yield f"{subject} fails nowhere."
+        elif found[Standing.REFERS_ALL]:
+            yield f"{subject} refers everyone."
 
 
 def coverage_cell(findings: Findings, key: Key) -> Cell:
@@ -83,7 +86,7 @@ def coverage_cell(findings: Findings, key: Key) -> Cell:
     if verdict is Standing.UNKNOWN:
         return shown
     if verdict is Standing.REFERS_ALL:
-        return Cell("Refers all")
+        return _REFERS_ALL
     notes = [] if verdict is Standing.HOLDS else [str(verdict)]
     notes.append(f"{cell(findings, key, metric='referred').text} referred")
     if (share := findings.get(key, metric="guaranteed")) and share.value < 0.995:
@@ -102,14 +105,16 @@ def _rules(findings: Findings, key: Key) -> Table:
         counts = (
             len(found[kind]) for kind in (Standing.FAILS, Standing.SHORT, Standing.REFERS_ALL)
         )
-        outcomes = (cell(findings, key, rule=rule, metric=metric) for metric in _OUTCOMES)
+        outcomes = [cell(findings, key, rule=rule, metric=metric) for metric in _OUTCOMES]
+        if standing(findings, key.but(rule=rule)) is Standing.REFERS_ALL:
+            outcomes[:2] = _REFERS_ALL, _REFERS_ALL
         rows.append([RULES[rule], *outcomes, " / ".join(map(str, counts))])
     columns = ["", *wording.titles(_OUTCOMES), "Hospitals that fail / are short / refer all"]
     return Table(f"Thresholds at α = {key.alpha:g}, all patients", columns, rows)
 
 
 def _hospitals(findings: Findings, key: Key, folded: bool) -> Table:
-    rules, rows = [rule for rule in _compared(findings, key) if rule != "shared"], []
+    rules, rows = _compared(findings, key), []
     for site in findings.plan.hospitals:
         own = findings.get(key, metric="coverage", hospital=site)
         error = own.monte_carlo_error if own else None

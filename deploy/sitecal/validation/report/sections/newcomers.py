@@ -14,7 +14,7 @@ from sitecal_shared.charts.curves import CurvePanel, Curves
 from sitecal_shared.charts.forest import Forest, Mark, Panel
 
 _METRICS = ("accuracy", "balanced_accuracy")
-_BORROWED = ("pooled", "federation")
+_BORROWED = ("pooled", "shared")
 
 
 def newcomers(findings: Findings) -> Section | None:
@@ -179,7 +179,7 @@ def _calibration(findings: Findings, plain: Key) -> Iterator[Block]:
         chart = Curves("Calibration patients at the hospital", panels, doubling=True)
         yield Plate("new-hospital-calibration", caption, chart)
     keys = {
-        f"Others’: {wording.RULES[rule].lower()}": plain.but(rule=rule, calibration_patients=0)
+        f"{wording.RULES[rule]}, from the others": plain.but(rule=rule, calibration_patients=0)
         for rule in _BORROWED
     } | {f"Own, from {size}": key for size, key in sizes.items()}
     for alpha in findings.alphas:

@@ -26,12 +26,11 @@ def _reduction(findings: Findings, key: Key) -> str:
     if not findings.get(key, metric="reported_error"):
         return f"At α = {key.alpha:g}, no case is reported."
     reduction = key.but(metric="error_reduction")
-    found = findings.get(reduction)
-    verdict = "clearly" if found and (found.is_above(0) or found.is_below(0)) else "not clearly"
+    verdict = ("not measurably", "yes", "no")[wording.direction(findings, reduction)]
     return (
-        f"At α = {key.alpha:g}, {phrase(findings, key, metric='reported_error')} of reported cases "
-        f"are wrong: a reduction of {phrase(findings, reduction)}, which is {verdict} different "
-        f"from none, with {phrase(findings, key, metric='referred')} referred."
+        f"At α = {key.alpha:g}, {verdict}: {phrase(findings, key, metric='reported_error')} of "
+        f"reported cases are wrong, a relative reduction of {phrase(findings, reduction)}, with "
+        f"{phrase(findings, key, metric='referred')} referred."
     )
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from sitecal.validation.analysis.curves import FALSE_POSITIVE_RATE, RATES
 from sitecal.validation.analysis.findings import OWN, Findings, Key
 from sitecal.validation.plan import Arm
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
 from sitecal.validation.report.wording import ARMS, cell, change_cell, direction, names, phrase
+from sitecal_shared.charts.curves import CurvePanel, Curves
 from sitecal_shared.charts.forest import Forest, Panel
 
 HEADLINE = ("balanced_accuracy", "accuracy", "auroc")
@@ -23,7 +25,7 @@ def training(findings: Findings) -> Section | None:
     if not arms:
         return None
     compared = [arm for arm in arms if findings.get(_gain(key, arm), metric="accuracy")]
-    blocks: list[Block] = [_overall(findings, arms), _plate(findings, arms)]
+    blocks: list[Block] = [_overall(findings, arms), _plate(findings, arms), *_roc(findings, arms)]
     if compared:
         blocks.append(_differences(findings, compared))
     blocks += [_by_hospital(findings, arms, metric) for metric in HEADLINE]
@@ -79,12 +81,12 @@ def _against_alone(findings: Findings, gain: Key) -> str:
 
 
 def _where_it_helps(findings: Findings, gain: Key) -> str:
-    gain = gain.but(metric=HEADLINE[0])
+    gain = gain.but(metric="accuracy")
     measured = [site for site in findings.plan.hospitals if findings.get(gain, hospital=site)]
     signs = {site: direction(findings, gain.but(hospital=site)) for site in measured}
     helps, harms = ([site for site in measured if signs[site] == sign] for sign in (1, -1))
     return (
-        f"Of {len(measured)} hospitals that could train alone, balanced accuracy is clearly higher "
+        f"Of {len(measured)} hospitals that could train alone, accuracy is clearly higher "
         f"federated at {names(helps) or 'none'}, and clearly lower at {names(harms) or 'none'}."
     )
 
@@ -107,7 +109,7 @@ def _overall(findings: Findings, arms: list[Arm]) -> Table:
 
 
 def _differences(findings: Findings, arms: list[Arm]) -> Table:
-    key, pairs = findings.reference, [(arm, m) for arm in arms[:2] for m in HEADLINE[::2]]
+    key, pairs = findings.reference, [(arm, m) for arm in arms[:2] for m in HEADLINE[1::-1]]
     rows: list[list[Cell | str]] = [
         [
             title,
@@ -148,3 +150,15 @@ def _plate(findings: Findings, arms: list[Arm]) -> Plate:
 
     caption = "Ways of training, measured on held-out patients, with 95% intervals."
     return Plate("training", caption, Forest(list(scopes.values()), list(map(panel, HEADLINE))))
+
+
+def _roc(findings: Findings, arms: list[Arm]) -> Iterator[Plate]:
+    key = findings.reference.but(metric="roc_sensitivity", factor=FALSE_POSITIVE_RATE)
+    curves = {
+        ARMS[arm]: wording.curve(findings, key.but(arm=arm), {100 * x: str(x) for x in RATES})
+        for arm in arms
+    }
+    if any(curves.values()):
+        panel = CurvePanel(wording.axis(key.metric), curves, diagonal=True)
+        caption = "ROC curves of each class against the rest, averaged over classes and repeats."
+        yield Plate("roc", caption, Curves("100 − specificity, %", [panel]))

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from sitecal.validation.analysis.book import FEWEST_RESAMPLED
+from sitecal.validation.analysis.curves import CONFIDENCE_BIN
 from sitecal.validation.analysis.findings import Findings, Key
 from sitecal.validation.analysis.uncertainty import CONFIDENT, KEPT, KEPT_SHARES
 from sitecal.validation.report import wording
@@ -9,6 +11,7 @@ from sitecal.validation.report.blocks import Cell, Plate, Section, Table
 from sitecal.validation.report.wording import cell, phrase
 from sitecal_shared.charts.curves import CurvePanel, Curves
 from sitecal_shared.charts.forest import Mark
+from sitecal_shared.metrics.reliability import CONFIDENCE_BINS
 
 _QUALITY = ("ece", "ece_if_calibrated", "brier", "nll", "error_detection_auroc")
 _COST = ("training_seconds", "scoring_ms_per_patient")
@@ -17,6 +20,7 @@ _DEFERRAL = (
     "accuracy_after_deferral",
     "errors_deferred",
     "confident_errors_deferred",
+    "errors_in_most_uncertain_tenth",
     "errors_above_95th_percentile",
 )
 _CURVES_IN_PANEL = 3  # beside the reference
@@ -28,18 +32,19 @@ def uncertainty(findings: Findings) -> Section | None:
     if not keys:
         return None
     quality = (
-        "Few patients give even a perfectly calibrated model an ECE above zero. Costs are "
+        "On a finite sample, even a perfectly calibrated model has an ECE above zero. Costs are "
         "processor time for one repeat, over all sites."
     )
     deferral = (
         "Each site’s cut-off is fixed on its own tuning patients, and a site with too few defers "
-        f"nobody. A confident error had a probability of {CONFIDENT:g} or more. The percentile is "
-        "of the held-out patients’ uncertainty."
+        f"nobody. A confident error had a probability of {CONFIDENT:g} or more. The last two "
+        "columns rank the held-out patients themselves."
     )
     blocks = (
         _table(findings, "Calibration, error detection and cost", keys, _QUALITY + _COST, quality),
         _table(findings, "Deferring the most uncertain", keys, _DEFERRAL, deferral),
         _plate(findings, keys),
+        _reliability(findings),
     )
     title = "Does the model know when it is wrong?"
     return Section("uncertainty", title, _answers(findings, keys[0]), blocks)
@@ -78,8 +83,7 @@ def _table(
 def _plate(findings: Findings, keys: list[Key]) -> Plate:
     def curve(key: Key) -> dict[float, Mark]:
         key = key.but(metric="error_among_kept", factor=KEPT)
-        marks = {100 * at: wording.mark(findings, key.but(level=str(at))) for at in KEPT_SHARES}
-        return {share: mark for share, mark in marks.items() if mark}
+        return wording.curve(findings, key, {100 * share: str(share) for share in KEPT_SHARES})
 
     first, *others = keys
     panels = [
@@ -91,3 +95,20 @@ def _plate(findings: Findings, keys: list[Key]) -> Plate:
     ]
     caption = "Risk against coverage: the error among the least uncertain, with 95% intervals."
     return Plate("risk-coverage", caption, Curves("Patients kept, %", panels))
+
+
+def _reliability(findings: Findings) -> Plate:
+    key = findings.reference.but(metric="bin_accuracy", factor=CONFIDENCE_BIN)
+    bins = {
+        100 * found.value: level
+        for level in map(str, range(1, CONFIDENCE_BINS + 1))
+        if (found := findings.get(key, metric="bin_confidence", level=level))
+        and (found.patients or 0) >= FEWEST_RESAMPLED
+    }
+    curves = {key.variant: wording.curve(findings, key, bins)}
+    panel = CurvePanel(wording.axis(key.metric), curves, diagonal=True)
+    caption = (
+        f"Reliability of {key.variant}, with 95% intervals, in bins of confidence that have "
+        f"{FEWEST_RESAMPLED} patients or more. The dotted line is perfect calibration."
+    )
+    return Plate("reliability", caption, Curves("Probability of the likeliest class, %", [panel]))
