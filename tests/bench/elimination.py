@@ -87,7 +87,8 @@ def main():
     given = parser.parse_args()
     if given.part == "large":
         with TemporaryDirectory() as scratch:
-            return large(given.patients, Path(scratch))
+            large(given.patients, Path(scratch))
+        return
     for seed in given.seeds:
         for cohort in ("kidney", "lung"):
             with TemporaryDirectory() as scratch:

@@ -16,8 +16,8 @@ from sitecal_shared.charts.tiles import TileCanvas
 
 _TITLES = {
     "total": "Total uncertainty",
-    "aleatoric": "Aleatoric: the tissue is unclear",
-    "epistemic": "Epistemic: the model is unsure",
+    "aleatoric": "Aleatoric: unclear tissue",
+    "epistemic": "Epistemic: the model’s own doubt",
 }
 _PANEL_INCHES = 3.4
 

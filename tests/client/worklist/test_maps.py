@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.browser import chromium, log_in, screenshots, watched_page
 from tests.client.daily.ward import Ward
-from tests.client.worklist.scenes import add_coordinates, own_study, worklist
+from tests.client.worklist.scenes import add_coordinates, own_study
 
 CLASSES = ["Clear cell", "Papillary"]
 SETTINGS = {
@@ -91,10 +91,10 @@ def test_go_from_the_gallery_to_a_cases_maps_in_a_browser(site, ward):
         expect(page.locator("article").first).to_contain_text("Likeliest label")
         see_every_map("gallery")
         page.locator("article h2 a").first.click()
-        for words in ("The tissue is unclear", "The model is unsure"):
+        for words in ("From unclear tissue", "From the model’s own doubt"):
             expect(page.get_by_text(words, exact=True)).to_be_visible()
         see_every_map("case-with-maps")
         page.get_by_role("link", name="Attention on").click()
         expect(page.get_by_text("went unread, and are hatched")).to_be_visible()
-        expect(page.get_by_text("Epistemic: the model is unsure")).to_be_visible()
+        expect(page.get_by_text("Epistemic: the model’s own doubt")).to_be_visible()
         screenshots(page, "maps")
