@@ -22,7 +22,6 @@ from sitecal_shared.settings.elimination import EliminationSettings
 from sitecal_shared.settings.model import ModelSettings
 from sitecal_shared.settings.publication import PublicationSettings
 from sitecal_shared.settings.training import TrainingSettings
-from sitecal_shared.settings.untrained import refuse_idle_settings
 from sitecal_shared.text import fold
 
 NOT_REPORTED = "Not reported"
@@ -83,9 +82,7 @@ class Study(Settings):
         return calibration.among_strangers() if info.data.get("out_of_domain") else calibration
 
     @model_validator(mode="after")
-    def _can_be_carried_out(self) -> Self:
-        if self.model.locked:
-            refuse_idle_settings(self)
+    def _publication_is_possible(self) -> Self:
         if self.publication:
             self.publication.require_possible(tuple(self.groups))
         return self
