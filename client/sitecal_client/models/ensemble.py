@@ -71,6 +71,7 @@ class Outputs(Output):
             log_mean_softmax(torch.stack([one.logits for one in beliefs], dim=1)),
             torch.cat(draws, dim=1),
             torch.stack(distances).mean(0) if distances else None,
+            averaged=all(one.averaged or one.draws is None for one in beliefs),
         )
 
     def posterior(self, features: Tensor, weights: Tensor) -> dict[str, Singles]:

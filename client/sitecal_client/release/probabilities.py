@@ -13,10 +13,19 @@ SMALLEST_PROBABILITY = 1e-12
 def patient_probabilities(
     slides: SlideLogits, temperature: float = 1, bias: Floats | float = 0
 ) -> Floats:
-    return patient_means(softmax(slides.logits / temperature + bias, axis=1), slides.patient)
+    if slides.averaged:
+        return np.asarray(drawn_probabilities(slides, temperature, bias).mean(axis=1))
+    return _patient_means(softmax(slides.logits / temperature + bias, axis=1), slides.patient)
 
 
-def patient_means(values: Floats, patient: Ints) -> Floats:
+def drawn_probabilities(slides: SlideLogits, temperature: float, bias: Floats | float) -> Floats:
+    """[patients, draws, classes]"""
+    assert slides.draws is not None
+    drawn = softmax(slides.draws.astype(np.float64) / temperature + bias, axis=2)
+    return _patient_means(drawn, slides.patient)
+
+
+def _patient_means(values: Floats, patient: Ints) -> Floats:
     """`values` has a slide on its first axis."""
     counts = np.bincount(patient)
     sums = np.zeros((len(counts), *values.shape[1:]))

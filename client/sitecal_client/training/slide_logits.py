@@ -18,9 +18,12 @@ class SlideLogits:
     patient: Ints
     # [slides, draws, classes], where the model doubts its weights.
     draws: Singles | None = None
+    # See `Belief`.
+    averaged: bool = False
 
     @classmethod
     def of(cls, beliefs: Sequence[Belief], patient: Ints) -> Self:
         logits = torch.cat([belief.logits for belief in beliefs]).cpu().double().numpy()
         draws = [belief.draws for belief in beliefs if belief.draws is not None]
-        return cls(logits, patient, torch.cat(draws).cpu().numpy() if draws else None)
+        drawn = torch.cat(draws).cpu().numpy() if draws else None
+        return cls(logits, patient, drawn, beliefs[0].averaged)

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
 from sitecal_client.models.outputs.output import Belief
-from sitecal_client.release.probabilities import patient_means, patient_probabilities
+from sitecal_client.release.probabilities import drawn_probabilities, patient_probabilities
 from sitecal_client.training.slide_logits import SlideLogits
 from sitecal_shared.arrays import Floats
 from sitecal_shared.conformal.patients import entropy
@@ -37,8 +36,7 @@ def uncertain(slides: SlideLogits, temperature: float, bias: Floats) -> Uncertai
     probabilities = patient_probabilities(slides, temperature, bias)
     if slides.draws is None:
         return Uncertain(probabilities, np.zeros(len(probabilities)), entropy(probabilities))
-    drawn = softmax(slides.draws.astype(np.float64) / temperature + bias, axis=2)
-    return Uncertain(probabilities, *decompose(patient_means(drawn, slides.patient)))
+    return Uncertain(probabilities, *decompose(drawn_probabilities(slides, temperature, bias)))
 
 
 def each_row(belief: Belief, temperature: float, bias: Floats) -> Uncertain:

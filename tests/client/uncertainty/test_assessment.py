@@ -1,8 +1,11 @@
 """Patients' and tiles' uncertainty and out-of-domain scores, from a pipeline."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from scipy.stats import entropy
 
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.outputs.registry import OUTPUTS
@@ -86,6 +89,13 @@ def test_a_tile_reads_as_a_slide_of_that_one_tile(model):
     for name, expected in vars(tile).items():
         found = vars(assessed(task, pipeline, np.array([2])))[name]
         assert found == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("model", [m for m in MODELS if m.get("output") != "sngp"], ids=str)
+def test_the_total_is_the_entropy_of_the_reported_probabilities_however_cold(model):
+    task, pipeline = frozen(**model)
+    found = assessed(task, replace(pipeline, temperature=1 / 8), EVERYONE)
+    assert found.total == pytest.approx(entropy(found.probabilities, axis=1))
 
 
 def test_by_default_no_tile_is_judged_alone(monkeypatch):

@@ -20,10 +20,12 @@ class Belief:
     draws: Tensor | None = None
     # [rows]: a Gaussian process's standard deviation, which grows away from the training data.
     distance: Tensor | None = None
+    # Whether the prediction is instead the mean over the draws, each after temperature and bias.
+    averaged: bool = False
 
     @classmethod
     def averaging(cls, draws: Tensor) -> Self:
-        return cls(log_mean_softmax(draws), draws)
+        return cls(log_mean_softmax(draws), draws, averaged=True)
 
 
 class Output(nn.Module, ABC):

@@ -36,7 +36,8 @@ SMALL = {"random_features": 256, "output_width": 16}
 def test_a_rows_belief_depends_on_no_other_row(name, chosen):
     output = with_variance(layer(name, **SMALL), rows(20, seed=1))
     whole, some = output.predict(rows(12)), output.predict(rows(12)[chosen])
-    for part, expected in vars(whole).items():
+    for part in ("logits", "draws", "distance"):
+        expected = getattr(whole, part)
         torch.testing.assert_close(
             vars(some)[part], expected if expected is None else expected[chosen]
         )
