@@ -11,6 +11,7 @@ from sitecal_server.store.queue import entries_of
 from sitecal_server.store.records import State
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol.pinning import OPEN_SETTINGS
+from sitecal_shared.settings.untrained import refuse_idle_settings
 from sitecal_shared.settings_file import validated
 from sitecal_shared.study import Study
 from sitecal_shared.text import fold
@@ -24,7 +25,10 @@ def read_study(
     """With a `model`, whatever the file leaves out is as in the study that made it."""
     _refuse_repeats(written)
     if model is None:
-        return validated(Study, written, source=source)
+        study = validated(Study, written, source=source)
+        if study.model.locked:
+            refuse_idle_settings(study)
+        return study
     made_by = model.study.model_dump(exclude={"publication"})
     settings = made_by | {"name": f"Evaluation of {model.pin.study_name}"[:200]} | dict(written)
     for section, inherited in made_by.items():

@@ -1,27 +1,28 @@
 """What a study of an external model cannot set, since it trains nothing."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from sitecal_shared.study import Study
+from sitecal_shared.errors import SitecalError
+from sitecal_shared.study import Study
 
 _OF_TRAINING = ("training", "elimination", "adaptation")
 
 
-def refuse_idle_settings(study: "Study") -> None:
+def refuse_idle_settings(study: Study) -> None:
+    """For a new study alone: a stored one spells out defaults that may since have changed."""
     given = study.model_dump(exclude_defaults=True)
     idle = [f"model.{key}" for key in given["model"] if key not in ("head", "locked")]
     idle += [name for name in _OF_TRAINING if given.get(name, {}) not in ({}, {"method": "none"})]
     if study.calibration.ood_score == "uncertainty":
         idle.append("calibration.ood_score")
     if idle:
-        raise ValueError(
-            f'head = "external" takes probabilities as they are, so {idle[0]} would do nothing; '
-            "remove it"
+        raise SitecalError(
+            f'head = "external" takes probabilities as they are, so {idle[0]} would do nothing. '
+            "Remove it."
         )
 
 
-def settings_in_force(study: "Study") -> dict[str, Any]:
+def settings_in_force(study: Study) -> dict[str, Any]:
     """Every default spelt out, but for those that play no part."""
     settings = study.model_dump(mode="json", exclude_none=True)
     if not study.model.locked:

@@ -22,6 +22,7 @@ from sitecal_client.release.predict import predict
 from sitecal_client.release.release import load_release
 from sitecal_server.asking import SitesFailed
 from sitecal_server.federation import Federation
+from sitecal_server.service.submission import read_study
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol import steps
 from tests.external_study import (
@@ -154,8 +155,8 @@ def test_a_site_takes_no_step_of_training(tmp_path):
 
 
 def test_settings_that_would_do_nothing_are_refused(cohort, tmp_path):
-    with pytest.raises(ValidationError, match="training would do nothing"):
-        external_study(training__rounds=3)
+    with pytest.raises(SitecalError, match="training would do nothing"):
+        read_study(STUDY | {"training": {"rounds": 3}}, source="the test")
     with pytest.raises(ValidationError, match="go together"):
         external_study(model={"head": "external"})
     with pytest.raises(SitecalError, match="sitecal calibrate"):

@@ -1,14 +1,19 @@
 """What sites publish, refuse and approve."""
 
+import shutil
+
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from sitecal.simulation.folders import approved_proposal, proposal_for
+from sitecal.simulation.folders import approve_everywhere, approved_proposal, proposal_for
 from sitecal_client.approvals import Approvals
 from sitecal_client.preview import preview
+from sitecal_client.site import Site
 from sitecal_server.asking import SitesFailed
 from sitecal_server.federation import Federation
-from sitecal_server.rounds.study import run_study
+from sitecal_server.link.direct import DirectLink
+from sitecal_server.rounds.study import admit_site, run_study
+from sitecal_shared.protocol import wire
 from sitecal_shared.protocol.publication import PublishTable
 from sitecal_shared.publication.table import Flow
 from sitecal_shared.report.publication import PublicationTable
@@ -126,3 +131,35 @@ def test_a_site_publishes_only_on_every_site_s_own_outline(tmp_path, monkeypatch
     with pytest.raises(SitesFailed) as failure:
         run_study(direct_link(folders), proposal)
     assert failure.value.faults == dict.fromkeys(folders, "keys")
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_restart_before_publishing_ends_in_the_same_table(tmp_path, lost):
+    undisturbed = published(run_external(external_sites(tmp_path / "calm"), publication={}))
+    folders = external_sites(tmp_path)
+    proposal = approved_proposal(folders, external_study(publication={}), seed=0)
+    sites, restarts = {name: Site(folder) for name, folder in folders.items()}, ["publish"]
+
+    def south(message):
+        if wire.unpack(message, wire.Request)[0].step in restarts:
+            restarts.clear()
+            if lost:
+                shutil.rmtree(folders["South"].study(proposal.id).root)
+            sites["South"] = Site(folders["South"])
+        return sites["South"].handle(message)
+
+    link = DirectLink({name: site.handle for name, site in sites.items()} | {"South": south})
+    assert published(run_study(link, proposal)) == undisturbed
+    assert not restarts
+
+
+def test_a_later_site_adds_its_own_row(tmp_path):
+    folders = external_sites(tmp_path, tables() | {"West": table("West", (30, 30, 3, 0, 0), 5)})
+    west = {"West": folders.pop("West")}
+    outcome = run_external(folders, publication={})
+    joining = proposal_for(west, outcome.proposal.study, seed=0).model_copy(
+        update={"joining": True}
+    )
+    approve_everywhere(west, joining, by="a test")
+    summary = admit_site(direct_link(west), joining, outcome.checkpoint)
+    assert [cell.patients for cell in summary.published.characteristics[0]] == [30, 33]
