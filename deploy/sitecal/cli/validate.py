@@ -1,12 +1,14 @@
 """The commands for validation studies."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from sitecal.cli.console import progress_bar, say
+from sitecal.cli.console import progress_bar, say, warn
 from sitecal.cli.groups import grouped
 from sitecal.cli.inputs import StudyOptions
 
@@ -47,6 +49,15 @@ class Comparison:
     ] = False
 
 
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        warn("Stopped. Finished runs are kept, and the same command goes on from them.")
+        raise
+
+
 @grouped
 def validate(
     *,
@@ -74,7 +85,7 @@ def validate(
             "it holds every setting, so add only --out, --cases, --features and --workers",
             param_hint="--manifest",
         )
-    with progress_bar() as progress:
+    with _resumable(), progress_bar() as progress:
         from sitecal.validation import run
 
         if manifest:

@@ -45,7 +45,7 @@ def held(out: Path) -> Iterator[None]:
             yield
         finally:
             # Embedded slides may have taken hours, and stay even if the study never began.
-            begun = (out / MANIFEST).exists() or (out / BAGS).exists()
+            begun = any((out / name).exists() for name in (MANIFEST, RUNS, BAGS))
             for name in (SCRATCH,) if begun else (SCRATCH, PACKED, INPUTS, _OWN):
                 shutil.rmtree(out / name, ignore_errors=True)
             if not begun:
@@ -67,7 +67,8 @@ def conduct(
     """Makes every run. With an `original`, the data must be those that it records."""
     if workers is not None and workers < 1:
         raise SitecalError(f"Cannot run with {workers} workers. Give one or more.")
-    earlier = load_document(out / MANIFEST, Manifest) if (out / RUNS).exists() else None
+    begun = (out / RUNS).exists() and (out / MANIFEST).exists()
+    earlier = load_document(out / MANIFEST, Manifest) if begun else None
     if earlier:
         _require_same(out, [*earlier.changed_settings(request), *earlier.changed_versions()])
     embedding = 0.5 if request.sources.encoder else 0  # its share of the progress bar

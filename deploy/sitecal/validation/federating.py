@@ -10,7 +10,12 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 from sitecal.simulation.failures import with_details
-from sitecal.simulation.folders import approve_everywhere, create_sites, proposal_for
+from sitecal.simulation.folders import (
+    approve_everywhere,
+    approved_proposal,
+    create_sites,
+    proposal_for,
+)
 from sitecal.validation.packed import Packed
 from sitecal.validation.runs import Cost
 from sitecal_client.release.pipeline import Pipeline
@@ -19,11 +24,15 @@ from sitecal_client.stages.registry import STEPS
 from sitecal_client.stages.session import earlier
 from sitecal_server.asking import SitesFailed
 from sitecal_server.checkpoint import Checkpoint
+from sitecal_server.federation import Federation
 from sitecal_server.link.direct import DirectLink
+from sitecal_server.rounds.statistics import gather_statistics
 from sitecal_server.rounds.study import freeze_pipelines
+from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.step import Stage
 from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.roles import Role
+from sitecal_shared.settings.adaptation import AdaptationSettings
 from sitecal_shared.storage.atomic import disposable
 from sitecal_shared.storage.documents import Document
 from sitecal_shared.study import Study
@@ -90,15 +99,18 @@ def federate(
     with disposable(), TemporaryDirectory(dir=scratch) as parent:
         folders = create_sites(Path(parent), tables, features=scratch, roles=roles, seed=seed)
         proposal = proposal_for(folders, study, seed=seed).model_copy(update={"joining": joining})
-        approve_everywhere(folders, proposal, by="the validation study")
         untrained = Trained(checkpoint=Checkpoint(work=proposal.work), seconds=0)
         recorder = _Recorder(known or untrained, proposal.work)
         sites = {
             name: Site(folder, masked=False, features=features, observe=recorder.observe)
             for name, folder in folders.items()
         }
+        link = DirectLink({name: site.handle for name, site in sites.items()})
         try:
-            link = DirectLink({name: site.handle for name, site in sites.items()})
+            if known is None and not study.adaptation.needs_style:
+                adapting = study.model_copy(update={"adaptation": AdaptationSettings()})
+                _sum_style_anyway(link, approved_proposal(folders, adapting, seed=seed), recorder)
+            approve_everywhere(folders, proposal, by="the validation study")
             freeze_pipelines(link, proposal, recorder)
         except SitesFailed as failure:
             raise with_details(failure, folders) from None
@@ -117,3 +129,10 @@ def federate(
             weights=next(iter(frozen.values())).pipeline.weights.size,
         ),
     )
+
+
+def _sum_style_anyway(link: DirectLink, adapting: Proposal, recorder: _Recorder) -> None:
+    """A variant that shares this model may adapt, though this study does not."""
+    federation = Federation(link, adapting)
+    found = {"space": federation.space, "statistics": gather_statistics(federation)}
+    recorder.save(recorder.latest.model_copy(update=found))

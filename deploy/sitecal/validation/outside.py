@@ -48,6 +48,11 @@ def read_outside(sources: Sources, cohort: pd.DataFrame) -> Outside | None:
         if sources.outside_features:
             raise SitecalError("--outside-features needs its table too. Add --outside-cases.")
         return None
+    if sources.encoder and sources.outside_features is None:
+        raise SitecalError(
+            "--encoder embeds only the cohort. Embed the outside cohort with `sitecal embed`, "
+            "and give that folder as --outside-features."
+        )
     named = {"patient": sources.columns.patient, "slide": sources.columns.slide}
     table = open_for(sources.outside_cases, wanted_fields(sources.columns, None), "")
     held = {

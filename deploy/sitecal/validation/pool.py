@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
@@ -23,22 +22,25 @@ _KEPT = "Finished runs are kept, and the same command goes on from them."
 def run_jobs(bench: Bench, jobs: Sequence[Job], workers: int | None, progress: Progress) -> None:
     gpus = visible_gpus()
     count = min(workers or default_workers(bench, len(gpus)), len(jobs))
-    waiting, total, done, lock = deque(jobs), sum(len(job.keys) for job in jobs), 0, Lock()
+    waiting, total, done, lock = iter(jobs), sum(len(job.keys) for job in jobs), 0, Lock()
     progress(f"Running 0 of {total:,}, with {count} worker(s)", 0)
+
+    def next_job() -> Job | None:
+        with lock:
+            return next(waiting, None)
 
     def feed(worker: subprocess.Popen[bytes]) -> None:
         nonlocal done
         assert worker.stdin and worker.stdout
-        with suppress(IndexError):  # none is left
-            while job := waiting.popleft():
-                with suppress(BrokenPipeError):  # its status says why
-                    worker.stdin.write(job.model_dump_json().encode() + b"\n")
-                    worker.stdin.flush()
-                for key in job.keys:
-                    _require_success(worker, worker.stdout.readline(), key)
-                    with lock:
-                        done += 1
-                        progress(f"Ran {done:,} of {total:,}: {_described(key)}", done / total)
+        while job := next_job():
+            with suppress(BrokenPipeError):  # its status says why
+                worker.stdin.write(job.model_dump_json().encode() + b"\n")
+                worker.stdin.flush()
+            for key in job.keys:
+                _require_success(worker, worker.stdout.readline(), key)
+                with lock:
+                    done += 1
+                    progress(f"Ran {done:,} of {total:,}: {_described(key)}", done / total)
 
     processes: list[subprocess.Popen[bytes]] = []
     with ThreadPoolExecutor(count) as pool:

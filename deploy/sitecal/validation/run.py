@@ -1,6 +1,5 @@
 """`sitecal.validate`: many federations on one table, and the report that compares them."""
 
-import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,11 +13,11 @@ from sitecal.simulation.inputs import (
     PathOrFrame,
     as_columns,
     as_names,
-    as_table,
     study_and_cases,
 )
 from sitecal.simulation.slides import part_of
 from sitecal.validation.conducting import INPUTS, conduct, held
+from sitecal.validation.frames import kept
 from sitecal.validation.manifest import MANIFEST, Manifest, Request, Sources
 from sitecal.validation.plan import Arm, Design, Plan
 from sitecal.validation.preparing import read_folds
@@ -29,7 +28,6 @@ from sitecal_client.cases.table import read_cases
 from sitecal_server.rounds.study import Progress
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings_file import validated
-from sitecal_shared.storage.atomic import write_bytes
 from sitecal_shared.storage.documents import load_document
 
 log = logging.getLogger("sitecal")
@@ -113,9 +111,13 @@ def validate(
         }
         files = [splits] if isinstance(splits, str | PathLike) else splits
         described = {
-            **{name: _kept(table, out) for name, table in given.items() if table is not None},
+            **{
+                name: kept(table, out / INPUTS, text="features" not in name)
+                for name, table in given.items()
+                if table is not None
+            },
             "columns": as_columns(columns, site_column),
-            "encoder": None if encoder is None else str(encoder),
+            "encoder": None if encoder is None else _encoder(encoder),
             "embedding": embedding or {},
             "splits": [Path(file).absolute() for file in files],
             "fold_column": fold_column,
@@ -194,21 +196,9 @@ def _columns(sources: Sources) -> Columns:
     return sources.columns.model_copy(update=unread)
 
 
-def _kept(given: PathOrFrame, out: Path) -> Path:
-    """A DataFrame is saved, so that the manifest can name it."""
-    table = as_table(given)
-    if isinstance(table, Path):
-        return table.absolute()
-    mixed = [
-        name
-        for name, column in table.items()
-        if column.dtype == object and pd.api.types.infer_dtype(column).startswith("mixed-")
-    ]
-    content = table.astype(dict.fromkeys(mixed, "str")).rename(columns=str).to_parquet()
-    path = out / INPUTS / f"{hashlib.sha256(content).hexdigest()[:12]}.parquet"
-    if not path.exists():
-        write_bytes(path, content)
-    return path
+def _encoder(given: AnyPath) -> str:
+    """A name, or a folder that can be found from anywhere."""
+    return str(Path(given).absolute() if given and Path(given).is_dir() else given)
 
 
 def _reported(out: Path, plan: Plan, progress: Progress) -> Validation:
