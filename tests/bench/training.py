@@ -65,7 +65,7 @@ def race(title, baselines, ours, repeats, clock=time.perf_counter):
     for name, timed in rates.items():
         label = f"{name} ({ours[name].describe()})" if name in ours else name
         print(
-            f"  {label:48}{median(timed):10.1f} ({min(timed):.1f} to {max(timed):.1f})"
+            f"  {label:48}{median(timed):10.2f} ({min(timed):.2f} to {max(timed):.2f})"
             f"{median(timed) / fastest:8.2f}x",
             flush=True,
         )
@@ -127,10 +127,10 @@ def steady_state(shape, folder, device, slides, repeats):
 
 
 def each_variant(names, shape, folder, device, options):
-    """Loop A. A CPU gets few large bags and a small slide encoder, or it would take an hour."""
+    """Loop A. A CPU gets one large bag and a small slide encoder, to finish in minutes."""
     (tiles, width), gpu = SHAPES[shape], device.type == "cuda"
     large = tiles > SAMPLED_TILES
-    slides = options.slides or (48 if gpu or not large else 2)
+    slides = options.slides or (48 if gpu or not large else 1)
     files = write_cohort(folder / shape, shape, slides, np.float32)
     store = packed(files, folder / f"store-{shape}")
     for name in names:
