@@ -8,6 +8,7 @@ from sitecal_shared.arrays import Flags
 from sitecal_shared.conformal.error_bound import confidence_profile
 from sitecal_shared.conformal.gate import Gate, passing, tuning_gate
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Scores
+from sitecal_shared.conformal.ranks import rank
 from sitecal_shared.record import Record
 from sitecal_shared.settings.calibration import CalibrationSettings
 from sitecal_shared.study import Study
@@ -50,9 +51,10 @@ def settle(
 
 
 def deferral_cutoff(scores: Scores, settings: CalibrationSettings) -> float | None:
-    """Midway between the most uncertain share and the rest. None if either would be empty."""
-    deferred = round((settings.defer or 0) * len(scores))
-    if not 0 < deferred < len(scores):
+    """What a new patient exceeds with the chance asked for. None from too few patients."""
+    if settings.defer is None or rank(len(scores), settings.defer) > len(scores):
         return None
-    ascending = np.sort(scores.uncertainty(settings.defer_by))
-    return float(ascending[-deferred - 1] + ascending[-deferred]) / 2
+    # A new patient exceeds the k-th of n with chance 1 − k/(n + 1), which is Weibull's position.
+    uncertainty = scores.uncertainty(settings.defer_by)
+    cutoff = np.quantile(uncertainty, 1 - settings.defer, method="weibull")
+    return float(f"{cutoff:.4g}")  # so that it is nobody's own value

@@ -14,10 +14,10 @@ def calibrated(rng, study, *, tuners, patients=100):
     return conformalize(binary(rng, patients, 2), study, no_floors(study), tuning)
 
 
-@pytest.mark.parametrize("tuners", [20, 200])
+@pytest.mark.parametrize("tuners", [9, 15, 200])
 def test_the_most_uncertain_share_is_deferred_and_keeps_its_sets(tuners):
     rng, study, shares = np.random.default_rng(0), make_study(defer=0.1, gate=False), []
-    for _ in range(100):
+    for _ in range(200):
         calibration, new = calibrated(rng, study, tuners=tuners), binary(rng, 200, 2)
         decisions = calibration.predict(new)
         plain = calibration.model_copy(update={"settings": make_study().calibration}).predict(new)
@@ -26,7 +26,7 @@ def test_the_most_uncertain_share_is_deferred_and_keeps_its_sets(tuners):
         assert (decisions.reported == plain.reported & ~deferred).all()
         assert new.uncertainty()[deferred].min(initial=1) > new.uncertainty()[~deferred].max()
         shares.append(deferred.mean())
-    assert np.mean(shares) == pytest.approx(0.1, abs=1 / tuners + 0.005)
+    assert np.mean(shares) == pytest.approx(0.1, abs=0.02)
     assert "highest 10%" in " ".join(calibration.guarantee.notes)
 
 
