@@ -9,6 +9,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
+from safetensors import SafetensorError
 
 from sitecal_server.checkpoint import Checkpoint, Training
 from sitecal_server.rounds.study import model_sha256
@@ -104,7 +105,7 @@ def read_model(folder: Path) -> SharedModel:
             raise ValueError("another checksum")
         filled = _with_arrays(manifest.checkpoint, safetensors.numpy.load(content))
         checkpoint = Checkpoint.model_validate(filled)
-    except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+    except (ValueError, KeyError, TypeError, EOFError, MemoryError, SafetensorError) as error:
         raise SitecalError(
             f"In {folder}, {TENSORS} is not the file that {MANIFEST} describes: one is damaged, or "
             "from another export. Get both again from their source."

@@ -69,7 +69,7 @@ def test_new_sites_get_the_exported_model_whole(cohort, tmp_path, changes):
     untested = pd.read_parquet(west.root / "cases.parquet").query("split != 'test'")["patient"]
     assert set(load_basis(west, load_release(west).name).patients) == set(untested)
     sums = {e.disclosure.step for e in Ledger(west.ledger).entries if e.disclosure.cohort}
-    assert sums == {"histograms", "evaluate"}
+    assert sums == {"histograms", "evaluate", "evaluate-test"}
     assert (outcome.results.training, outcome.results.model.trained_by) == (None, tuple(THREE))
 
 
