@@ -62,8 +62,9 @@ def quantile_cutoff(ambiguity: Floats, share: float) -> float:
 
 def staying(ambiguity: Floats, cutoff: float, fewest: int) -> Flags:
     """Tiles that tie stay together, so their order plays no part and no bag is emptied."""
+    limit = float(np.maximum(cutoff, _smallest(ambiguity, min(fewest, len(ambiguity)))))
     # A tile that overflows has no ambiguity. It stays, and scoring then names its patient.
-    return ~(ambiguity > np.maximum(cutoff, _smallest(ambiguity, min(fewest, len(ambiguity)))))
+    return ~(ambiguity > limit)
 
 
 def _smallest(values: Floats, rank: int) -> float:
