@@ -1,5 +1,6 @@
 """A study file as a proposal: of a new model, of another tool's, or of one that is finished."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from sitecal_shared.settings_file import validated
 from sitecal_shared.study import Study
 from sitecal_shared.text import fold
 
-_FOR_VALIDATE_ALONE = ("repeats", "folds", "leaveoneout", "leaveonehospitalout", "leaveout")
+_FOR_VALIDATE_ALONE = re.compile(r"repeat|fold|splits|le(ave|ft).*out")
 
 
 def read_study(
@@ -63,9 +64,11 @@ def finished_model(coordinator: Coordinator, study: str) -> SharedModel:
 
 
 def _refuse_repeats(written: Mapping[str, Any]) -> None:
-    tables = (written, *(v for k, v in written.items() if isinstance(v, dict) and k != "groups"))
-    for key in (key for table in tables for key in table):
-        if "".join(filter(str.isalpha, fold(key))) in _FOR_VALIDATE_ALONE:
+    sections = (value for name, value in written.items() if name != "groups")
+    for key in (
+        key for table in (written, *sections) if isinstance(table, Mapping) for key in table
+    ):
+        if _FOR_VALIDATE_ALONE.match(fold(key)):
             raise SitecalError(
                 f"A study among real hospitals cannot have {key!r}. Repeating it on other splits, "
                 "or leaving one hospital out, gives sums that differ by a few patients or by one "
