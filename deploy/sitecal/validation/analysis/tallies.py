@@ -7,9 +7,9 @@ import numpy as np
 
 from sitecal.validation.analysis.book import Book
 from sitecal.validation.analysis.findings import Key
+from sitecal.validation.analysis.influence import due_to_thresholds, pulls, usual_outcomes
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.tallies import Counts, Tally
-from sitecal_shared.metrics.weights import ratio
 
 # "missed" is what risk control bounds: it counts no miss where a site refers everyone.
 METRICS = ("coverage", "missed", "guaranteed", "set_size", "referred", "refused", "reported_error")
@@ -52,19 +52,21 @@ def enter(
     """A `shared` threshold lets each calibration patient move every site's results."""
     by_patient = [parts(tally.patients) for tally in tallies]
     by_split = [parts(tally.splits) for tally in tallies]
-    moved = [
-        _due_to_thresholds(site.calibrates, patients, splits)
-        for site, patients, splits in zip(sites, by_patient, by_split, strict=True)
-    ]
+    masks = [site.calibrates for site in sites]
+    usual = list(map(usual_outcomes, masks, by_patient))
+    moved = list(map(due_to_thresholds, masks, usual, by_split))
+    misses = [outcomes[METRICS.index("missed"), 0] for outcomes in usual]
     reach = np.zeros((len(METRICS), 2, len(book.plan.sites)))
     if shared:
         together = np.sum(moved, axis=0)
+        pulled = pulls(masks, misses, together)
         for site, own in zip(sites, moved, strict=True):
             reach[:, :, book.plan.sites.index(site.site)] = (own * together).sum(axis=2)
-        moved = [together] * len(sites)
+    else:
+        each = zip(masks, misses, moved, strict=True)
+        pulled = np.concatenate([pulls([mask], [miss], own) for mask, miss, own in each], axis=2)
     rows, sums = np.concatenate([site.rows for site in sites]), np.concatenate(by_patient, axis=2)
-    pulls = np.concatenate(list(map(_pull, (site.calibrates for site in sites), moved)), axis=2)
-    for metric, (above, below), pull, spread in zip(METRICS, sums, pulls, reach, strict=True):
+    for metric, (above, below), pull, spread in zip(METRICS, sums, pulled, reach, strict=True):
         where = key.but(metric=metric)
         share = book.share(where, bounded=metric != "set_size")
         share.add(repeat, rows, above, below, tuple(pull))
@@ -74,24 +76,3 @@ def enter(
         for site, splits in zip(sites, by_split, strict=True):
             book.add_split_noise(key.but(metric=metric, hospital=site.site), *splits[index])
         book.add_split_noise(key.but(metric=metric), *np.sum(by_split, axis=0)[index])
-
-
-def _due_to_thresholds(calibrates: Flags, by_patient: Floats, by_split: Floats) -> Floats:
-    """Each split's totals, less what its test patients give on average in any split."""
-    tested = (~calibrates).astype(np.float64)
-    usual = np.nan_to_num(ratio(by_patient, tested.sum(axis=0)))
-    return np.asarray(by_split - usual @ tested.T)
-
-
-def _pull(calibrates: Flags, moved: Floats) -> Floats:
-    """How much each patient, by calibrating, adds to the totals over all splits.
-
-    This is the infinitesimal jackknife for an average over subsamples (Efron, 2014). Without it,
-    intervals would treat the thresholds as known, though a few patients set each one.
-    """
-    often = calibrates.mean(axis=0)
-    varies = (often > 0) & (often < 1)
-    if not varies.any():
-        return np.zeros((*moved.shape[:2], len(often)))
-    pull: Floats = moved @ (calibrates - often) / (1 - often[varies].mean())
-    return pull

@@ -102,7 +102,8 @@ def _calibration(plan: Plan) -> Iterator[str]:
         yield f"Learn-then-Test chose whom to report, bounding error at {settings.max_error:g}."
     if settings.defer:
         yield f"The most uncertain {100 * settings.defer:g}% were referred in any case."
-    yield "Pooled, averaged and federation-wide thresholds were computed on the same splits."
+    if Arm.FEDERATED in plan.variants[0].arms:
+        yield "Pooled, averaged and federation-wide thresholds were computed on the same splits."
 
 
 def _further(plan: Plan) -> Iterator[str]:

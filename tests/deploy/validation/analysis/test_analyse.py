@@ -171,3 +171,10 @@ def test_a_class_of_two_patients_gives_a_hospital_no_interval_for_balanced_accur
     findings = findings_of(tmp_path, {"One": Site(60, 1)}, edit=lopsided)
     assert findings.get(KEY, metric="balanced_accuracy", hospital="One").interval is None
     assert findings.get(KEY, metric="accuracy", hospital="One").interval is not None
+
+
+def test_few_splits_of_many_patients_do_not_blur_a_shared_thresholds_interval(tmp_path):
+    findings = findings_of(tmp_path, {"One": Site(1500, 2), "Two": Site(1500, 1)}, splits=100)
+    # Over all sites its coverage is 1 − α whoever the patients are, so little doubt remains.
+    found = findings.get(SETS, metric="coverage", rule="pooled")
+    assert width(found) < 2 * 1.96 * np.sqrt(0.9 * 0.1 / 3000)

@@ -51,22 +51,24 @@ def _answer(findings: Findings, key: Key) -> Iterator[str]:
     yield f"With {100 * share:g}% of cases out of domain, at α = {key.alpha:g}:"
     for defence in DEFENCES:
         at = key.but(condition=defence)
-        opening = f"{'with' if defence == DEFENCES[0] else 'With'} {defence}"
+        opening = f"with {defence}" if defence == DEFENCES[0] else f"With the {defence}"
         coverage, missed = (findings.get(at, metric=metric) for metric in ("coverage", "missed"))
         if coverage is None or missed is None:
             yield f"{opening}, every patient is referred."
             continue
-        alpha = key.alpha or 0
-        verdict = "holds"
-        if missed.is_above(alpha) or (defence != RISK_CONTROL and coverage.is_below(1 - alpha)):
-            verdict = "fails"
-        elif coverage.value < 1 - alpha:
-            verdict = "is short, which could be chance,"
-        yield (
-            f"{opening}, coverage {verdict} at {phrase(findings, at, metric='coverage')}, and "
-            f"{cell(findings, at, metric='in_domain_reported').text} of in-domain patients are "
-            "reported."
-        )
+        # Risk control bounds misses over all splits, and refers everyone in the hardest.
+        controlled, alpha = defence == RISK_CONTROL, key.alpha or 0
+        shown = phrase(findings, at, metric="coverage")
+        if missed.is_above(alpha) or (not controlled and coverage.is_below(1 - alpha)):
+            verdict = f"fails, at {shown}"
+        elif coverage.value >= 1 - alpha:
+            verdict = f"holds, at {shown}"
+        elif controlled and missed.value <= alpha:
+            verdict = f"holds only by referring everyone at times, and is otherwise {shown}"
+        else:
+            verdict = f"is {shown}, short by what could be chance"
+        reported = cell(findings, at, metric="in_domain_reported").text
+        yield f"{opening}, coverage {verdict}, and {reported} of in-domain patients are reported."
 
 
 def _defences(findings: Findings, key: Key) -> Table:

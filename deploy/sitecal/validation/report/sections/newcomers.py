@@ -12,6 +12,7 @@ from sitecal.validation.report.wording import cell, change_cell, direction, name
 from sitecal.validation.runs import Condition
 from sitecal_shared.charts.curves import CurvePanel, Curves
 from sitecal_shared.charts.forest import Forest, Mark, Panel
+from sitecal_shared.report.wording import counted
 
 _METRICS = ("accuracy", "balanced_accuracy")
 _BORROWED = ("pooled", "shared")
@@ -98,9 +99,10 @@ def _calibrating(findings: Findings, plain: Key) -> Iterator[str]:
         below = found[Standing.FAILS] + found[Standing.SHORT]
         tried = len(findings.plan.hospitals) - len(found[Standing.UNKNOWN])
         yield (
-            f"Calibrated on {size} of its own patients, a hospital reaches the target in "
-            f"{len(found[Standing.HOLDS])} of {tried} cases"
-            + (f" (not {names(below)})" if below else "")
+            f"Calibrated on {size} of their own patients, {len(found[Standing.HOLDS])} of "
+            f"{counted(tried, 'hospital')} reach the target"
+            + (f", {names(below)} fall short" if below else "")
+            + (f", {names(refers)} report nobody" if (refers := found[Standing.REFERS_ALL]) else "")
             + f", and {phrase(findings, key)} of patients are referred."
         )
 

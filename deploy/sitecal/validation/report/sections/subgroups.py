@@ -32,9 +32,14 @@ def classes(findings: Findings) -> Section | None:
     below = [name for name, figure in covered.items() if figure and figure.is_below(1 - alpha)]
     answer = (
         f"Sensitivity is lowest for {weakest}, at "
-        f"{phrase(findings, key, metric='sensitivity', level=weakest)}. At α = {alpha:g}, coverage "
-        f"is clearly below {target(alpha)} for {names(below) or 'no class'}."
+        f"{phrase(findings, key, metric='sensitivity', level=weakest)}."
     )
+    if below:
+        answer += (
+            f" At α = {alpha:g}, coverage is clearly below {target(alpha)} for {names(below)}."
+        )
+    elif any(covered.values()):
+        answer += f" At α = {alpha:g}, no class’s coverage is clearly below {target(alpha)}."
     rows: list[list[Cell | str]] = [
         [name, f"{figure.patients:,}", *(cell(findings, at, level=name) for at in columns)]
         for name, figure in found.items()

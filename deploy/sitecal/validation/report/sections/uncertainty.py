@@ -55,8 +55,9 @@ def _answers(findings: Findings, key: Key) -> list[str]:
     if detection is None:
         finding = "That cannot be measured: it takes both right and wrong answers."
     else:
+        verdict = "Better than chance" if detection.is_above(0.5) else "Not measurably"
         finding = (
-            f"{'Better than chance' if detection.is_above(0.5) else 'Not measurably'}: uncertainty "
+            f"{verdict if detection.interval else 'Too few errors to be sure'}: uncertainty "
             "finds errors with an AUROC of "
             f"{phrase(findings, key, metric='error_detection_auroc')}."
             f" Deferring {cell(findings, key, metric='deferred').text} of patients removes "

@@ -62,8 +62,8 @@ def _summary(findings: Findings, changes: dict[str, dict[str, Key]]) -> str:
     }
     kinds = {
         "Better on some measure and worse on none": {1},
-        "Worse on some and better on none": {-1},
-        "Better on some and worse on others": {1, -1},
+        "Worse on some measure and better on none": {-1},
+        "Better on some measures and worse on others": {1, -1},
         "No clear difference": set(),
     }
     found = {title: [n for n in signs if signs[n] == kind] for title, kind in kinds.items()}
