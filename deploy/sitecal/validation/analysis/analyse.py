@@ -25,7 +25,7 @@ from sitecal_shared.roles import Split
 def analyse(out: Path, plan: Plan, progress: Callable[[str, float], None]) -> Findings:
     """Only the reference's draws and one other variant's are in memory at a time."""
     cohort = Cohort(plan, load_runs(out, plan))
-    findings = Findings(out, plan, draws=cohort.weights.shape[1] - 1)
+    findings = Findings(out, plan, cohort.weights.shape[1] - 1, cohort.has_test_patients)
     reference: dict[Key, Measure] = {}
     done, steps = 0, len(plan.variants) * plan.design.repeats
     by_variant = groupby(run_keys(plan), key=lambda key: key.variant)

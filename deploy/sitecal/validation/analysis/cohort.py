@@ -18,7 +18,9 @@ class Cohort:
 
     def __init__(self, plan: Plan, runs: Iterable[Run]) -> None:
         known: set[tuple[bool, str, str]] = set()
+        self.has_test_patients = False  # supplied as such
         for run in runs:
+            self.has_test_patients |= bool((run.patients["split"] == Split.TEST).any())
             known.update(_identities(run.patients))
         position = {site: index for index, site in enumerate(plan.sites)}
         rows = sorted(known, key=lambda row: (row[0], position[row[1]], row[2]))

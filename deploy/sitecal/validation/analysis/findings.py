@@ -63,6 +63,7 @@ class Findings:
     out: Path  # the study's folder, for a section that reads more than the runs
     plan: Plan
     draws: int
+    has_test_patients: bool  # supplied as such, and so never divided again
     figures: dict[Key, Finding] = field(default_factory=dict)
     skipped: dict[tuple[str, str, str], str] = field(default_factory=dict)  # variant, arm, site
 

@@ -25,7 +25,7 @@ _GUARANTEES = {
 
 def methods_paragraph(findings: Findings) -> str:
     plan = findings.plan
-    parts = _cohort(findings), _models(plan), _calibration(plan), _further(plan)
+    parts = _cohort(findings), _models(plan), _calibration(findings), _further(plan)
     intervals = (
         f"Figures are means over repeats. Their 95% intervals come from {findings.draws:,} draws "
         "of a Bayesian bootstrap that gave each patient one weight across all repeats, splits and "
@@ -76,16 +76,18 @@ def _models(plan: Plan) -> Iterator[str]:
         yield f"The same divisions served {_all([variant.name for variant in others])}."
 
 
-def _calibration(plan: Plan) -> Iterator[str]:
+def _calibration(findings: Findings) -> Iterator[str]:
+    plan = findings.plan
     design, settings = plan.design, plan.variants[0].study.calibration
     size = f"{100 * design.calibration_share:g}% of each site’s"
     if design.calibration_patients is not None:
         size = f"about {design.calibration_patients:,} over all sites"
     yield (
         f"Each repeat’s held-out patients were divided {counted(design.splits, 'time')} into "
-        f"calibration patients ({size}) and test patients"
-        + (", except that supplied test patients were only ever tested." if plan.folds else ".")
+        f"calibration patients ({size}) and test patients."
     )
+    if findings.has_test_patients:
+        yield "A site with supplied test patients instead tested those, and calibrated on the rest."
     yield (
         f"Each site formed split conformal sets from the {settings.score.upper()} score at α = "
         f"{_all([f'{alpha:g}' for alpha in design.alphas])}, "
@@ -93,7 +95,7 @@ def _calibration(plan: Plan) -> Iterator[str]:
     )
     if settings.gate:
         yield (
-            f"Patients whom a gate on the {settings.ood_score} score set aside were referred, and "
+            f"Patients whom a gate on the “{settings.ood_score}” score set aside were referred, and "
             "coverage is among the rest."
         )
     if settings.max_error is None:

@@ -137,7 +137,7 @@ def direction(findings: Findings, key: Key) -> int:
 
 def change_cell(findings: Findings, key: Key) -> Cell:
     shown, sign = cell(findings, key), direction(findings, key)
-    note = {1: "better", 0: shown.note, -1: "worse"}[sign]
+    note = ", ".join(filter(None, (("", "better", "worse")[sign], shown.note)))
     return Cell(shown.text, shown.interval, note, alarming=sign < 0)
 
 

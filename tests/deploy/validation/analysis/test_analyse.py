@@ -107,6 +107,7 @@ def test_only_test_patients_are_measured_where_they_are_supplied_and_tuning_ones
     )
     assert (held_out.value, held_out.patients, tuning.value, tuning.patients) == (0, 70, 1, 30)
     assert standing(findings, SETS.but(hospital="One")) is Standing.FAILS
+    assert findings.has_test_patients
 
 
 def test_a_group_served_worse_has_a_clear_gap_and_small_levels_are_merged(tmp_path):

@@ -81,7 +81,7 @@ def _defences(findings: Findings, key: Key) -> Table:
 
 
 def _hospitals(findings: Findings, key: Key) -> Table:
-    pairs = [(metric, name) for metric in ("coverage", "in_domain_reported") for name in DEFENCES]
+    pairs = [(metric, name) for metric in ("missed", "in_domain_reported") for name in DEFENCES]
     rows: list[list[Cell | str]] = [
         [site, *(cell(findings, key, hospital=site, metric=m, condition=c) for m, c in pairs)]
         for site in findings.plan.hospitals
@@ -103,6 +103,9 @@ def _plate(findings: Findings, key: Key) -> Plate:
         }
         return Panel(wording.axis(metric), series, goal)
 
-    panels = [panel("coverage", 100 * (1 - findings.alphas[0])), panel("in_domain_reported", None)]
-    caption = f"With outside cases mixed in, at α = {key.alpha:g}, with 95% intervals."
+    panels = [panel("missed", 100 * findings.alphas[0]), panel("in_domain_reported", None)]
+    caption = (
+        f"With outside cases mixed in, at α = {key.alpha:g}, with 95% intervals. Misses should lie "
+        "left of the dashed line; referring everyone misses nobody, and shows on the right."
+    )
     return Plate("out-of-domain", caption, Forest(list(scopes.values()), panels))

@@ -46,7 +46,7 @@ def _answer(findings: Findings, key: Key) -> str:
     total, goal = len(holds) + len(refers) + len(below), target(key.alpha or 0)
     if below:
         verdict = f"No: under their own thresholds, coverage is below {goal} at {names(below)}"
-        if findings.plan.folds:
+        if findings.has_test_patients:
             verdict += ", which on a fixed set of test patients can be chance"
     elif not holds:
         verdict, refers = "Nothing is shown: under their own thresholds, none reports a case", []

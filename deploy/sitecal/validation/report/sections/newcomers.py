@@ -32,7 +32,8 @@ def newcomers(findings: Findings) -> Section | None:
         blocks.append(_plate(findings, key, changes))
     blocks += [_hospitals(findings, key.but(metric=metric)) for metric in _METRICS]
     blocks += _calibration(findings, key)
-    answers = [" ".join(_adapting(findings, key)), *_calibrating(findings, key)]
+    adapting = list(_adapting(findings, key))
+    answers = [" ".join(adapting[:2]), *adapting[2:], *_calibrating(findings, key)]
     return Section("newcomers", "What happens at a new hospital?", answers, blocks)
 
 
@@ -58,8 +59,8 @@ def _adapting(findings: Findings, plain: Key) -> Iterator[str]:
     labels = findings.plan.design.left_out_labelled
     for condition, subject in {
         Condition.ADAPTED: "Adapting without labels",
-        Condition.UNGUARDED: "Without the guard, it",
-        Condition.LABELLED: f"With {labels} labels and the guard, it",
+        Condition.UNGUARDED: "Without the guard, adapting",
+        Condition.LABELLED: f"With {labels} labels and the guard, adapting",
     }.items():
         change = plain.but(condition=condition, minus=Condition.UNADAPTED)
         mean, worst = change.but(scope=Scope.MEAN), findings.get(change, scope=Scope.WORST)
@@ -69,10 +70,12 @@ def _adapting(findings: Findings, plain: Key) -> Iterator[str]:
         if applied and applied.value == 0:
             yield f"{subject} changes nothing: no adapter was applied."
             continue
-        verdict = ("makes no clear difference", "helps", "does harm")[direction(findings, mean)]
+        verdict = ("has no clear effect on", "raises", "lowers")[direction(findings, mean)]
+        balanced = phrase(findings, mean, metric="balanced_accuracy")
         yield (
-            f"{subject} {verdict}: {phrase(findings, mean)} on average, and "
-            f"{cell(findings, change, scope=Scope.WORST).text} at worst, at {worst.detail}."
+            f"{subject} {verdict} accuracy: {phrase(findings, mean)} on average, and "
+            f"{cell(findings, change, scope=Scope.WORST).text} at worst, at {worst.detail}. "
+            f"Mean balanced accuracy changes by {balanced}."
         )
 
 
@@ -99,10 +102,14 @@ def _calibrating(findings: Findings, plain: Key) -> Iterator[str]:
         below = found[Standing.FAILS] + found[Standing.SHORT]
         tried = len(findings.plan.hospitals) - len(found[Standing.UNKNOWN])
         yield (
-            f"Calibrated on {size} of their own patients, {len(found[Standing.HOLDS])} of "
-            f"{counted(tried, 'hospital')} reach the target"
-            + (f", {names(below)} fall short" if below else "")
-            + (f", {names(refers)} report nobody" if (refers := found[Standing.REFERS_ALL]) else "")
+            f"With {size} calibration patients of its own, the target is reached at "
+            f"{len(found[Standing.HOLDS])} of {counted(tried, 'hospital')}"
+            + (f", missed at {names(below)}" if below else "")
+            + (
+                f", with none reported at {names(refers)}"
+                if (refers := found[Standing.REFERS_ALL])
+                else ""
+            )
             + f", and {phrase(findings, key)} of patients are referred."
         )
 

@@ -103,5 +103,9 @@ def _gaps(findings: Findings, groups: list[str]) -> Iterator[str]:
         ]
         if not gaps:
             yield f"By {group}, too few patients to say."
+        elif clear:
+            yield f"By {group}, {'; '.join(clear)}."
         else:
-            yield f"By {group}, {'; '.join(clear) or 'every gap could be chance'}."
+            first = next(iter(gaps))
+            size = f"the {wording.lower(first.metric)} is {phrase(findings, first)}"
+            yield f"By {group}, {size}, and every gap could be chance."
