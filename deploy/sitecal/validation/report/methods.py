@@ -95,8 +95,8 @@ def _calibration(findings: Findings) -> Iterator[str]:
     )
     if settings.gate:
         yield (
-            f"Patients whom a gate on the “{settings.ood_score}” score set aside were referred, and "
-            "coverage is among the rest."
+            f"Patients whom a gate on the “{settings.ood_score}” score set aside were referred, "
+            "and coverage is among the rest."
         )
     if settings.max_error is None:
         yield "Cases whose set held one label were reported, and all others referred."
