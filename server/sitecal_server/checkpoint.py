@@ -18,8 +18,8 @@ class Style(Record):
 
     classes: StoredArray
     class_means: StoredArray
-    factors: StoredArray
-    remainder: StoredArray
+    axes: StoredArray
+    spread: StoredArray
     directions: StoredArray
     variances: StoredArray
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from sitecal_shared.conformal.federation import Floors
 from sitecal_shared.conformal.grid import BINS
-from sitecal_shared.conformal.mahalanobis import projected_width
+from sitecal_shared.conformal.mahalanobis import MOST_DIMENSIONS, projected_width
 from sitecal_shared.guard import Evidence
 from sitecal_shared.limits import MAX_SITES
 from sitecal_shared.metrics.tables import table_shapes
@@ -16,7 +16,7 @@ from sitecal_shared.protocol.pinned import StudyId
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.statuses import Answer, Calibrated, Done, Drift, Joined
 from sitecal_shared.protocol.step import Array, Dimensions, Shapes, Stage, SumStep, TellStep
-from sitecal_shared.style import MOST_STYLES, WIDEST_SKETCH, sketch_width
+from sitecal_shared.style import MOST_STYLES, sketch_width
 from sitecal_shared.tempering import GRID
 
 COUNT = Part(number=Number.COUNT)
@@ -104,15 +104,15 @@ class ClassSums(StyleStep):
 class Residuals(StyleStep):
     name, needs = "residuals", Holding.TRAINING
     discloses = (
-        "How training patients' embeddings vary within a class: their covariance along the class "
-        "means and at most 32 random directions, one for every 10 patients."
+        "How much training patients' embeddings vary within a class: in all, along the class "
+        "means, and in the domain check's summary."
     )
     probes: int = Field(ge=1)
 
     def layout(self, dimensions: Dimensions) -> Layout:
-        probes = min(self.probes, dimensions.classes + WIDEST_SKETCH)
+        probes = min(self.probes, dimensions.classes + MOST_DIMENSIONS)
         return {
-            "sketch": Part((dimensions.width, probes), Number.WIDE),
+            "scatter": Part((probes, probes), Number.WIDE),
             "squares": Part(number=Number.WIDE),
         }
 
@@ -139,8 +139,8 @@ class ShareStyle(Notice):
     name, stage = "style", Stage.STATISTICS
     classes: Array
     class_means: Array
-    factors: Array
-    remainder: Array
+    axes: Array
+    spread: Array
     directions: Array
     variances: Array
 
@@ -150,8 +150,8 @@ class ShareStyle(Notice):
         return {
             "classes": (classes,),
             "class_means": (classes, width),
-            "factors": (width, min(self.factors.size // width, classes + WIDEST_SKETCH)),
-            "remainder": (1,),
+            "axes": (width, min(self.axes.size // width, classes)),
+            "spread": (1,),
             "directions": (width, styles),
             "variances": (styles,),
         }
