@@ -118,6 +118,7 @@ def alone(repeat: Repeat) -> Iterator[Run]:
     yield builder.run(
         Cost(
             training_seconds=sum(cost.training_seconds for cost in costs),
+            adapting_seconds=sum(cost.adapting_seconds for cost in costs),
             weights=max((cost.weights for cost in costs), default=0),
         )
     )
