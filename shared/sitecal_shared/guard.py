@@ -30,6 +30,9 @@ class Evidence(Record):
         fall = ((source - truth) ** 2 - (adapted - truth) ** 2).sum(axis=1) * class_weights[labels]
         return cls(patients=len(labels), total=fall.sum(), squares=(fall**2).sum())
 
+    def __add__(self, other: Self) -> Self:
+        return type(self)(**{name: value + getattr(other, name) for name, value in self})
+
     @property
     def gain(self) -> float | None:
         return self.total / self.patients if self.patients else None

@@ -12,8 +12,12 @@ from sitecal_shared.arrays import Floats, Ints
 MOST_STYLES = 8
 WIDEST_SKETCH = 32
 SHRINKAGE_PATIENTS = 3
-PATIENTS_PER_PROBE = 10
+# A new site's offset lies largely where the training patients vary least, so classes are told
+# apart by a covariance that is drawn this far towards a sphere.
+ISOTROPY = 0.7
 _NEGLIGIBLE = 1e-9
+# Standardised tiles have unit variance, so this is far below any real spread.
+_LEAST_VARIANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -22,9 +26,9 @@ class StyleSpace:
 
     classes: Ints  # those with enough training patients to have a mean
     class_means: Floats  # a row for each of them
-    # The covariance within a class and site is factors·factorsᵀ + remainder·I.
-    factors: Floats  # width × rank, orthogonal
-    remainder: Floats  # one number
+    # Within a class and site.
+    axes: Floats  # width × axes: they tell the classes apart, with unit covariance
+    spread: Floats  # one number: the variance, summed over the width
     # Between sites. Class means do not differ along these.
     directions: Floats  # width × styles, orthonormal
     variances: Floats
@@ -37,21 +41,6 @@ class StyleSpace:
     def centre(self) -> Floats:
         return np.asarray(self.class_means.mean(axis=0))
 
-    def covariance_times(self, columns: Floats) -> Floats:
-        return self.factors @ (self.factors.T @ columns) + self.remainder * columns
-
-    def spectrum(self, isotropy: float = 0) -> Floats:
-        """The covariance's eigenvalues, the factors' first, drawn this far towards their mean."""
-        width, rank = self.factors.shape
-        own = np.pad((self.factors**2).sum(axis=0), (0, width - rank)) + self.remainder
-        return np.asarray((1 - isotropy) * own + isotropy * own.mean())
-
-    def rescaled(self, columns: Floats, gains: Floats) -> Floats:
-        """Multiplied along each of the covariance's axes, in the order of `spectrum`."""
-        axes = self.factors / np.linalg.norm(self.factors, axis=0)
-        extra = gains[: axes.shape[1], None] - gains[-1]
-        return np.asarray(gains[-1] * columns + axes @ (extra * (axes.T @ columns)))
-
 
 def site_offset(embeddings: Floats, labels: Ints, class_means: Floats) -> Floats:
     """How a site's patients differ from others of their class. Blind to labels, a site's class
@@ -62,7 +51,7 @@ def site_offset(embeddings: Floats, labels: Ints, class_means: Floats) -> Floats
 
 def most_columns(classes: int) -> int:
     """Of the embedding's width, in all of a `StyleSpace`."""
-    return 2 * classes + WIDEST_SKETCH + MOST_STYLES
+    return 2 * classes + MOST_STYLES
 
 
 def sketch_width(width: int, sites: int) -> int:
@@ -78,19 +67,20 @@ def sketch_basis(width: int, sites: int, seed: int) -> Floats:
     return np.linalg.qr(rng.standard_normal((width, sketch_width(width, sites)))).Q
 
 
-def probes(class_means: Floats, patients: int, seed: int) -> Floats:
-    """The Ω for patients' residuals. It spans the class means, where the covariance matters most,
-    and is far too narrow to give away the span of the patients themselves."""
-    shape = class_means.shape[1], min(WIDEST_SKETCH, patients // PATIENTS_PER_PROBE)
-    return np.linalg.qr(np.c_[class_means.T, np.random.default_rng(seed).standard_normal(shape)]).Q
+def probes(class_means: Floats, gate_projection: Floats) -> Floats:
+    """Orthonormal directions in which sites sum their patients' scatter. A wider summary would
+    reveal who trained, so these add only the class means to what the gate has summed already."""
+    return np.linalg.qr(np.c_[class_means.T, gate_projection]).Q
 
 
-def within_classes(product: Floats, basis: Floats, trace: float) -> tuple[Floats, Floats]:
-    """`StyleSpace.factors` and `remainder`, from the covariance's product with `basis`."""
-    axes, variances = _principal(_root(product, basis))
-    # Standardised tiles have unit variance, so this floor is far below any real spread.
-    remainder = max((trace - variances.sum()) / len(basis), 1e-6)
-    return axes * np.sqrt(variances), np.array([remainder])
+def class_axes(class_means: Floats, basis: Floats, covariance: Floats, spread: float) -> Floats:
+    """`StyleSpace.axes`, from the covariance within classes along `basis`."""
+    identity = np.eye(len(covariance))
+    covariance = covariance + _LEAST_VARIANCE * identity
+    shrunk = (1 - ISOTROPY) * covariance + ISOTROPY * spread / len(basis) * identity
+    directions, _ = _principal(np.linalg.solve(shrunk, basis.T @ _content(class_means)))
+    variances, rotation = np.linalg.eigh(directions.T @ covariance @ directions)
+    return np.asarray(basis @ directions @ rotation / np.sqrt(variances))
 
 
 def between_sites(
@@ -100,10 +90,14 @@ def between_sites(
     that no change of style can turn one class into another."""
     product = (sketch - np.outer(offset_sum, offset_sum @ basis) / sites) / (sites - 1)
     root = _root(product, basis)
-    content, _ = _principal((class_means - class_means.mean(axis=0)).T)
+    content = _content(class_means)
     directions, variances = _principal(root - content @ (content.T @ root))
     styles = min(sites - 1, MOST_STYLES)
     return directions[:, :styles], variances[:styles]
+
+
+def _content(class_means: Floats) -> Floats:
+    return _principal((class_means - class_means.mean(axis=0)).T)[0]
 
 
 def _root(product: Floats, basis: Floats) -> Floats:

@@ -18,7 +18,7 @@ from sitecal_client.release.pipeline import Pipeline
 from sitecal_shared.arrays import Ints
 from sitecal_shared.settings.adaptation import AdaptationSettings
 
-STEPS, LEARNING_RATE = 50, 0.005
+STEPS, LEARNING_RATE = 50, 0.05
 NEIGHBOURS = 5
 CONTRAST_TEMPERATURE = 0.07
 MOMENTUM = 0.9  # low, for a run of tens of steps

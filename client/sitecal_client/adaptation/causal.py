@@ -14,7 +14,6 @@ from torch import Tensor
 
 from sitecal_client.adaptation.adapter import Adapter
 from sitecal_client.adaptation.interventions import Styles
-from sitecal_client.adaptation.mixture import discriminants
 from sitecal_client.adaptation.sample import TILES_PER_PATIENT, Sample, entropies
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_shared.arrays import Floats, Ints
@@ -24,7 +23,7 @@ STEPS, LEARNING_RATE = 0, 0.02
 # A prototype starts at the federation's class mean, which counts as this many of the site's.
 PROTOTYPE_PATIENTS = 5
 # Shared between the classes, so that one which the site has not yet seen stays possible.
-UNSEEN_SHARE = 0.05
+UNSEEN_SHARE = 0.15
 
 
 def adapt(sample: Sample, settings: AdaptationSettings) -> Pipeline:
@@ -60,8 +59,7 @@ def _restyling(sample: Sample, settings: AdaptationSettings) -> Adapter:
     sums = members.T @ (sample.means - mean) + PROTOTYPE_PATIENTS * targets
     prototypes = sums / (members.sum(axis=0) + PROTOTYPE_PATIENTS)[:, None]
     prototypes -= mix @ prototypes
-    directions = discriminants(prototypes, space)
-    read = pull * directions @ np.linalg.pinv(prototypes @ directions, rcond=1e-6)
+    read = pull * np.linalg.pinv(prototypes, rcond=1e-6)
     from_centre = mean - space.centre
     return Adapter(space.centre, space.directions, len(targets)).set(
         content_gain=-pull,

@@ -17,12 +17,9 @@ from sitecal_shared.style import StyleSpace
 
 # Below 1, since many hospitals lack a class.
 MIX_CONCENTRATION = 0.5
-# A new site's offset lies largely where the training patients vary least, so both covariances are
-# drawn towards a sphere: that of offsets, and the one by which classes are told apart.
-OFFSET_ISOTROPY = 0.6
-CLASS_ISOTROPY = 0.8
-# Real offsets are not Gaussian, so their size counts for half of what it otherwise would.
-OFFSET_TRUST = 0.5
+# Real offsets are far from Gaussian, so their size counts as evidence in half of their dimensions,
+# and at most this many.
+MOST_OFFSET_DIMENSIONS = 48
 # Nor are real clouds, and at a large site a small misfit would outweigh all else.
 MOST_EFFECTIVE_PATIENTS = 200
 # Style also shrinks or swells a cloud. Without this, a narrow cloud would pass for one class.
@@ -92,19 +89,18 @@ def fit_mixture(
     """`labels` are positions in `space.classes`, or negative. `guess` is a mix worth trying."""
     patients, classes = len(means), len(space.classes)
     cloud = _cloud(means, labels, space)
-    prior, noise = space.spectrum(OFFSET_ISOTROPY), space.spectrum()
-    dimensions = (noise / prior).sum()
+    dimensions = min(means.shape[1] / 2, MOST_OFFSET_DIMENSIONS)
     from_classes = means.mean(axis=0) - space.class_means
-    products = from_classes @ space.rescaled(from_classes.T, 1 / prior)
+    products = from_classes @ from_classes.T * patients / max(space.spread.item(), 1e-9)
 
     def sizes(mixes: Floats) -> Floats:
         """Of the offset that each mix needs, as a multiple of what chance would give."""
-        return np.asarray(((mixes @ products) * mixes).sum(axis=1) * patients / dimensions)
+        return np.asarray(((mixes @ products) * mixes).sum(axis=1).clip(0))
 
     def log_likelihoods(draws: Draws) -> Floats:
         shape = cloud.log_likelihoods(draws) * min(1, MOST_EFFECTIVE_PATIENTS / patients)
         # Student's form, since the scale of offsets is itself unknown.
-        return np.asarray(shape - OFFSET_TRUST * dimensions / 2 * np.log1p(sizes(draws.mixes)))
+        return np.asarray(shape - dimensions / 2 * np.log1p(sizes(draws.mixes)))
 
     drawn = Draws(
         _floored(rng.dirichlet(np.full(classes, MIX_CONCENTRATION), _DRAWS)),
@@ -121,27 +117,15 @@ def fit_mixture(
     weights = softmax(np.r_[scores, peak_scores])
 
     mix = weights @ draws.mixes
-    signal = max(float(sizes(mix[None])[0]), 0) * prior
-    kept = signal / (signal + noise)
-    offset = space.rescaled((mix @ from_classes)[:, None], kept)[:, 0]
-    return Mixture(cloud, draws, weights, mix, offset)
-
-
-def discriminants(class_means: Floats, space: StyleSpace) -> Floats:
-    """width × classes: the directions that best tell these means apart."""
-    centred = class_means - class_means.mean(axis=0)
-    return space.rescaled(centred.T, 1 / space.spectrum(CLASS_ISOTROPY))
+    size = sizes(mix[None]).item()
+    return Mixture(cloud, draws, weights, mix, offset=mix @ from_classes * size / (size + 1))
 
 
 def _cloud(means: Floats, labels: Ints, space: StyleSpace) -> Cloud:
-    directions = discriminants(space.class_means, space)
-    variances, rotation = np.linalg.eigh(directions.T @ space.covariance_times(directions))
-    kept = variances > 1e-9 * variances.max()
-    axes = directions @ rotation[:, kept] / np.sqrt(variances[kept])
     ruled_out = (labels[:, None] >= 0) & (labels[:, None] != np.arange(len(space.classes)))
     return Cloud(
-        patients=(means - means.mean(axis=0)) @ axes,
-        classes=space.class_means @ axes,
+        patients=(means - means.mean(axis=0)) @ space.axes,
+        classes=space.class_means @ space.axes,
         allowed=np.where(ruled_out, -np.inf, 0),
     )
 

@@ -49,13 +49,22 @@ def adapt_site(
     labels = patients.cohort.labels
     labelled = labelled[labels[labelled] >= 0]
     rows = np.r_[labelled, _at_most(unlabelled, seed)]
-    sample = _sample(source, patients, task, rows, np.full(len(rows), UNLABELLED), seed)
-    candidate, evidence = method(sample, settings), Evidence()
-    if len(labelled):
-        # The labels judge a fit that has not seen them, and only then improve it.
-        evidence = _evidence(sample, candidate, labelled, labels, np.ones(len(source.classes)))
-        sample = replace(sample, labels=np.r_[labels[labelled], sample.labels[len(labelled) :]])
-        candidate = method(sample, settings)
+    blind = _sample(source, patients, task, rows, np.full(len(rows), UNLABELLED), seed)
+
+    def knowing(told: Ints) -> Sample:
+        return replace(blind, labels=np.where(np.isin(rows, told), labels[rows], UNLABELLED))
+
+    # Each half of the labels judges a fit that has seen only the other half.
+    evidence, halves, even = (
+        Evidence(),
+        (labelled[::2], labelled[1::2]),
+        np.ones(len(source.classes)),
+    )
+    for told, tried in (halves, halves[::-1]):
+        if len(tried):
+            evidence += _evidence(blind, method(knowing(told), settings), tried, labels, even)
+    sample = knowing(labelled)
+    candidate = method(sample, settings)
     chance = chance_of_gain(sample, candidate.probabilities(task, rows))
     outcome = judge_newcomer(evidence, chance=chance)
     applied = outcome.verdict is AdaptationVerdict.APPLIED

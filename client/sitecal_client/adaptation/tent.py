@@ -10,7 +10,7 @@ from sitecal_client.release.pipeline import Pipeline
 from sitecal_shared.arrays import Ints
 from sitecal_shared.settings.adaptation import AdaptationSettings
 
-STEPS, LEARNING_RATE = 50, 0.005
+STEPS, LEARNING_RATE = 50, 0.015
 
 
 def adapt(sample: Sample, settings: AdaptationSettings) -> Pipeline:

@@ -58,8 +58,8 @@ def residuals(session: Session, step: steps.Residuals) -> dict[str, ArrayLike]:
     embeddings, labels = _without_offset(session, class_means)
     left = embeddings - class_means[labels]
     common = class_means[counts >= FEWEST_IN_A_MEAN]
-    basis = probes(common, int(counts.sum()), derived_seed(session.seed, "probes"))
-    return {"sketch": left.T @ (left @ basis), "squares": (left**2).sum()}
+    probed = left @ probes(common, gate_projection(session))
+    return {"scatter": probed.T @ probed, "squares": (left**2).sum()}
 
 
 def offsets(session: Session, step: steps.Offsets) -> dict[str, ArrayLike]:

@@ -5,7 +5,7 @@ import numpy as np
 from sitecal_server.checkpoint import Statistics, Style
 from sitecal_server.federation import Federation
 from sitecal_shared.arrays import Floats, Ints
-from sitecal_shared.conformal.mahalanobis import whitener
+from sitecal_shared.conformal.mahalanobis import projection, whitener
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding
 from sitecal_shared.protocol.steps import (
@@ -17,7 +17,7 @@ from sitecal_shared.protocol.steps import (
     Standardise,
 )
 from sitecal_shared.seeds import derived_seed
-from sitecal_shared.style import between_sites, probes, sketch_basis, within_classes
+from sitecal_shared.style import between_sites, class_axes, probes, sketch_basis
 
 ALTERNATIONS = 4
 
@@ -57,18 +57,18 @@ def _style(federation: Federation, counts: Ints) -> Style | None:
         class_means = sums / np.maximum(counts, 1)[:, None]
     assert class_means is not None
     sites = len(federation.cohort(Holding.STYLE))
-    basis = probes(class_means[common], int(counts.sum()), derived_seed(federation.seed, "probes"))
+    width, patients = federation.dimensions.width, int(counts.sum())
+    gate = projection(width, patients, derived_seed(federation.seed, "gate"))
+    basis = probes(class_means[common], gate)
     totals = federation.sum(Residuals(class_means=class_means, probes=basis.shape[1]))
     freedom = max(counts[common].sum() - len(common) - sites, 1)
-    factors, remainder = within_classes(
-        totals["sketch"] / freedom, basis, float(totals["squares"] / freedom)
-    )
+    spread = float(totals["squares"] / freedom)
     directions, variances = _between_sites(federation, class_means, common, sites)
     return Style(
         classes=common,
         class_means=class_means[common],
-        factors=factors,
-        remainder=remainder,
+        axes=class_axes(class_means[common], basis, totals["scatter"] / freedom, spread),
+        spread=np.array([spread]),
         directions=directions,
         variances=variances,
     )
