@@ -82,6 +82,7 @@ class SiteSettings(Record):
     cases: Path
     slides: Path | None = None
     features: Path | None = None
+    images: Path | None = None  # patches or slides, for a study of pixels. None: `features`
     external: tuple[ExternalModel, ...] = ()
     # Studies of which this folder has no record, and whose patients the split column marks.
     marked_studies: tuple[StudyId, ...] = ()

@@ -17,9 +17,10 @@ from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.table import read_cases
 from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import SiteFolder, SiteSettings
-from sitecal_client.sources import Bags, Source
+from sitecal_client.sources import Bags, Images, Source
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.settings.model import ModelSettings
 from sitecal_shared.study import Study
 
 
@@ -45,12 +46,21 @@ class Patients:
 
     @cached_property
     def means(self) -> Floats:
-        """Each patient's mean embedding, with every slide counting equally."""
-        return self.by_patient(self.store.means)
+        """Each patient's mean embedding, or descriptor of pixels. Slides count equally."""
+        return self.by_patient(self._stored.store.means)
+
+    @property
+    def mean_squares(self) -> Floats:
+        return self.by_patient(self._stored.store.mean_squares)
+
+    @property
+    def _stored(self) -> Bags | Images:
+        assert isinstance(self.source, Bags | Images), "supplied probabilities have no embeddings"
+        return self.source
 
     def by_patient(self, by_slide: Floats) -> Floats:
-        starts = [rows[0] for rows in self.bags]
-        slides = np.array([len(rows) for rows in self.bags])
+        starts = [rows[0] for rows in self._stored.rows]
+        slides = np.array([len(rows) for rows in self._stored.rows])
         return np.asarray(np.add.reduceat(by_slide, starts) / slides[:, None])
 
     def ids(self, rows: Ints) -> list[str]:
@@ -82,6 +92,19 @@ def site_features(folder: SiteFolder, settings: SiteSettings) -> FeatureSource:
     return open_features(folder.root / settings.features)
 
 
+def site_input(folder: SiteFolder, settings: SiteSettings, model: ModelSettings) -> FeatureSource:
+    """What this model reads."""
+    if model.backbone is None:
+        return site_features(folder, settings)
+    from sitecal_client.pixels.folder import open_images  # OpenSlide is slow to import
+
+    if (given := settings.images or settings.features) is None:
+        raise SitecalError(
+            'This study needs patches or slides, and site.toml names none. Add images = "FOLDER".'
+        )
+    return open_images(folder.root / given)
+
+
 def gather_patients(
     listed: Cohort,
     features: FeatureSource,
@@ -89,19 +112,26 @@ def gather_patients(
     *,
     store_folder: Path,
     left_out: Sequence[str] = (),
+    model: ModelSettings | None = None,
 ) -> Patients:
     """`left_out` names slides to count as missing, though their features may have come since."""
     match = features.require_some(list(chain.from_iterable(listed.slides)))
     missing = tuple(sorted({*match.missing, *left_out}))
     cohort = listed.without_slides(missing)
     slides = list(chain.from_iterable(cohort.slides))
-    rows = iter(range(len(slides)))
+    places = iter(range(len(slides)))
+    rows = tuple(tuple(islice(places, len(own))) for own in cohort.slides)
+    source: Source
+    if model and model.backbone:
+        from sitecal_client.pixels.tiles import pack_tiles  # timm takes seconds to import
+
+        mpp = settings.embedding.mpp
+        source = Images(pack_tiles(features, slides, store_folder, model.backbone, mpp=mpp), rows)
+    else:
+        source = Bags(pack(features, slides, store_folder, declared=settings.extraction), rows)
     return Patients(
         cohort=cohort,
-        source=Bags(
-            pack(features, slides, store_folder, declared=settings.extraction),
-            tuple(tuple(islice(rows, len(own))) for own in cohort.slides),
-        ),
+        source=source,
         missing_slides=missing,
         without_features=tuple(sorted(set(listed.patients) - set(cohort.patients))),
     )

@@ -1,10 +1,14 @@
 """Where patients' scores come from. A study's calibration knows nothing of the difference."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from sitecal_client.bags.store import BagStore
 from sitecal_shared.arrays import Floats
 from sitecal_shared.extraction import ExtractionRecord, FeatureSpace
+
+if TYPE_CHECKING:
+    from sitecal_client.pixels.store import ImageStore
 
 WITH_SCORE, WITHOUT_SCORE = "probabilities and a domain score", "probabilities"
 
@@ -26,6 +30,21 @@ class Bags:
 
 
 @dataclass(frozen=True)
+class Images:
+    """Pixels, for a model that has a backbone."""
+
+    store: "ImageStore"
+    rows: tuple[tuple[int, ...], ...]  # each patient's slides in the store
+
+    @property
+    def record(self) -> ExtractionRecord:
+        return self.store.record
+
+    def summary(self) -> bytes:
+        return self.store.checksum.to_bytes(4)
+
+
+@dataclass(frozen=True)
 class Supplied:
     """The answers of a model that another tool ran, by patient."""
 
@@ -41,4 +60,4 @@ class Supplied:
         return self.probabilities.tobytes() + (b"" if self.ood is None else self.ood.tobytes())
 
 
-Source = Bags | Supplied
+Source = Bags | Images | Supplied

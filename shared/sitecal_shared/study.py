@@ -37,7 +37,7 @@ class Study(Settings):
         default_factory=dict, max_length=MAX_GROUPS
     )
     model: ModelSettings = ModelSettings()
-    training: TrainingSettings = TrainingSettings()
+    training: TrainingSettings = Field(TrainingSettings(), validate_default=True)
     elimination: EliminationSettings = EliminationSettings()
     calibration: CalibrationSettings = Field(CalibrationSettings(), validate_default=True)
     adaptation: AdaptationSettings = AdaptationSettings()
@@ -73,6 +73,21 @@ class Study(Settings):
         if joined := [name for name in classes if "|" in name]:
             raise ValueError(f"'|' separates the labels of a set; rename {listing(joined)}")
         return classes
+
+    @field_validator("training")
+    @classmethod
+    def _training_suits_the_head(
+        cls, training: TrainingSettings, info: ValidationInfo
+    ) -> TrainingSettings:
+        if "model" not in info.data:
+            return training
+        if info.data["model"].backbone is None:
+            if training.augmentation:
+                raise ValueError("augmentation is for a head that reads pixels; remove it")
+            return training
+        if training.batching == "whole":
+            raise ValueError('a head that reads pixels samples tiles; remove batching = "whole"')
+        return training.for_pixels()
 
     @field_validator("calibration")
     @classmethod

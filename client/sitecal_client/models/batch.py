@@ -36,3 +36,7 @@ class Batch:
 
     def with_tiles(self, tiles: Tensor) -> Self:
         return replace(self, tiles=tiles)
+
+    def row_targets(self, targets: Tensor) -> Tensor:
+        """From the bags' targets to those of the rows that the output layer reads."""
+        return targets

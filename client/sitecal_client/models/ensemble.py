@@ -44,7 +44,7 @@ class Poolings(Pooling):
         shares = [share for share in each if share is not None]
         return torch.stack(shares).mean(0) if shares else None
 
-    def hidden_layers(self) -> list[nn.Linear]:
+    def hidden_layers(self) -> Sequence[nn.Linear | nn.Conv2d]:
         return [layer for member in self.members for layer in member.hidden_layers()]
 
 

@@ -13,6 +13,15 @@ from sitecal_client.models.slide_encoder import SlideEncoder
 from sitecal_client.models.transmil import TransMil
 from sitecal_shared.settings.model import ModelSettings
 
+
+def _tile_encoder(
+    settings: ModelSettings, width: int, classes: int, rng: np.random.Generator
+) -> Pooling:
+    from sitecal_client.pixels.pooling import TileEncoder  # timm takes seconds to import
+
+    return TileEncoder(settings, width, classes, rng)
+
+
 # From the settings, the embedding's width, the number of classes and a generator.
 POOLINGS: dict[str, Callable[[ModelSettings, int, int, np.random.Generator], Pooling]] = {
     "abmil": GatedAttention,
@@ -21,6 +30,7 @@ POOLINGS: dict[str, Callable[[ModelSettings, int, int, np.random.Generator], Poo
     "mean": MeanPooling,
     "linear": LinearProbe,
     "slide-encoder": SlideEncoder,
+    "tile": _tile_encoder,
 }
 
 

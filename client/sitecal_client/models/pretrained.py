@@ -1,4 +1,4 @@
-"""A slide encoder's checkpoint: the site brings the file, and the study names its checksum."""
+"""A pretrained checkpoint: the site brings the file, and the study names its checksum."""
 
 import hashlib
 import os
@@ -22,14 +22,19 @@ def pretrained_state(sha256: str) -> Mapping[str, Tensor]:
             f"This study fine-tunes a slide encoder. Set {FOLDER_VARIABLE} to the folder that "
             f"holds its checkpoint, {' or '.join(FILES)}."
         )
-    return _read(Path(folder).expanduser(), sha256.lower())
+    paths = tuple(Path(folder).expanduser() / name for name in FILES)
+    cure = f"Set {FOLDER_VARIABLE} to the folder that holds that checkpoint."
+    return pinned_state(paths, sha256.lower(), "slide encoder", cure)
 
 
 @lru_cache(maxsize=1)
-def _read(folder: Path, sha256: str) -> Mapping[str, Tensor]:
+def pinned_state(
+    paths: tuple[Path, ...], sha256: str, what: str, cure: str
+) -> Mapping[str, Tensor]:
+    """From whichever of these files has that checksum."""
     from sitecal_client.encoders.weights import read_state  # The hub's client is slow to import.
 
-    path = _find(folder, sha256)
+    path = _find(paths, sha256, what, cure)
     try:
         saved = read_state(path)
         state: Any = saved.get("model", saved)
@@ -37,13 +42,13 @@ def _read(folder: Path, sha256: str) -> Mapping[str, Tensor]:
     except Exception as error:  # torch and safetensors each have several for a bad file
         raise SitecalError(
             f"{path} is not a checkpoint of plain tensors, so it was not loaded. "
-            "Ask the coordinator for a study that names the slide encoder's own file."
+            f"Ask the coordinator for a study that names the {what}'s own file."
         ) from error
 
 
-def _find(folder: Path, sha256: str) -> Path:
+def _find(paths: tuple[Path, ...], sha256: str, what: str, cure: str) -> Path:
     others = []
-    for path in (folder / name for name in FILES):
+    for path in paths:
         try:
             with path.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -54,8 +59,6 @@ def _find(folder: Path, sha256: str) -> Path:
         if digest == sha256:
             return path
         others.append(f"{path} has the SHA-256 {digest}")
-    found = "; ".join(others) or f"{folder} holds no {' or '.join(FILES)}"
-    raise SitecalError(
-        f"{found}, and the study's slide encoder is {sha256}. "
-        f"Set {FOLDER_VARIABLE} to the folder that holds that checkpoint."
-    )
+    names = " or ".join(dict.fromkeys(path.name for path in paths)) or "checkpoint"
+    found = "; ".join(others) or f"{paths[0].parent if paths else 'This machine'} holds no {names}"
+    raise SitecalError(f"{found}, and the study's {what} is {sha256}. {cure}")

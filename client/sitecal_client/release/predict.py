@@ -16,6 +16,7 @@ from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.external.supplied import SHAPING
 from sitecal_client.folder import SiteFolder
 from sitecal_client.patients import gather_patients
+from sitecal_client.pixels.folder import open_images
 from sitecal_client.release.new_cases import (
     new_cohort,
     read_new_answers,
@@ -74,7 +75,9 @@ def predict(
             patients = answers.patients(listed, unscored=())
         else:
             source, faults = _features(folder, release, features, frame, progress)
-            patients = gather_patients(listed, source, settings, store_folder=bags)
+            patients = gather_patients(
+                listed, source, settings, store_folder=bags, model=study.model
+            )
         rows = np.arange(len(patients.cohort))
         scores = score_patients(release.pipeline, study, patients, rows, folder.split_key())
 
@@ -118,8 +121,12 @@ def _features(
     progress: Progress,
 ) -> tuple[FeatureSource, dict[str, str]]:
     """With the reason for each slide that could not be embedded."""
+    reads_pixels = release.pipeline.model.backbone is not None
     if given is None:
-        raise SitecalError("This release reads embeddings. Give --features.")
+        what = "patches or slides" if reads_pixels else "embeddings"
+        raise SitecalError(f"This release reads {what}. Give their folder as --features.")
+    if reads_pixels:
+        return open_images(given), {}
     extraction = release.pipeline.extraction
     if not isinstance(given, Path) or not (slides := slides_in(given, extraction)):
         return open_features(given), {}

@@ -9,7 +9,8 @@ from sitecal_client.elimination.filter import filtered
 from sitecal_client.external.scores import supplied_scores
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
-from sitecal_client.training.task import BagTask, Standardiser, Task
+from sitecal_client.training.task import Standardiser, Task
+from sitecal_client.training.tasks import task_for
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.errors import SitecalError, listing
@@ -57,9 +58,8 @@ def assess_patients(
 def pipeline_task(pipeline: Pipeline, patients: Patients) -> Task:
     """These patients' tiles as the pipeline's adapter receives them."""
     _require_same_extraction(pipeline, patients)
-    task = BagTask(
-        patients.store,
-        patients.bags,
+    task = task_for(
+        patients,
         Standardiser(pipeline.mean, pipeline.scale),
         model=pipeline.model,
         classes=len(pipeline.classes),
@@ -69,7 +69,7 @@ def pipeline_task(pipeline: Pipeline, patients: Patients) -> Task:
 
 def _require_same_extraction(pipeline: Pipeline, patients: Patients) -> None:
     """Stricter than between sites: a part that only one side recorded is a difference too."""
-    calibrated, given = _parts(pipeline.extraction), _parts(patients.store.record)
+    calibrated, given = _parts(pipeline.extraction), _parts(patients.source.record)
     differences = [
         f"{part} is {given[part] or 'not recorded'}, and was {was or 'not recorded'}"
         for part, was in calibrated.items()

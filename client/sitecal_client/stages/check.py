@@ -17,7 +17,7 @@ from sitecal_client.external.supplied import site_answers
 from sitecal_client.folder import SiteFolder, SiteSettings, StudyFolder
 from sitecal_client.models.head import build_head
 from sitecal_client.models.weights import flat_weights
-from sitecal_client.patients import Patients, gather_patients, site_cases, site_features
+from sitecal_client.patients import Patients, gather_patients, site_cases, site_input
 from sitecal_client.stages.saved import Opened, load_opened
 from sitecal_client.stages.session import Session
 from sitecal_shared.protocol import wire
@@ -98,10 +98,11 @@ def _gather(
             frame = marking_earlier_patients(frame, folder, settings, proposal.model)
     return frame, gather_patients(
         build_cohort(frame, study, words=settings.words),
-        features or site_features(folder, settings),
+        features or site_input(folder, settings, study.model),
         settings,
         store_folder=folder.bags,
         left_out=left_out,
+        model=study.model,
     )
 
 

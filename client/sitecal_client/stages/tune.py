@@ -26,7 +26,7 @@ def tune(session: Session, step: steps.Tune) -> Done:
     prior = best_prior(step.temperature_losses)
     grid = grid_of(session, step.weights, step.deviations)
     session.tuned = Pipeline(
-        extraction=session.patients.store.record,
+        extraction=session.patients.source.record,
         classes=study.classes,
         model=study.model,
         weights=step.weights,

@@ -5,15 +5,18 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from sitecal_shared.settings.base import DropoutRate
+from sitecal_shared.settings.images import BackboneSettings
 from sitecal_shared.settings.locked import LockedModel
 from sitecal_shared.settings.output import OutputSettings
 from sitecal_shared.settings.slide_encoder import SlideEncoderSettings
 
+PIXEL_HEADS = ("tile",)
+
 
 class ModelSettings(OutputSettings):
-    head: Literal["abmil", "clam", "transmil", "mean", "linear", "slide-encoder", "external"] = (
-        "abmil"
-    )
+    head: Literal[
+        "abmil", "clam", "transmil", "mean", "linear", "slide-encoder", "tile", "external"
+    ] = "abmil"
     # None: chosen from the embedding's width.
     hidden: int | None = Field(default=None, ge=8, le=2048)
     attention: int | None = Field(default=None, ge=8, le=2048)
@@ -27,6 +30,21 @@ class ModelSettings(OutputSettings):
     transformer_dropout: DropoutRate = 0.1
     slide_encoder: SlideEncoderSettings | None = None
     locked: LockedModel | None = None
+    backbone: BackboneSettings | None = None  # for a head that reads pixels, and for no other
+
+    @model_validator(mode="after")
+    def _pixels_have_a_backbone(self) -> Self:
+        if (self.head in PIXEL_HEADS) != (self.backbone is not None):
+            raise ValueError(
+                f'head = "{self.head if self.backbone is None else PIXEL_HEADS[0]}" and '
+                "[model.backbone], with its name, go together; give both or neither"
+            )
+        if self.backbone and self.swag_rounds:
+            raise ValueError(
+                "swag_rounds would draw a backbone's running variances at random; remove it, and "
+                "set members or output in its place"
+            )
+        return self
 
     @model_validator(mode="after")
     def _external_model_is_named(self) -> Self:

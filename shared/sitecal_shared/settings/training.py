@@ -1,10 +1,11 @@
 """The [training] section of a study file."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
 from sitecal_shared.settings.base import Settings
+from sitecal_shared.settings.images import AugmentationSettings
 
 
 class TrainingSettings(Settings):
@@ -18,3 +19,10 @@ class TrainingSettings(Settings):
     learning_rate: float | None = Field(default=None, gt=0, le=1)
     weight_decay: float = Field(default=0.01, ge=0, le=10)
     precision: Literal["auto", "float32"] = "auto"
+    augmentation: AugmentationSettings | None = None  # of pixels
+
+    def for_pixels(self) -> Self:
+        """With the defaults of a backbone, for which each tile and each sum costs far more."""
+        usual = {"rounds": 10, "tiles": 1, "augmentation": AugmentationSettings()}
+        unset = {name: value for name, value in usual.items() if name not in self.model_fields_set}
+        return self.model_copy(update=unset)

@@ -1,0 +1,1 @@
+"""Models that learn from images, and not from stored embeddings."""

@@ -1,0 +1,39 @@
+"""The task that a study's settings call for."""
+
+from sitecal_client.patients import Patients
+from sitecal_client.sources import Images
+from sitecal_client.training.task import BagTask, Standardiser, Task
+from sitecal_shared.settings.images import AugmentationSettings
+from sitecal_shared.settings.model import ModelSettings
+
+
+def task_for(
+    patients: Patients,
+    standardiser: Standardiser,
+    *,
+    model: ModelSettings,
+    classes: int,
+    training_patients: int = 1,
+    augmentation: AugmentationSettings | None = None,
+) -> Task:
+    """Only training needs the last two."""
+    source = patients.source
+    if isinstance(source, Images):
+        from sitecal_client.pixels.task import TileTask  # timm takes seconds to import
+
+        return TileTask(
+            source.store,
+            source.rows,
+            model=model,
+            classes=classes,
+            training_patients=training_patients,
+            augmentation=augmentation,
+        )
+    return BagTask(
+        patients.store,
+        patients.bags,
+        standardiser,
+        model=model,
+        classes=classes,
+        training_patients=training_patients,
+    )

@@ -1,0 +1,21 @@
+"""Patches or slides given to a simulation whose model reads pixels."""
+
+from collections.abc import Mapping
+
+from sitecal.simulation.inputs import Table
+from sitecal_client.embedding.recipe import Setup
+from sitecal_client.pixels.folder import open_images
+from sitecal_client.slides.folder import SlideFolder
+from sitecal_shared.errors import SitecalError
+from sitecal_shared.settings_file import validated
+
+
+def as_images(
+    given: Table, encoder: object, embedding: Mapping[str, object]
+) -> tuple[SlideFolder, Setup]:
+    if encoder is not None:
+        raise SitecalError(
+            "This study's model reads pixels with its own backbone, so nothing is embedded. "
+            "Leave out --encoder."
+        )
+    return open_images(given), validated(Setup, embedding, source="the embedding options")
