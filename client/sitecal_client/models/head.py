@@ -43,7 +43,7 @@ class Head(nn.Module):
     def loss(self, batch: Batch, targets: Tensor) -> Tensor:
         """`targets[i, y]` weighs bag i's cross-entropy for class y."""
         pooled, own_loss = self.pooling.pool_with_loss(batch, targets)
-        return own_loss + self.output.loss(pooled, targets, batch.ops)
+        return own_loss + self.output.loss(pooled, batch.row_targets(targets), batch.ops)
 
     def constrain(self) -> None:
         """Called after each optimiser step. It changes the weights in place."""

@@ -19,8 +19,9 @@ from sitecal_client.training.hardware import (
     fast_arithmetic,
     tiles_at_once,
 )
+from sitecal_client.training.patient_slides import PatientSlides
 from sitecal_client.training.placed import feed_for
-from sitecal_client.training.selection import Selection, capped, parts, positions
+from sitecal_client.training.selection import Selection, capped, parts
 from sitecal_client.training.slide_logits import SlideLogits
 from sitecal_client.training.slide_rows import AllRows, KeptRows
 from sitecal_shared.arrays import Flags, Ints
@@ -104,10 +105,8 @@ class BagTask:
         self._training_patients = training_patients
         self._feed = feed_for(model, store, standardiser, self.device)
         self._most_tiles = tiles_at_once(self.device, store.width)
-        self._slide_counts = np.array([len(slides) for slides in patient_slides], dtype=np.int64)
-        self._first_slides = self._slide_counts.cumsum() - self._slide_counts
-        slides = np.fromiter(chain.from_iterable(patient_slides), dtype=np.int64)
-        self._all_rows = AllRows(store.offsets[slides], np.diff(store.offsets)[slides])
+        self._slides = PatientSlides(patient_slides)
+        self._all_rows = self._slides.rows(store.offsets)
         self._rows: AllRows | KeptRows = self._all_rows
 
     def model(self, seed: int) -> Head:
@@ -124,11 +123,11 @@ class BagTask:
         self._feed.start_upload()
 
     def numbers_per_patient(self, patients: Ints, tiles: int | None) -> float:
-        taken = self._taken(self._every_slide(patients), tiles)
+        taken = self._taken(self._slides.every(patients), tiles)
         return float(taken.sum() * self._width / max(len(taken), 1))
 
     def sample(self, patients: Ints, tiles: int | None, rng: np.random.Generator) -> Batch:
-        chosen = self._select(self._one_slide_each(patients, rng), tiles, rng)
+        chosen = self._select(self._slides.one_each(patients, rng), tiles, rng)
         (batch,) = self._feed.batches([chosen], Arithmetic())
         return batch
 
@@ -144,7 +143,7 @@ class BagTask:
 
         def selections() -> Iterator[Selection]:
             for patients in groups:
-                slides = self._one_slide_each(patients, rng)
+                slides = self._slides.one_each(patients, rng)
                 for part in parts(self._taken(slides, tiles), self._most_tiles):
                     chosen = self._select(slides[part], tiles, rng)
                     yield chosen.padded() if few_shapes else chosen
@@ -175,7 +174,7 @@ class BagTask:
         quick: bool = False,
         on_tiles: TileReader | None = None,
     ) -> SlideLogits:
-        slides, patient = self._every_slide(patients), self._owners(patients)
+        slides, patient = self._slides.every(patients), self._slides.owners(patients)
         tiles = min(QUICK_TILES, self._most_tiles) if quick else None
         dtype = torch.float32
         if quick and self.device.type == "cpu":
@@ -186,8 +185,8 @@ class BagTask:
 
     @torch.no_grad()
     def features(self, model: Head, patients: Ints) -> tuple[Tensor, Ints]:
-        pooled = self._pooled(model, self._every_slide(patients), None, torch.float32, None, None)
-        return torch.cat(list(pooled)), self._owners(patients)
+        pooled = self._pooled(model, self._slides.every(patients), None, torch.float32, None, None)
+        return torch.cat(list(pooled)), self._slides.owners(patients)
 
     def _pooled(
         self,
@@ -227,18 +226,6 @@ class BagTask:
             if on_tiles and run.start not in read:  # the slide stands in for its tiles
                 on_tiles(pooled, np.arange(run.start, run.stop))
             yield pooled
-
-    def _owners(self, patients: Ints) -> Ints:
-        return np.arange(len(patients)).repeat(self._slide_counts[patients])
-
-    def _every_slide(self, patients: Ints) -> Ints:
-        counts = self._slide_counts[patients]
-        slides: Ints = self._first_slides[patients].repeat(counts) + positions(counts)
-        return slides
-
-    def _one_slide_each(self, patients: Ints, rng: np.random.Generator) -> Ints:
-        slides: Ints = self._first_slides[patients] + rng.integers(self._slide_counts[patients])
-        return slides
 
     def _taken(self, slides: Ints, tiles: int | None) -> Ints:
         return capped(self._rows.lengths(slides), tiles)
