@@ -90,7 +90,7 @@ def pack(
             "with room for two bytes for each value of the features."
         ) from error
     store = open_store(home, slides)
-    _remove_all_but(home)
+    remove_all_but(home)
     return replace(store, source=source)
 
 
@@ -191,13 +191,15 @@ def refusal(faults: Mapping[str, str], slides: Sequence[str]) -> SitecalError:
     )
 
 
-def _remove_all_but(home: Path) -> None:
+def remove_all_but(home: Path) -> None:
     """Earlier stores, and drafts that a killed process left. Open maps of them stay valid."""
     for entry in home.parent.iterdir():
         with suppress(OSError):
             abandoned = (
                 entry.name.endswith(".part")
-                and time.time() - (entry / _TILES).stat().st_mtime > _DAY
+                and time.time()
+                - max(file.stat().st_mtime for file in [*entry.iterdir()] or [entry])
+                > _DAY
             )
             if abandoned or (entry != home and _STORE_NAME.fullmatch(entry.name)):
                 shutil.rmtree(entry)

@@ -35,14 +35,12 @@ class Standardiser:
         return (values - self.mean) / self.scale
 
 
-class Feed:
-    def __init__(
-        self, tiles: NDArray[np.float16], standardiser: Standardiser, device: torch.device
-    ) -> None:
-        self._tiles = np.asarray(tiles)
-        self._device = device
-        self._mean = torch.tensor(standardiser.mean, dtype=torch.float32, device=device)
-        self._gain = torch.tensor(1 / standardiser.scale, dtype=torch.float32, device=device)
+class RowFeed:
+    """Gives the rows as they are stored."""
+
+    def __init__(self, tiles: NDArray[np.float16 | np.uint8], device: torch.device) -> None:
+        self._tiles, self._device = np.asarray(tiles), device
+        self._dtype = torch.from_numpy(np.empty(0, tiles.dtype)).dtype
         self._resident: Future[Tensor] | None = None
 
     def batches(self, selections: Iterable[Selection], arithmetic: Arithmetic) -> Iterator[Batch]:
@@ -52,26 +50,15 @@ class Feed:
                 arrays = [array for chosen in block for array in (chosen.rows, chosen.bag)]
                 sent = iter(self._send(arrays))
                 for chosen in block:
-                    tiles = self._standardised(resident, next(sent), arithmetic)
+                    tiles = self._prepared(resident, next(sent), arithmetic)
                     yield Batch(tiles, next(sent), chosen.size)
             return
         for chosen, raw in self._read_ahead(selections, lambda chosen: chosen.rows):
-            tiles = self._standardised(raw.to(self._device, non_blocking=True), None, arithmetic)
+            tiles = self._prepared(raw.to(self._device, non_blocking=True), None, arithmetic)
             yield Batch(tiles, self._send([chosen.bag])[0], chosen.size)
 
-    def _standardised(self, raw: Tensor, rows: Tensor | None, arithmetic: Arithmetic) -> Tensor:
-        if arithmetic.fused:
-            from sitecal_client.models.fused import standardised  # Triton is slow to import.
-
-            rows = torch.arange(raw.shape[0], device=raw.device) if rows is None else rows
-            return standardised(raw, rows, self._mean, self._gain)
-        chosen = raw if rows is None else raw.index_select(0, rows)
-        out = torch.empty_like(chosen, dtype=arithmetic.dtype)
-        # In pieces, so that a long bag needs no float32 copy.
-        piece = tiles_at_once(self._device, raw.shape[1])
-        for source, target in zip(chosen.split(piece), out.split(piece), strict=True):
-            torch.mul(source - self._mean, self._gain, out=target)
-        return out
+    def _prepared(self, raw: Tensor, rows: Tensor | None, arithmetic: Arithmetic) -> Tensor:
+        return raw if rows is None else raw.index_select(0, rows)
 
     def start_upload(self) -> None:
         """Copy the store to the GPU, if that leaves a quarter of its memory for the arithmetic.
@@ -82,12 +69,12 @@ class Feed:
             return
         free, total = torch.cuda.mem_get_info(self._device)
         if self._tiles.nbytes <= free - total // 4:
-            copy = torch.empty(self._tiles.shape, dtype=torch.float16, device=self._device)
+            copy = torch.empty(self._tiles.shape, dtype=self._dtype, device=self._device)
             self._resident = _uploader.submit(self._upload, copy)
 
     def _upload(self, copy: Tensor) -> Tensor:
         length, width = copy.shape
-        step = _UPLOAD_BYTES // (2 * width)
+        step = _UPLOAD_BYTES // (copy.element_size() * width)
         blocks = (np.arange(first, min(first + step, length)) for first in range(0, length, step))
         for rows, raw in self._read_ahead(blocks, lambda rows: rows):
             copy[rows[0] : rows[-1] + 1].copy_(raw, non_blocking=True)
@@ -116,7 +103,7 @@ class Feed:
 
     def _read(self, rows: Ints) -> Tensor:
         shape = (len(rows), self._tiles.shape[1])
-        raw = torch.empty(shape, dtype=torch.float16, pin_memory=self._device.type == "cuda")
+        raw = torch.empty(shape, dtype=self._dtype, pin_memory=self._device.type == "cuda")
         # The default mode would copy through a buffer.
         self._tiles.take(rows, axis=0, out=raw.numpy(), mode="clip")
         return raw
@@ -128,6 +115,29 @@ class Feed:
         joined = torch.empty(sum(lengths), dtype=torch.int64, pin_memory=True)
         np.concatenate(arrays, out=joined.numpy())
         return joined.to(self._device, non_blocking=True).split_with_sizes(lengths)
+
+
+class Feed(RowFeed):
+    def __init__(
+        self, tiles: NDArray[np.float16], standardiser: Standardiser, device: torch.device
+    ) -> None:
+        super().__init__(tiles, device)
+        self._mean = torch.tensor(standardiser.mean, dtype=torch.float32, device=device)
+        self._gain = torch.tensor(1 / standardiser.scale, dtype=torch.float32, device=device)
+
+    def _prepared(self, raw: Tensor, rows: Tensor | None, arithmetic: Arithmetic) -> Tensor:
+        if arithmetic.fused:
+            from sitecal_client.models.fused import standardised  # Triton is slow to import.
+
+            rows = torch.arange(raw.shape[0], device=raw.device) if rows is None else rows
+            return standardised(raw, rows, self._mean, self._gain)
+        chosen = raw if rows is None else raw.index_select(0, rows)
+        out = torch.empty_like(chosen, dtype=arithmetic.dtype)
+        # In pieces, so that a long bag needs no float32 copy.
+        piece = tiles_at_once(self._device, raw.shape[1])
+        for source, target in zip(chosen.split(piece), out.split(piece), strict=True):
+            torch.mul(source - self._mean, self._gain, out=target)
+        return out
 
 
 def _blocks(selections: Iterable[Selection]) -> Iterator[list[Selection]]:
