@@ -1,7 +1,7 @@
 """What every pooling offers, and the weighted mean that most of them are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -45,7 +45,7 @@ class Pooling(nn.Module, ABC):
         """[T], summing to 1: each tile's share of one bag. None if the pooling has no attention."""
         return None
 
-    def hidden_layers(self) -> list[nn.Linear]:
+    def hidden_layers(self) -> Sequence[nn.Linear | nn.Conv2d]:
         """The matrices on the way to the pooled vector, which a spectral bound applies to."""
         return [module for module in self.modules() if isinstance(module, nn.Linear)]
 

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from sitecal_client.adaptation.interventions import TrainingInterventions
 from sitecal_client.models.batch import Batch, Grouping
 from sitecal_client.models.head import Head
 from sitecal_client.models.ops import Noise, Ops
 from sitecal_client.models.pooling import BAGS_AT_ONCE
 from sitecal_client.training.hardware import Arithmetic
-from sitecal_client.training.stepper import Stepper, gradient_and_loss
+from sitecal_client.training.stepper import Interventions, Stepper, gradient_and_loss
 
 # Kernels are specialised for aligned pointers, and recompile for others.
 _ALIGNMENT = 16
@@ -56,7 +55,7 @@ class GraphedStepper(Stepper):
         head: Head,
         weight_decay: float,
         arithmetic: Arithmetic,
-        interventions: TrainingInterventions | None = None,
+        interventions: Interventions | None = None,
     ) -> None:
         super().__init__(head, weight_decay, interventions)
         _, width, classes = head.architecture

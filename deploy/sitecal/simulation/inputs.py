@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from sitecal.simulation.notices import about_input
+from sitecal.simulation.pinning import with_backbone_pinned
 from sitecal_client.cases.cohort import build_cohort
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.export import write_csv
@@ -58,6 +59,7 @@ def study_and_cases(
         written = study.model_dump() if isinstance(study, Study) else dict(study or {})
     settings = with_changes(written, changes)
     refuse_external(settings)
+    settings = with_backbone_pinned(settings)
     named = settings.get("groups", {})
     if not isinstance(named, dict):
         raise SitecalError(f'In {source}, write groups as a table: [groups] sex = ["female", ...].')

@@ -17,6 +17,7 @@ from sitecal.simulation.folders import (
     resolve_roles,
     tables_by_site,
 )
+from sitecal.simulation.images import as_images
 from sitecal.simulation.inputs import (
     GivenStudy,
     PathOrFrame,
@@ -36,6 +37,7 @@ from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.export import as_written
 from sitecal_client.cases.folds import with_fold
 from sitecal_client.cases.split_files import file_folds
+from sitecal_client.embedding.recipe import Setup
 from sitecal_client.folder import SiteFolder
 from sitecal_server.asking import SitesFailed
 from sitecal_server.export import save_outcome, save_results
@@ -110,11 +112,17 @@ def simulate(
     check_cases(chosen, frame)
     tables = tables_by_site(frame)
     site_roles = resolve_roles(roles or {}, tables)
-    features, setup, progress = as_features(
-        as_table(features), list(frame["slide"]), out / BAGS, encoder, embedding or {}, progress
-    )
-    source = open_features(features)
-    missing = frame[frame["slide"].isin(source.require_some(list(frame["slide"])).missing)]
+    features, listed, embedding = as_table(features), list(frame["slide"]), embedding or {}
+    source: FeatureSource
+    setup: Setup | None
+    if chosen.model.backbone:
+        source, setup = as_images(features, encoder, embedding)
+    else:
+        features, setup, progress = as_features(
+            features, listed, out / BAGS, encoder, embedding, progress
+        )
+        source = open_features(features)
+    missing = frame[frame["slide"].isin(source.require_some(listed).missing)]
 
     with claimed(out):
         if len(missing):
