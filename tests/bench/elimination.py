@@ -1,6 +1,6 @@
 """What eliminating ambiguous tiles gains on tuning patients, and what it costs on large bags.
 
-python -m tests.bench.elimination real [--seeds 10 11 12]     (needs SITECAL_TEST_DATA)
+python -m tests.bench.elimination real [--seeds 10 11]     (needs SITECAL_TEST_DATA)
 python -m tests.bench.elimination large [--patients 72]
 """
 
@@ -65,7 +65,7 @@ def real(data, seed, scratch):
 
 
 def large(patients, scratch):
-    """Training is cut to one round, so that the rest can be seen."""
+    """Training is cut to one step, so that the rest can be seen."""
     large_bags.WIDTH = 1024
     (features := scratch / "features").mkdir()
     cases = large_bags.write_cohort(features, patients, 12_000)
@@ -82,7 +82,7 @@ def large(patients, scratch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["real", "large"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11])
     parser.add_argument("--patients", type=int, default=72)
     given = parser.parse_args()
     if given.part == "large":
