@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sitecal_client.stages.session import Prepared, Session, earlier
-from sitecal_client.training.task import BagTask, Standardiser
+from sitecal_client.training.task import Standardiser
+from sitecal_client.training.tasks import task_for
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.mahalanobis import projection
 from sitecal_shared.protocol import steps
@@ -19,19 +20,19 @@ def moments(session: Session, step: steps.Moments) -> dict[str, ArrayLike]:
     return {
         "counts": np.bincount(session.labels[rows], minlength=session.dimensions.classes),
         "sums": patients.means[rows].sum(axis=0),
-        "squares": patients.by_patient(patients.store.mean_squares)[rows].sum(axis=0),
+        "squares": patients.mean_squares[rows].sum(axis=0),
     }
 
 
 def standardise(session: Session, step: steps.Standardise) -> Done:
     standardiser = Standardiser(step.mean, step.scale)
-    task = BagTask(
-        session.patients.store,
-        session.patients.bags,
+    task = task_for(
+        session.patients,
         standardiser,
         model=session.study.model,
         classes=session.dimensions.classes,
         training_patients=int(step.counts.sum()),
+        augmentation=session.study.training.augmentation,
     )
     session.prepared = Prepared(standardiser, step.counts, task)
     return Done()

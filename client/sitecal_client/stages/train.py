@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from sitecal_client.adaptation.interventions import TrainingInterventions
 from sitecal_client.models.weights import flat_weights, load_flat_weights
+from sitecal_client.pixels.interventions import StainInterventions
 from sitecal_client.release.probabilities import log_losses
 from sitecal_client.stages.saved import load_round, save_round
 from sitecal_client.stages.session import Session, earlier
@@ -72,7 +73,11 @@ def _trainer(session: Session) -> LocalTrainer:
         prepared, rows = earlier(session.prepared), session.held[Holding.TRAINING]
         labels, settings = session.labels[rows], session.study.training
         task, adaptation = prepared.task, session.study.adaptation
-        interventions = TrainingInterventions.of(session.style, adaptation, task.device)
+        interventions = (
+            StainInterventions.of(adaptation)
+            if session.study.model.backbone
+            else TrainingInterventions.of(session.style, adaptation, task.device)
+        )
         session.trainer = LocalTrainer(
             task, rows, labels, prepared.class_weights, settings, interventions
         )

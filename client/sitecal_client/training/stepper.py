@@ -2,18 +2,27 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sitecal_client.adaptation.interventions import TrainingInterventions
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import Head
 from sitecal_client.models.ops import Noise, Ops
 from sitecal_client.models.weights import tie_to_vector
 from sitecal_client.training.adamw import AdamW, OptimiserState, assign, fetch
 from sitecal_shared.arrays import Singles
+
+
+class Interventions(Protocol):
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for any two that do the same."""
+
+    def loss(self, head: Head, batch: Batch, targets: Tensor) -> Tensor:
+        """In place of the head's own."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,7 @@ class Stepper:
     """
 
     def __init__(
-        self, head: Head, weight_decay: float, interventions: TrainingInterventions | None = None
+        self, head: Head, weight_decay: float, interventions: Interventions | None = None
     ) -> None:
         self._interventions = interventions
         self._head, self._weights = head, tie_to_vector(head)
@@ -57,7 +66,9 @@ class Stepper:
 
     def add(self, batch: Batch, targets: Tensor, seed: int) -> None:
         """Add a batch's gradient to this step's, with dropout drawn from `seed`."""
-        batch = replace(batch, ops=Ops(cpu_noise(seed)))
+        noise, device = cpu_noise(seed), self._weights.device
+        batch = replace(batch, ops=Ops(lambda shape: noise(shape).to(device, non_blocking=True)))
+        targets = targets.to(device, non_blocking=True)
         self._step += gradient_and_loss(self._head, batch, targets, self._interventions)
 
     def update(self) -> None:
@@ -74,7 +85,7 @@ class Stepper:
 
 
 def gradient_and_loss(
-    head: Head, batch: Batch, targets: Tensor, interventions: TrainingInterventions | None = None
+    head: Head, batch: Batch, targets: Tensor, interventions: Interventions | None = None
 ) -> Tensor:
     """The flat gradient followed by the loss. `targets[i, y]` weighs bag i's cross-entropy."""
     with torch.enable_grad():

@@ -8,14 +8,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 
-from sitecal_client.adaptation.interventions import TrainingInterventions
 from sitecal_client.models.head import Head
 from sitecal_client.models.weights import load_flat_weights, tie_to_vector
 from sitecal_client.training.adamw import OptimiserState as OptimiserState
 from sitecal_client.training.graphs import GraphedStepper
 from sitecal_client.training.hardware import Arithmetic, fast_arithmetic
+from sitecal_client.training.stepper import Interventions, Stepper
 from sitecal_client.training.stepper import LocalUpdate as LocalUpdate
-from sitecal_client.training.stepper import Stepper
 from sitecal_client.training.task import Task
 from sitecal_shared.arrays import Floats, Ints, Singles
 from sitecal_shared.errors import SitecalError
@@ -38,7 +37,7 @@ class LocalTrainer:
         labels: Ints,
         class_weights: Floats,
         settings: TrainingSettings,
-        interventions: TrainingInterventions | None = None,
+        interventions: Interventions | None = None,
     ) -> None:
         task.keep_on_device()
         self.model = task.model(seed=0)
@@ -107,7 +106,7 @@ def _shared_stepper(
     like: Head,
     weight_decay: float,
     arithmetic: Arithmetic,
-    interventions: TrainingInterventions | None,
+    interventions: Interventions | None,
 ) -> Stepper:
     """A simulation's sites share one stepper and its graphs. It is freed with the last of them."""
     styles = interventions and interventions.key
@@ -115,7 +114,8 @@ def _shared_stepper(
     stepper = _steppers.get(key)
     if stepper is None:
         head = task.model(seed=0)
-        if task.device.type == "cuda":
+        # A backbone's kernels are long enough to hide their launches.
+        if task.device.type == "cuda" and not like.architecture[0].backbone:
             stepper = GraphedStepper(head, weight_decay, arithmetic, interventions)
         else:
             stepper = Stepper(head, weight_decay, interventions)
