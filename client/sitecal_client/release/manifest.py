@@ -33,10 +33,17 @@ class Manifest(Document):
     floors: tuple[Floors, ...]  # the federation's, for each α that it published, in rising order
     parent: str | None = None  # the release that this one recalibrates
     after_alarm: int = 0  # the last drift alarm that all its calibration patients came after
+    continues: str | None = None  # the first of its series, if that is another release
+    updates: int = 0  # online ones, since the series began
 
     @property
     def name(self) -> str:
         return short(digest_of(manifest_bytes(self)))
+
+    @property
+    def series(self) -> str:
+        """Online updates, and replacements after an erasure, share a drift monitor and an audit."""
+        return self.continues or self.name
 
     @property
     def model(self) -> str:

@@ -42,7 +42,7 @@ def adopt_if_successor(folder: SiteFolder, manifest: Manifest) -> None:
         return
     old, new = current.study, manifest.study
     # A resumed study publishes again what the site may since have recalibrated.
-    recalibrated = current.model == manifest.model and current.parent is not None
+    recalibrated = current.study_id == manifest.study_id and current.parent is not None
     # After a drift alarm, a study's own calibration patients no longer give a guarantee.
     if recalibrated or current.after_alarm:
         return
