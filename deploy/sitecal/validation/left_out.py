@@ -14,8 +14,10 @@ from sitecal.validation.federating import federate
 from sitecal.validation.jobs import why_untrainable
 from sitecal.validation.materials import Bench
 from sitecal.validation.runs import Condition, Cost, Run, RunKey
+from sitecal.validation.steadiness import arrivals, with_embeddings, with_stream
 from sitecal.validation.variants import without_adapting
 from sitecal_client.adaptation.site import adapt_site
+from sitecal_client.adaptation.stream import follow_stream
 from sitecal_client.cases.splits import keyed_uniform
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_shared.arrays import Ints
@@ -47,7 +49,12 @@ def left_out(repeat: Repeat) -> Iterator[Run]:
 
     known = np.flatnonzero(site.cohort.labels >= 0)
     wanted = repeat.bench.plan.design.left_out_labelled
-    yield from _adapted(repeat, site, joined, known[:0], _UNLABELLED)
+    patients, seed = repeat.patients(site), derived_seed(repeat.seed, site.name, "stream")
+    order = arrivals(site, split_key(repeat.seed))
+    streams = follow_stream(joined.source, patients, repeat.study.adaptation, order, seed=seed)
+    runs = _adapted(repeat, site, joined, known[:0], _UNLABELLED)
+    for run, stream in zip(runs, streams, strict=True):
+        yield with_stream(run, stream, patients)
     if len(known) > wanted:
         drawn = keyed_uniform(split_key(repeat.seed), site.cohort.patients, "labelled")[known]
         labelled = np.sort(known[drawn.argsort()[:wanted]])
@@ -89,7 +96,8 @@ def _join(bench: Bench, key: RunKey) -> _Joined:
     splits = np.full(len(site.cohort), Split.CALIBRATE.value)
     own.score(replace(site, role=Role.CALIBRATE, splits=splits), source, repeat.patients(site))
     cost = federation.cost
-    return _Joined(source, (others.run(cost), own.run(cost)), cost)
+    unadapted = with_embeddings(own.run(cost), site, source, repeat.patients(site), own.split_key)
+    return _Joined(source, (others.run(cost), unadapted), cost)
 
 
 def _adapted(
@@ -116,7 +124,10 @@ def _adapted(
     for condition, pipeline in zip(conditions, (adapted.pipeline, adapted.candidate), strict=True):
         builder = repeat.builder(condition=condition)
         builder.score(site, pipeline, patients, adapted.outcome)
-        yield builder.run(cost)
+        run = builder.run(cost)
+        if condition is Condition.ADAPTED:
+            run = with_embeddings(run, site, pipeline, patients, builder.split_key)
+        yield run
 
 
 def _skipped(repeat: Repeat, site: Divided, condition: Condition, reason: str) -> Run:

@@ -50,6 +50,7 @@ class Design(Settings):
     not_hospitals: tuple[Name, ...] = Field(default=(), max_length=MAX_SITES)
     contamination: Share = 0.2  # the share of cases that an outside cohort is mixed in at
     shuffle_labels: bool = False
+    umap: bool = False  # of left-out hospitals. It needs an optional package, which starts slowly.
 
     @model_validator(mode="after")
     def _some_are_held_out(self) -> Self:

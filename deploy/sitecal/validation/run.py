@@ -23,6 +23,7 @@ from sitecal.validation.plan import Arm, Design, Plan
 from sitecal.validation.preparing import read_folds
 from sitecal.validation.runs import load_runs
 from sitecal.validation.variants import GivenVariants, combined, named_arms
+from sitecal_client.adaptation.umap_extra import require_umap
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.table import read_cases
 from sitecal_server.rounds.study import Progress
@@ -150,6 +151,8 @@ def validate(
             "notes": written.departures,
         }
         checked = validated(Request, request, source="the options")
+        if checked.design.umap:
+            require_umap()
         plan = conduct(
             checked, frame, folds, out, workers=workers, progress=part_of(progress, 0, _RUNNING)
         )

@@ -28,6 +28,8 @@ RUNS = "runs"
 PROBABILITY_PREFIX = "p:"
 OOD_PREFIX = "ood:"
 OUTSIDE = "outside"  # the split of an outside cohort's patients
+VARIANCE, EMBEDDING = "intervention_variance", "embedding"
+BATCH, ON_ARRIVAL = "batch", "on_arrival:"
 MEASURES = ("ood", "epistemic", "aleatoric", "noise")
 _FACTS = b"sitecal"
 
@@ -70,6 +72,7 @@ class RunFacts(Record):
     sites: dict[str, SiteFacts]
     cost: Cost = Cost()
     skipped: dict[str, str] = Field(default_factory=dict)  # sites without scores, and why
+    stream_accuracies: tuple[float, ...] = ()  # at a left-out hospital, after each batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +89,12 @@ class Run:
     p:CLASS, ood, epistemic, aleatoric, noise    as in `Scores`
     ood:SCORE        the out-of-domain scores at hand, of which `ood` is the study's
     group:GROUP      an index in `Study.levels(GROUP)`
+
+    Some runs have these too, for a sample of their patients:
+
+    intervention_variance    of their probabilities, under interventions on style
+    batch, on_arrival:label, on_arrival:entropy    in a left-out hospital's stream
+    embedding        their mean one, through any adapter
     """
 
     key: RunKey

@@ -8,17 +8,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sitecal.validation.dividing import Divided
+from sitecal.validation.plan import Arm
 from sitecal.validation.runs import (
     MEASURES,
     OOD_PREFIX,
     OUTSIDE,
     PROBABILITY_PREFIX,
+    VARIANCE,
+    Condition,
     Cost,
     Run,
     RunFacts,
     RunKey,
     SiteFacts,
 )
+from sitecal.validation.steadiness import sampled_variances
 from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.columns import GROUP_PREFIX
 from sitecal_client.patients import Patients
@@ -30,6 +34,8 @@ from sitecal_shared.conformal.tuning import settle
 from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.roles import Split
 from sitecal_shared.study import Study
+
+_INTERVENED = Condition.UNADAPTED, Condition.ADAPTED, Condition.UNGUARDED
 
 
 class RunBuilder:
@@ -55,6 +61,8 @@ class RunBuilder:
         scores, ood = self._assess(pipeline, patients, rows)
         self._seconds += time.process_time() - start
         self.add(site, scores, ood, adaptation)
+        if self._key.arm is Arm.FEDERATED or self._key.condition in _INTERVENED:
+            self._parts[-1][VARIANCE] = sampled_variances(site, pipeline, patients, self.split_key)
 
     def add(
         self,
