@@ -10,6 +10,10 @@ from sitecal_shared.settings.base import Settings
 class AdaptationSettings(Settings):
     method: Literal["causal", "tent", "adacontrast", "none"] = "causal"
 
+    # In daily use. Online: after each batch of new patients, adapt, freeze and calibrate again.
+    mode: Literal["frozen", "online"] = "frozen"
+    batch: int = Field(default=32, ge=8, le=100_000)
+
     # In training, whatever the method.
     interventions: bool = True
     consistency_weight: float = Field(default=3.0, ge=0, le=1000)
