@@ -16,6 +16,7 @@ from sitecal.validation.analysis.domain import measure_domain
 from sitecal.validation.analysis.findings import TUNING, Findings, Key
 from sitecal.validation.analysis.measure import Measure
 from sitecal.validation.analysis.newcomers import measure_newcomers
+from sitecal.validation.analysis.stream import measure_variance
 from sitecal.validation.analysis.uncertainty import count_cost, defer, detect_errors
 from sitecal.validation.plan import Arm, Plan
 from sitecal.validation.runs import Run, RunKey, load_run, load_runs, run_keys
@@ -83,6 +84,7 @@ def _measure_run(book: Book, run: Run) -> pd.DataFrame:
         count_cost(book, key, run)
     if run.key.arm is Arm.FEDERATED:
         defer(book, key, run, patients)
+        measure_variance(book, key, repeat, held_out)
         measure_domain(book, key, run, patients)
     return held_out
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from sitecal.validation.analysis.book import Book
 from sitecal.validation.analysis.findings import OWN, TUNING, Key, Scope
 from sitecal.validation.analysis.measure import Measure, combined, difference, lowest, mean_of
+from sitecal.validation.analysis.stream import FALL, FALL_FROM_REFERENCE, STEADINESS, variance_falls
 from sitecal.validation.analysis.subgroups import Entries, by_class, fairness, worst_class
 from sitecal.validation.plan import Arm
 from sitecal_shared.arrays import Floats
@@ -17,6 +18,7 @@ def derived(book: Book, measures: Measures) -> Measures:
     measures = dict(_subtracted(measures))
     measures |= dict(_within_subgroups(book))
     measures |= dict(_over_hospitals(measures))
+    measures |= dict(variance_falls(measures, measures, book.key.variant, FALL))
     return measures | dict(_error_reductions(measures, measures, book.key, "error_reduction"))
 
 
@@ -26,6 +28,7 @@ def against_reference(measures: Measures, reference: Measures, name: str) -> Ent
         # The worst hospital or class may be another one in each variant.
         if paired and not key.minus and key.scope is not Scope.WORST and key.factor != "class":
             yield key.but(minus=name), difference(measure, paired)
+    yield from variance_falls(measures, reference, name, FALL_FROM_REFERENCE)
     yield from _error_reductions(measures, reference, Key(name), "error_reduction_from_reference")
 
 
@@ -58,14 +61,15 @@ def _over_hospitals(measures: Measures) -> Entries:
     by_hospital: dict[Key, dict[str, Measure]] = defaultdict(dict)
     for key, measure in measures.items():
         wanted = ("accuracy", "balanced_accuracy", "auroc", "coverage", "adaptation_applied")
-        if key.hospital and key.metric in wanted:
+        if key.hospital and key.metric in (*wanted, *STEADINESS):
             by_hospital[key.but(hospital="")][key.hospital] = measure
     for key, hospitals in by_hospital.items():
         yield (
             key.but(scope=Scope.MEAN),
             mean_of(list(hospitals.values()), differences=bool(key.minus)),
         )
-        yield key.but(scope=Scope.WORST), lowest(hospitals)
+        if key.metric not in STEADINESS:
+            yield key.but(scope=Scope.WORST), lowest(hospitals)
 
 
 def _error_reductions(measures: Measures, plain: Measures, model: Key, metric: str) -> Entries:

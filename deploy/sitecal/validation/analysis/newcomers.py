@@ -12,6 +12,7 @@ from sitecal.validation.analysis.classification import classify
 from sitecal.validation.analysis.cohort import measured
 from sitecal.validation.analysis.coverage import SHARED_RULES, Pool, divisions, held_out_pools
 from sitecal.validation.analysis.findings import OWN, Key
+from sitecal.validation.analysis.stream import measure_settling, measure_stream, measure_variance
 from sitecal.validation.analysis.tallies import enter
 from sitecal.validation.plan import Arm
 from sitecal.validation.runs import Condition, Run
@@ -36,11 +37,14 @@ def measure_newcomers(book: Book, repeat: int, runs: Iterable[Run]) -> None:
             lenders = {site: list(_lending(held_out_pools(book, run, patients)))}
             continue
         frames[condition].append(measured(patients))
+        measure_variance(book, key.but(condition=condition), repeat, frames[condition][-1])
+        measure_settling(book, key.but(condition=condition), run)
         if condition is Condition.UNADAPTED:
             for pool in held_out_pools(book, run, patients):
                 _calibrate(book, key.but(condition=condition), repeat, pool, lenders.get(site, []))
         elif condition in (Condition.ADAPTED, Condition.LABELLED):
             _count_verdict(book, key.but(condition=condition), run)
+    measure_stream(book, key, repeat, frames)
     joined = {condition: pd.concat(parts).sort_index() for condition, parts in frames.items()}
     if (unadapted := joined.pop(Condition.UNADAPTED, None)) is None:
         return

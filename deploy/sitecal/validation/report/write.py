@@ -14,6 +14,7 @@ from sitecal.validation.report.sections.domain import domain
 from sitecal.validation.report.sections.guarantee import guarantee
 from sitecal.validation.report.sections.newcomers import newcomers
 from sitecal.validation.report.sections.reporting import reporting
+from sitecal.validation.report.sections.stream import interventions, stream
 from sitecal.validation.report.sections.subgroups import classes, groups
 from sitecal.validation.report.sections.training import training
 from sitecal.validation.report.sections.uncertainty import uncertainty
@@ -30,6 +31,8 @@ SECTIONS: tuple[Callable[[Findings], Section | None], ...] = (
     guarantee,
     reporting,
     newcomers,
+    stream,
+    interventions,
     variants,
     uncertainty,
     domain,
