@@ -123,6 +123,21 @@ class Study(Settings):
         return self
 
     @model_validator(mode="after")
+    def _online_is_possible(self) -> Self:
+        if self.adaptation.mode == "frozen":
+            return self
+        if self.adaptation.method == "none" or self.model.locked or self.model.backbone:
+            raise ValueError(
+                'adaptation.mode = "online" needs a head on embeddings, and an adaptation.method'
+            )
+        if self.calibration.ood_score != "mahalanobis":
+            raise ValueError(
+                'adaptation.mode = "online" needs calibration.ood_score = "mahalanobis": any '
+                "other changes with each update, and the drift alarm could not follow it"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _uncertainty_is_possible(self) -> Self:
         if self.calibration.ood_score == "uncertainty" and not self.model.has_epistemic:
             raise ValueError(

@@ -28,6 +28,12 @@ def certificate_text(manifest: Manifest, pipeline: "Pipeline", issue: Issue) -> 
         "It holds for this frozen pipeline only. Prediction is refused if any part changes.",
         "A drift alarm suspends it. To see whether it holds today, run: sitecal site status",
     ]
+    if study.adaptation.mode == "online":
+        conditions.append(
+            "In online mode, each update is a new release with its own calibration. Updating does "
+            "not make up for a change: the guarantee still needs new patients to be like the "
+            "calibration patients."
+        )
     sections = {
         **guarantee_sections(
             heading,

@@ -13,7 +13,7 @@ from sitecal_client.cases.words import one_spelling, word_key
 from sitecal_client.external.supplied import Answers, declared
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_client.release.manifest import Manifest
-from sitecal_client.release.usage import read_usage
+from sitecal_client.release.usage import read_usage, slides_adapted_on
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.study import Study
 
@@ -80,4 +80,5 @@ def with_slides_that_shaped(frame: pd.DataFrame, folder: SiteFolder, of: Manifes
     snapshot = folder.study(of.study_id).cases
     studied = pd.read_parquet(snapshot) if snapshot.exists() else frame.iloc[:0]
     shaped = studied["slide"][studied["patient"].isin(usage.index[usage["shaped"]])]
-    return frame["patient"][frame["slide"].map(slide_key).isin(set(shaped.map(slide_key)))]
+    keys = set(map(slide_key, (*shaped, *slides_adapted_on(usage))))
+    return frame["patient"][frame["slide"].map(slide_key).isin(keys)]

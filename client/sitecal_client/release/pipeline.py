@@ -23,7 +23,7 @@ from sitecal_shared.storage.documents import Document
 
 TENSORS = "tensors.safetensors"
 # The fields that hold named arrays. Each is empty where a pipeline has no such part.
-PARTS = ("style", "adapter", "posterior", "tile_filter")
+PARTS = ("style", "adapter", "replaced", "posterior", "tile_filter")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Pipeline:
     ood_score: str = "mahalanobis"  # the one that the gate and the drift alarm read
     style: dict[str, Floats] = field(default_factory=dict)  # what adapting again would need
     adapter: dict[str, Singles] = field(default_factory=dict)
+    # Of a pipeline that was adapted again in daily use: the study's own bias.
+    replaced: dict[str, Floats] = field(default_factory=dict)
     posterior: dict[str, Singles] = field(default_factory=dict)
     tile_filter: dict[str, Singles] = field(default_factory=dict)
 
