@@ -36,7 +36,7 @@ def preview(folder: SiteFolder, proposal: Proposal) -> Preview:
     study, settings = proposal.study, folder.settings()
     policy = settings.policy.in_study(study)
     asked = [step for step in STEPS.values() if in_scope(step, proposal)]
-    skipped: tuple[type[Step], ...] = () if study.adaptation.needs_style else _STYLE_SUMS
+    skipped: tuple[type[Step], ...] = () if study.needs_style else _STYLE_SUMS
     skipped += (steps.GuardEvidence,) * (study.adaptation.method == "none")
     skipped += tuple(
         step

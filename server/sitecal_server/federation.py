@@ -40,10 +40,10 @@ class Federation:
         self._job, self._sites = Job(link), proposal.sites
         self.joined: Mapping[str, Joined] = self.tell(Check(proposal=proposal, resuming=resuming))
         self.space = _agreed_space(self.joined, space)
-        sizes = {joined.weights for joined in self.joined.values()}
+        sizes = {(joined.weights, joined.latent) for joined in self.joined.values()}
         if len(sizes) > 1:
             raise SitecalError("Sites built different models. Run one version of sitecal at all.")
-        self.dimensions = Dimensions(self.study, self.space.width, sizes.pop())
+        self.dimensions = Dimensions(self.study, self.space.width, *sizes.pop())
         self.members: Sequence[Member] = [site.signed.member for site in self.joined.values()]
         self.tell(Introduce(members=tuple(site.signed for site in self.joined.values())))
 

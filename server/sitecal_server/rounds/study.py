@@ -271,10 +271,12 @@ class _Run:
 
     def _adapt_and_freeze(self, federation: Federation, statistics: Statistics) -> None:
         evidence = self._known.evidence
-        if statistics.style is not None:
+        study = federation.study
+        possible = statistics.style is not None or study.model.backbone is not None
+        if possible:
             federation.tell(steps.Adapt())
         if evidence is None:
-            adapts = statistics.style and federation.study.adaptation.method != "none"
+            adapts = possible and study.adaptation.method != "none"
             totals = federation.sum(steps.GuardEvidence()) if adapts else {}
             evidence = Evidence(**{name: total.item() for name, total in totals.items()})
             self._keep(evidence=evidence)

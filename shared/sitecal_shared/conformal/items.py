@@ -19,9 +19,8 @@ from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.conformal.strata import checked_levels, level_names
 from sitecal_shared.conformal.thresholds import with_floors
 from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.settings.calibration import FOR_PATIENTS_ONLY
 from sitecal_shared.study import Study
-
-_FOR_PATIENTS_ONLY = ("pac_delta", "miss_risk", "max_error")
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Items:
 
     def __post_init__(self) -> None:
         settings = self.study.calibration
-        if given := [name for name in _FOR_PATIENTS_ONLY if getattr(settings, name) is not None]:
+        if given := [name for name in FOR_PATIENTS_ONLY if getattr(settings, name) is not None]:
             raise SitecalError(
                 f"{listing(given)} cannot be used where labels belong to items; "
                 "remove that from [calibration], or give each patient one label"

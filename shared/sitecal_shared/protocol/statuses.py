@@ -29,6 +29,7 @@ class Joined(Record):
     size: SizeBand
     space: FeatureSpace
     weights: int = Field(ge=0, le=MAX_WEIGHTS)
+    latent: int | None = Field(default=None, ge=1, le=2**16)
     signed: SignedMember
 
 

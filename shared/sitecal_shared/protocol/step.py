@@ -36,6 +36,12 @@ class Dimensions:
     study: Study
     width: int
     weights: int
+    latent: int | None = None  # the width of a backbone's vector for a tile
+
+    @property
+    def tile_width(self) -> int:
+        """Of the vectors that ambiguity is judged on."""
+        return self.latent or self.width
 
     @property
     def classes(self) -> int:

@@ -75,7 +75,9 @@ def request_limit(dimensions: Dimensions | None) -> int:
     if dimensions is None:
         return MAX_HEADER_BYTES
     width, classes = dimensions.width, dimensions.classes
-    tile_filter = math.prod(largest_shape(dimensions.study.elimination, width, classes))
+    tile_filter = math.prod(
+        largest_shape(dimensions.study.elimination, dimensions.tile_width, classes)
+    )
     swag = (dimensions.study.model.swag_rounds or 0) * dimensions.weights
     doubles = dimensions.weights + most_columns(classes) * (width + 1)
     return MAX_HEADER_BYTES + 8 * doubles + 4 * (tile_filter + swag)

@@ -12,6 +12,9 @@ GATE_SHARE = 0.05
 # for risk control to refer everyone.
 GATE_SHARE_AMONG_STRANGERS = 0.2
 
+# These have no meaning yet where labels belong to items.
+FOR_PATIENTS_ONLY = ("pac_delta", "miss_risk", "max_error")
+
 Uncertainty = Literal["total", "epistemic", "aleatoric"]
 
 
