@@ -80,6 +80,7 @@ def site_cases(folder: SiteFolder, settings: SiteSettings, study: Study) -> pd.D
         slides=folder.root / settings.slides if settings.slides else None,
         columns=settings.columns,
         groups=list(study.groups),
+        items=study.of_items,
     )
     return Forgotten(folder).removed_from(frame)
 

@@ -17,7 +17,7 @@ from sitecal_shared.limits import MAX_CLASSES, MAX_GROUP_LEVELS, MAX_GROUPS
 from sitecal_shared.presets.library import with_preset
 from sitecal_shared.settings.adaptation import AdaptationSettings
 from sitecal_shared.settings.base import Name, Settings
-from sitecal_shared.settings.calibration import CalibrationSettings
+from sitecal_shared.settings.calibration import FOR_PATIENTS_ONLY, CalibrationSettings
 from sitecal_shared.settings.elimination import EliminationSettings
 from sitecal_shared.settings.model import ModelSettings
 from sitecal_shared.settings.publication import PublicationSettings
@@ -31,7 +31,7 @@ class Study(Settings):
     name: Name = "Untitled study"
     classes: tuple[Name, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     out_of_domain: tuple[Name, ...] = Field(default=(), max_length=MAX_CLASSES)
-    label_level: Literal["patient"] = "patient"
+    label_level: Literal["patient", "item"] = "patient"
     # Each group lists its levels, or the edges of its numeric bins.
     groups: dict[Name, tuple[StrictFloat, ...] | tuple[Name, ...]] = Field(
         default_factory=dict, max_length=MAX_GROUPS
@@ -42,6 +42,16 @@ class Study(Settings):
     calibration: CalibrationSettings = Field(CalibrationSettings(), validate_default=True)
     adaptation: AdaptationSettings = AdaptationSettings()
     publication: PublicationSettings | None = None
+
+    @property
+    def of_items(self) -> bool:
+        """Whether each slide or patch has a label of its own."""
+        return self.label_level == "item"
+
+    @property
+    def needs_style(self) -> bool:
+        """A backbone meets style in the pixels themselves."""
+        return self.adaptation.needs_style and self.model.backbone is None
 
     @property
     def for_new_patients(self) -> Self:
@@ -100,6 +110,28 @@ class Study(Settings):
     def _publication_is_possible(self) -> Self:
         if self.publication:
             self.publication.require_possible(tuple(self.groups))
+        return self
+
+    @model_validator(mode="after")
+    def _items_are_possible(self) -> Self:
+        by_patient = {
+            "[publication]": self.publication,
+            'head = "external"': self.model.locked,
+            'adaptation.mode = "online"': self.adaptation.mode == "online",
+            **{f"calibration.{key}": getattr(self.calibration, key) for key in FOR_PATIENTS_ONLY},
+        }
+        if self.of_items and (given := [key for key, value in by_patient.items() if value]):
+            raise ValueError(f'{given[0]} cannot go with label_level = "item"; remove one of them')
+        return self
+
+    @model_validator(mode="after")
+    def _pixels_are_possible(self) -> Self:
+        if self.model.backbone is None:
+            return self
+        if self.elimination.method == "proxy":
+            raise ValueError('a tile model has no proxy; set elimination.method = "clusters"')
+        if self.adaptation.method == "adacontrast":
+            raise ValueError('"adacontrast" is for embeddings; adapt pixels by "causal" or "tent"')
         return self
 
     @model_validator(mode="after")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from types import MappingProxyType
 from typing import Self
@@ -16,7 +16,7 @@ import pandas as pd
 from sitecal_client.cases.columns import GROUP_PREFIX
 from sitecal_client.cases.patients import conflict
 from sitecal_client.cases.words import UNKNOWN_LEVEL, level_key, word_key
-from sitecal_shared.arrays import Ints
+from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, UNLABELLED
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.roles import Split
@@ -30,7 +30,7 @@ _SPLITS = (Split.TRAIN, Split.TUNE, Split.CALIBRATE, Split.TEST, None)
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """One entry for each patient, sorted by id."""
+    """One entry for each patient, sorted by id. If `of_items`, one for each of their slides."""
 
     patients: tuple[str, ...]
     slides: tuple[tuple[str, ...], ...]
@@ -39,9 +39,37 @@ class Cohort:
     levels: dict[str, Ints]  # index in `Study.levels(group)`
     named_splits: tuple[Split | None, ...]
     has_patient_ids: bool
+    of_items: bool = False
 
     def __len__(self) -> int:
         return len(self.patients)
+
+    @cached_property
+    def owners(self) -> Ints:
+        """A number for each entry's patient."""
+        return np.asarray(pd.factorize(np.array(self.patients, dtype=object))[0], np.int64)
+
+    def count(self, rows: Ints) -> int:
+        """How many patients are behind these entries."""
+        return len(np.unique(self.owners[rows]))
+
+    def shares(self, rows: Ints) -> Floats:
+        """Weights under which each patient's entries sum to 1."""
+        return np.asarray(1 / np.bincount(self.owners[rows])[self.owners[rows]], np.float64)
+
+    def whole_patients(self, rows: Ints) -> Flags:
+        """Every entry of a patient who has one of these."""
+        return np.isin(self.owners, self.owners[rows])
+
+    def names(self, rows: Ints) -> list[str]:
+        """What tells these entries apart."""
+        return [self.slides[row][0] if self.of_items else self.patients[row] for row in rows]
+
+    def naming_items(self, table: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+        """A table of these entries, which begins with their slides if they are items."""
+        if not self.of_items:
+            return table
+        return table.assign(slide=self.names(rows))[["slide", *table.columns]]
 
     def without_slides(self, missing: Iterable[str]) -> Self:
         """Patients left with no slide go too."""
@@ -56,6 +84,7 @@ class Cohort:
             levels={group: levels[rows] for group, levels in self.levels.items()},
             named_splits=tuple(self.named_splits[row] for row in rows),
             has_patient_ids=self.has_patient_ids,
+            of_items=self.of_items,
         )
 
 
@@ -70,7 +99,8 @@ def build_cohort(
 
     rows = frame.sort_values(["patient", "slide"])
     starts = np.flatnonzero(rows["patient"] != rows["patient"].shift())
-    patients = tuple(rows["patient"].iloc[starts].tolist())
+    entries = np.arange(len(rows)) if study.of_items else starts
+    patients = tuple(rows["patient"].iloc[entries].tolist())
     slides = rows["slide"].tolist()
 
     def by_patient(field: str, names: tuple[str, ...], lookup: Lookup) -> Ints:
@@ -79,12 +109,14 @@ def build_cohort(
             return np.full(len(patients), blank)
         what = field.removeprefix(GROUP_PREFIX)
         found = _positions(rows[field], what, names, lookup, {} if field == "split" else own)
+        if study.of_items and field == "label":
+            return found
         lowest = np.minimum.reduceat(found, starts)
         highest = np.maximum.reduceat(np.where(found == blank, -1, found), starts)
         if len(torn := np.flatnonzero(highest > lowest)):
             values = [names[lowest[torn[0]]], names[highest[torn[0]]]]
-            raise conflict(what, [patients[row] for row in torn], values)
-        return lowest
+            raise conflict(what, rows["patient"].iloc[starts[torn]].tolist(), values)
+        return lowest[starts.searchsorted(entries, side="right") - 1]
 
     labels = by_patient("label", label_names, label_of)
     split_names = tuple(split or "" for split in _SPLITS)
@@ -92,7 +124,7 @@ def build_cohort(
     codes = [*range(len(study.classes)), *[OUT_OF_DOMAIN] * len(study.out_of_domain), UNLABELLED]
     return Cohort(
         patients=patients,
-        slides=tuple(tuple(slides[a:b]) for a, b in pairwise([*starts.tolist(), len(slides)])),
+        slides=tuple(tuple(slides[a:b]) for a, b in pairwise([*entries.tolist(), len(slides)])),
         labels=np.array(codes, np.int64)[labels],
         label_names=tuple(label_names[label] for label in labels.tolist()),
         levels={
@@ -101,6 +133,7 @@ def build_cohort(
         },
         named_splits=tuple(_SPLITS[split] for split in splits.tolist()),
         has_patient_ids=bool(frame.attrs.get("patient_ids", True)),
+        of_items=study.of_items,
     )
 
 

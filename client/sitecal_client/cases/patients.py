@@ -31,9 +31,10 @@ def settle_patients(rows: pd.DataFrame, fields: Iterable[str]) -> pd.DataFrame:
 
 def conflict(field: str, patients: list[str], first_values: Iterable[str]) -> SitecalError:
     others = f" So do {listing(patients[1:])}." if patients[1:] else ""
+    items = ' If each slide has its own, set label_level = "item".' * (field == "label")
     return SitecalError(
         f"Patient {patients[0]!r} has more than one {field}: {listing(first_values)}.{others} "
-        f"Give each patient one {field}, and different people different ids."
+        f"Give each patient one {field}, and different people different ids.{items}"
     )
 
 

@@ -52,7 +52,7 @@ def assign_splits(
     if late:
         named[named == Split.TRAIN] = ""
     if role is None:
-        role = _default_role(named, in_domain, fewest_to_calibrate)
+        role = _default_role(cohort, named, fewest_to_calibrate)
     else:
         _refuse_contradiction(role, named, in_domain, cohort.patients)
 
@@ -90,8 +90,9 @@ def _can_train(named: NDArray[np.str_], in_domain: Flags) -> bool:
     return bool(np.isin(named[in_domain], ["", Split.TRAIN]).any())
 
 
-def _default_role(named: NDArray[np.str_], in_domain: Flags, fewest_to_calibrate: int) -> Role:
-    labelled = np.count_nonzero(in_domain & (named != Split.TEST))
+def _default_role(cohort: Cohort, named: NDArray[np.str_], fewest_to_calibrate: int) -> Role:
+    in_domain = cohort.labels >= 0
+    labelled = cohort.count(np.flatnonzero(in_domain & (named != Split.TEST)))
     if Split.TRAIN in named or (labelled >= FEWEST_TO_TRAIN and _can_train(named, in_domain)):
         return Role.TRAIN
     if labelled >= fewest_to_calibrate or np.isin(named, _FORBIDDEN[Role.PREDICT]).any():

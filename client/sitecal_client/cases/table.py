@@ -41,11 +41,13 @@ def read_cases(
     columns: Columns = Columns(),  # noqa: B008 (immutable)
     groups: Sequence[str] | None = None,
     need_labels: bool = True,
+    items: bool = False,
 ) -> pd.DataFrame:
     """The columns `patient`, `slide`, `label`, `split`, `site` and `group:<name>`.
 
     With `slides`, `source` has a row for each patient. `groups=None` reads sex and race if they
     are there. `attrs["patient_ids"]` is False where a slide had to stand for a patient.
+    With `items`, one patient's rows may differ in label, and a blank one stays blank.
     """
     wanted = wanted_fields(columns, groups)
     if slides is None:
@@ -76,7 +78,8 @@ def read_cases(
         field for field in wanted if field in frame or field in USUAL_NAMES or groups is not None
     ]
     frame = frame.assign(**{field: "" for field in fields if field not in frame})[fields]
-    frame = _each_slide_once(settle_patients(frame, ("label", "split", "site")))
+    settled = ("split", "site") if items else ("label", "split", "site")
+    frame = _each_slide_once(settle_patients(frame, settled))
     frame.attrs = {"patient_ids": has_ids}
     return frame
 
@@ -141,7 +144,7 @@ def _each_slide_once(frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame.drop_duplicates()
         if len(repeated := frame["slide"][frame["slide"].duplicated()].unique()):
             raise SitecalError(
-                f"The slide {listing(repeated)} is listed twice, with another patient or group. "
+                f"The slide {listing(repeated)} is listed twice, with another patient, label or group. "
                 "Keep the right row, or name a slide column that tells the slides apart."
             )
     return frame.reset_index(drop=True)

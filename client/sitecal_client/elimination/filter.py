@@ -12,6 +12,7 @@ from sitecal_shared.arrays import Flags, Floats, Singles
 from sitecal_shared.protocol.step import Dimensions
 
 Arrays = dict[str, Singles]
+JUDGE = "judge"  # a tile model's first weights, whose latent vectors were clustered
 
 
 def filter_arrays(dimensions: Dimensions, parameters: Singles, level: float | None) -> Arrays:
@@ -53,6 +54,9 @@ class TileFilter:
 
 def filtered(task: Task, arrays: Arrays) -> Task:
     """Over the tiles that this filter keeps. Filtering twice is the same as once."""
+    if JUDGE in arrays:
+        arrays = dict(arrays)
+        task = task.judged_by(arrays.pop(JUDGE))
     return task.keeping(TileFilter(arrays, task.device)) if arrays else task
 
 

@@ -21,7 +21,7 @@ def augmented(tiles: Tensor, settings: AugmentationSettings, rng: np.random.Gene
 
 
 def turned(tiles: Tensor, rng: np.random.Generator) -> Tensor:
-    """Each square tile under one of its eight symmetries. Further channels, as of a mask, go too."""
+    """Each square tile under one of its eight symmetries, with any channel of a mask."""
     count, channels, side, _ = tiles.shape
     grid = torch.arange(side * side, device=tiles.device).view(side, side)
     orders = torch.stack([one.rot90(turns) for one in (grid, grid.T) for turns in range(4)])

@@ -41,7 +41,7 @@ class StainInterventions:
         return self.swaps, self.consistency_weight
 
     def loss(self, head: Head, batch: Batch, targets: Tensor) -> Tensor:
-        """For a head whose rows are tiles: its own loss, and the causal loss."""
+        """The head's own loss, and the causal loss. Each tile has as many rows, in a run."""
         noise, count = batch.ops.noise, len(batch.tiles)
         assert noise is not None
         pairs = -(-count // PAIRED) if self.consistency_weight else 0
@@ -53,7 +53,8 @@ class StainInterventions:
             changed = slice(count, None)
         with restyled_features(head, noise, changed):
             latent = head.pooling(replace(batch, tiles=tiles))
-        weights = batch.row_targets(targets)
+        weights, each = batch.row_targets(targets), len(latent) // len(tiles)
+        count, pairs = count * each, pairs * each
         loss = head.output.loss(latent[:count], weights, batch.ops)
         if pairs:
             both = head.output(torch.cat([latent[:pairs], latent[count:]]))

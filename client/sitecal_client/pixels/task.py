@@ -9,8 +9,10 @@ from torch import Tensor
 
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import Head, build_head
+from sitecal_client.models.weights import load_flat_weights
 from sitecal_client.pixels.augmentation import augmented
 from sitecal_client.pixels.averaging import SlideMeans
+from sitecal_client.pixels.judge import Judge
 from sitecal_client.pixels.pooling import TileBatch
 from sitecal_client.pixels.store import ImageStore
 from sitecal_client.training.feed import RowFeed
@@ -20,7 +22,8 @@ from sitecal_client.training.selection import Selection, capped, parts
 from sitecal_client.training.slide_logits import SlideLogits
 from sitecal_client.training.slide_rows import AllRows, KeptRows
 from sitecal_client.training.task import Adapter, TileChoice, TileReader
-from sitecal_shared.arrays import Ints
+from sitecal_shared.arrays import Ints, Singles
+from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.settings.images import AugmentationSettings
 from sitecal_shared.settings.model import ModelSettings
 
@@ -52,7 +55,7 @@ class TileTask:
         self._slides = PatientSlides(patient_slides)
         self._all_rows = self._slides.rows(store.offsets)
         self._rows: AllRows | KeptRows = self._all_rows
-        self._judge: Head | None = None
+        self._judge: Judge | None = None
 
     def model(self, seed: int) -> Head:
         head = build_head(
@@ -94,10 +97,23 @@ class TileTask:
             yield batch.with_tiles(pixels.to(arithmetic.dtype))
 
     def tile_vectors(self, patients: Ints, tiles: int, rng: np.random.Generator) -> Iterator[Batch]:
-        raise NotImplementedError
+        """The same evenly spaced tiles of a slide every time, so that they are encoded once."""
+        for slide in self._slides.one_each(patients, rng)[:, None]:
+            vectors = self._vectors(self._rows.select(slide, tiles, None))
+            yield Batch(vectors, vectors.new_zeros(len(vectors), dtype=torch.int64), 1)
+
+    def judged_by(self, weights: Singles) -> "TileTask":
+        task, head = copy(self), self.model(0)
+        load_flat_weights(head, weights)
+        task._judge = Judge(head)
+        return task
 
     def keeping(self, choose: TileChoice | None) -> "TileTask":
-        return copy(self)
+        task = copy(self)
+        task._rows = self._all_rows
+        if choose is not None:
+            task._rows = KeptRows(self._all_rows, lambda slide: choose([self._vectors(slide)]))
+        return task
 
     @torch.no_grad()
     def score(
@@ -130,6 +146,12 @@ class TileTask:
             latent.append(model.pooling(batch.with_tiles(batch.tiles.float())))
             slides.append(own)
         return torch.cat(latent), self._slides.owners(patients)[np.concatenate(slides)]
+
+    def _vectors(self, slide: Selection) -> Tensor:
+        if self._judge is None:
+            raise Refusal(Fault.ORDER, "The coordinator sent no model to judge tiles by.")
+        key = slide.rows.tobytes()
+        return self._judge.vectors(key, lambda: self._read(slide.pieces(self._at_once)))
 
     def _each_tile(self, slides: Ints, tiles: int | None) -> Iterator[tuple[Batch, Ints]]:
         """A few tiles at a time, as bytes, with each one's position among `slides`."""

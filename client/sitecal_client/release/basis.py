@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from sitecal_client.folder import SiteFolder
 from sitecal_shared.arrays import Flags
-from sitecal_shared.conformal.patients import Scores
+from sitecal_shared.conformal.patients import ItemScores, Scores
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.storage.atomic import write_bytes
 
@@ -19,7 +19,7 @@ _PER_PATIENT = ("labels", "ood", "noise", "level", "epistemic", "aleatoric")
 
 @dataclass(frozen=True)
 class Basis:
-    patients: NDArray[np.object_]
+    patients: NDArray[np.object_]  # with repeats, where the scores are of items
     scores: Scores
     audited: Flags  # the others came from the study's table
     contributed: Flags  # to the histograms behind the federation's floors
@@ -61,7 +61,7 @@ def save_basis(folder: SiteFolder, release: str, basis: Basis) -> None:
             **{f"p_{label}": p for label, p in enumerate(basis.scores.probabilities.T)},
         }
     )
-    frame.attrs["version"] = 1
+    frame.attrs = {"version": 1, "items": isinstance(basis.scores, ItemScores)}
     write_bytes(basis_file(folder, release), frame.to_parquet(index=False))
 
 
@@ -75,5 +75,7 @@ def load_basis(folder: SiteFolder, release: str) -> Basis:
         probabilities=frame.filter(regex=r"^p_\d+$").to_numpy(np.float64),
         **{name: frame[name].to_numpy() for name in _PER_PATIENT},
     )
+    if frame.attrs.get("items"):
+        scores = ItemScores(**vars(scores), patient=pd.factorize(frame["patient"])[0])
     flags = (frame[name].to_numpy(np.bool_) for name in ("audited", "contributed"))
     return Basis(frame["patient"].to_numpy(object), scores, *flags)

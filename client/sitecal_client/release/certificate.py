@@ -34,6 +34,8 @@ def certificate_text(manifest: Manifest, pipeline: "Pipeline", issue: Issue) -> 
             "not make up for a change: the guarantee still needs new patients to be like the "
             "calibration patients."
         )
+    if study.of_items:
+        conditions.append("In each measured figure, one item drawn at random stands for a patient.")
     sections = {
         **guarantee_sections(
             heading,
@@ -80,16 +82,21 @@ def sections_text(sections: Mapping[str, Iterable[str]]) -> str:
 
 
 def _model(pipeline: "Pipeline", issue: Issue) -> list[str]:
-    space = pipeline.extraction.space
     return [
-        "Embeddings: "
-        + ", ".join(
-            f"{name.replace('_', ' ')} {'not recorded' if value is None else value}"
-            for name, value in space
-        ),
+        _input(pipeline),
         f"Head: {pipeline.model.head}, at temperature {pipeline.temperature:.2f}",
         f"Adaptation: {issue.adaptation.verdict}. {issue.adaptation.reason}",
     ]
+
+
+def _input(pipeline: "Pipeline") -> str:
+    space, backbone = pipeline.extraction.space, pipeline.model.backbone
+    if backbone is None:
+        parts = (f"{n.replace('_', ' ')} {'not recorded' if v is None else v}" for n, v in space)
+        return f"Embeddings: {', '.join(parts)}"
+    start = f"weights with SHA-256 {backbone.sha256}" if backbone.sha256 else "scratch"
+    tiles = f", in tiles of {space.tile_um:g} microns" if space.tile_um else ""
+    return f"Pixels: {space.encoder}{tiles}, read by {backbone.name}, trained from {start}"
 
 
 def _measured(evaluation: Measured) -> Iterator[str]:

@@ -24,7 +24,14 @@ def read_new_cases(
     cases: Table, slides: Table | None, named: Columns, settings: SiteSettings, study: Study
 ) -> pd.DataFrame:
     columns, groups = _columns(cases, named, settings), list(study.groups)
-    return read_cases(cases, slides=slides, columns=columns, groups=groups, need_labels=False)
+    return read_cases(
+        cases,
+        slides=slides,
+        columns=columns,
+        groups=groups,
+        need_labels=False,
+        items=study.of_items,
+    )
 
 
 def read_new_answers(

@@ -10,6 +10,7 @@ import safetensors.numpy
 from sitecal_client.adaptation.adapter import Adapter
 from sitecal_client.models.head import Head
 from sitecal_client.models.weights import load_flat_weights
+from sitecal_client.pixels.normalisation import load_normalisation
 from sitecal_client.release.sealed import digest_of, seal, short, unseal, verified
 from sitecal_client.training.task import Task
 from sitecal_client.uncertainty.assessment import Assessment, assess
@@ -47,9 +48,11 @@ class Pipeline:
     tile_filter: dict[str, Singles] = field(default_factory=dict)
 
     def head(self, task: Task) -> Head:
-        """At its mean weights, as adaptation needs it."""
+        """At its mean weights, as adaptation needs it. A backbone's adapter is part of it."""
         head = task.model(0)
         load_flat_weights(head, self.weights)
+        if self.model.backbone:
+            load_normalisation(head, self.adapter)
         return head
 
     def probabilities(self, task: Task, patients: Ints) -> Floats:
@@ -63,11 +66,12 @@ class Pipeline:
         return replace(found, ood={**found.ood, "mahalanobis": self.ood_scores(mean_embeddings)})
 
     def _assessed(self, task: Task, patients: Ints, scores: Collection[str]) -> Assessment:
+        apart = self.adapter and not self.model.backbone
         return assess(
             task,
             with_posterior(self.head(task), self.posterior),
             patients,
-            adapter=Adapter.from_arrays(self.adapter).to(task.device) if self.adapter else None,
+            adapter=Adapter.from_arrays(self.adapter).to(task.device) if apart else None,
             temperature=self.temperature,
             bias=self.bias,
             scores=scores,

@@ -29,6 +29,7 @@ from sitecal_client.release.release import Release, load_release
 from sitecal_client.release.scoring import score_patients
 from sitecal_client.release.scratch import scratch_bags
 from sitecal_client.release.usage import load_usage
+from sitecal_shared.arrays import Flags
 from sitecal_shared.errors import SitecalError
 
 
@@ -82,6 +83,10 @@ def predict(
         scores = score_patients(release.pipeline, study, patients, rows, folder.split_key())
 
     ids = patients.ids(rows)
+
+    def named(chosen: Flags) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(patients.ids(rows[chosen])))
+
     usage = load_usage(folder.usage(release.manifest.pipeline_sha256), ids)
     others = [site for site in frame["site"].unique() if release.manifest.is_other_site(site)]
     elsewhere = usage.index.isin(frame["patient"][frame["site"].isin(others)])
@@ -106,9 +111,9 @@ def predict(
         release=release,
         missing=missing.assign(reason=missing["slide"].map(faults)) if faults else missing,
         without_features=patients.without_features,
-        shaped_the_model=tuple(patients.ids(rows[shaped])),
-        from_other_sites=tuple(patients.ids(rows[elsewhere])),
-        forgotten=given["patient"].nunique() - len(listed),
+        shaped_the_model=named(shaped),
+        from_other_sites=named(elsewhere),
+        forgotten=given["patient"].nunique() - frame["patient"].nunique(),
         suspended=suspended,
     )
 

@@ -1,4 +1,4 @@
-"""The table of predictions, one row for each patient."""
+"""The table of predictions, one row for each patient, or for each item."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -53,7 +53,7 @@ def decided_rows(
     site: str,
     release: str,
 ) -> pd.DataFrame:
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "site": site,
             "patient": [cohort.patients[row] for row in rows],
@@ -69,6 +69,7 @@ def decided_rows(
             "release": release,
         }
     )
+    return cohort.naming_items(table, rows)
 
 
 def require_replaceable(path: Path, folder: SiteFolder, header: bytes = FIRST_COLUMNS) -> None:

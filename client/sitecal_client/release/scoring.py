@@ -12,7 +12,7 @@ from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.training.task import Standardiser, Task
 from sitecal_client.training.tasks import task_for
 from sitecal_shared.arrays import Floats, Ints
-from sitecal_shared.conformal.patients import Scores
+from sitecal_shared.conformal.patients import ItemScores, Scores
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.extraction import ExtractionRecord
 from sitecal_shared.study import Study
@@ -47,11 +47,13 @@ def assess_patients(
         probabilities=probabilities,
         labels=patients.cohort.labels[rows],
         ood=found.ood[pipeline.ood_score],
-        noise=keyed_uniform(key, patients.ids(rows), "aps"),
+        noise=keyed_uniform(key, patients.cohort.names(rows), "aps"),
         level=patients.cohort.levels[group][rows] if group else np.zeros_like(rows),
         epistemic=found.epistemic,
         aleatoric=found.aleatoric,
     )
+    if patients.cohort.of_items:
+        scores = ItemScores(**vars(scores), patient=patients.cohort.owners[rows])
     return scores, found.ood
 
 

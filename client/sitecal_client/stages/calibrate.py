@@ -50,8 +50,12 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
         tuning=frozen.pipeline.tuning,
     )
     calibration, decisions = data.decide(study)
+    # An unlabelled item may belong to a patient who trained.
+    shaped = session.rows(Split.TRAIN, Split.TUNE)
     if frozen.adaptation.verdict is AdaptationVerdict.APPLIED:
-        decisions = without_guarantee(decisions, np.isin(frozen.rows, session.adapts_on))
+        shaped = np.union1d(shaped, session.adapts_on)
+    uncovered = session.patients.cohort.whole_patients(shaped)[frozen.rows]
+    decisions = without_guarantee(decisions, uncovered)
     manifest = Manifest(
         site=session.name,
         study_id=session.proposal.id,
@@ -138,7 +142,8 @@ def _save(session: Session, predictions: pd.DataFrame, results: SiteResults) -> 
 
 def _calibrates(session: Session) -> Flags:
     """A site with too few labels is counted all the same, to be told how many more it needs."""
-    labelled = int((session.labels[session.held[Holding.HELD_OUT]] >= 0).sum())
+    held_out = session.held[Holding.HELD_OUT]
+    labelled = session.patients.cohort.count(held_out[session.labels[held_out] >= 0])
     too_few = labelled < fewest_patients(session.study.calibration)
     return session.among_frozen(Holding.HELD_OUT if too_few else Holding.CALIBRATION)
 
@@ -149,8 +154,7 @@ def _advice(session: Session, release: Release) -> list[str]:
         return [
             "A drift alarm came after its patients, so it is suspended until it is recalibrated."
         ]
-    counted = session.rows(Split.TRAIN, Split.TUNE, Split.CALIBRATE, Split.PREDICT)
-    labelled = int((session.labels[counted] >= 0).sum())
+    labelled = session.labelled_patients(Split.TRAIN, Split.TUNE, Split.CALIBRATE, Split.PREDICT)
     short = release.manifest.calibration.evidence.shortfall == "patients"
     if not short or labelled < fewest_patients(session.study.calibration):
         return []
@@ -168,7 +172,7 @@ def _results(session: Session, release: Release, measured: dict[str, Any]) -> Si
         name=session.name,
         role=session.assignment.role,
         release=release.name,
-        patients={split: len(session.rows(split)) for split in Split},
+        patients={split: patients.cohort.count(session.rows(split)) for split in Split},
         missing_slides=len(patients.missing_slides),
         patients_without_features=len(patients.without_features),
         temperature=release.pipeline.temperature,

@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 
+import numpy as np
 import pandas as pd
 
 from sitecal_client.adaptation.patients import adaptation_patients
@@ -41,14 +42,15 @@ def open_session(
     assignment = site_splits(
         patients.cohort, study, settings, key, late=late, trains=proposal.trains
     )
-    source, locked = patients.source, None
+    source, locked, latent = patients.source, None, None
     width, weights = source.record.space.width, 0
     if study.model.locked:
         study, locked = as_run_here(study, source), locked_pipeline(study, source)
     else:
         head = build_head(study.model, width=width, classes=len(study.classes), seed=0)
         weights = len(flat_weights(head))
-    dimensions = Dimensions(study, width, weights)
+        latent = head.pooling.features if study.model.backbone else None
+    dimensions = Dimensions(study, width, weights, latent)
     opened = Opened(
         work=proposal.work,
         late=late,
@@ -87,7 +89,9 @@ def _gather(
     study, frame = proposal.study, None
     left_out = earlier.missing_slides if earlier else ()
     if earlier:
-        frame = read_cases(folder.study(proposal.id).cases, groups=list(study.groups))
+        frame = read_cases(
+            folder.study(proposal.id).cases, groups=list(study.groups), items=study.of_items
+        )
     if study.model.locked:
         frame, answers = site_answers(folder, settings, study, frame)
         listed = build_cohort(frame, study, words=settings.words)
@@ -147,7 +151,7 @@ def _begin(
     shutil.rmtree(own.rounds, ignore_errors=True)
     write_bytes(own.cases, frame.to_parquet(index=False))
     splits = pd.DataFrame({"patient": patients.cohort.patients, "split": assignment.splits})
-    write_csv(splits, own.splits)
+    write_csv(patients.cohort.naming_items(splits, np.arange(len(splits))), own.splits)
     own.missing.unlink(missing_ok=True)
     if patients.missing_slides:
         write_csv(pd.DataFrame({"slide": patients.missing_slides}), own.missing)

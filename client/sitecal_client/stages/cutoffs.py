@@ -7,7 +7,7 @@ import numpy as np
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.release.scoring import score_patients
 from sitecal_client.stages.session import Session
-from sitecal_shared.conformal.patients import Scores
+from sitecal_shared.conformal.patients import ItemScores, Scores
 from sitecal_shared.conformal.tuning import settle
 from sitecal_shared.roles import Split
 
@@ -18,11 +18,14 @@ def with_cutoffs(session: Session, pipeline: Pipeline) -> tuple[Pipeline, list[s
     scores = Scores.of(np.empty((0, len(study.classes))))
     if len(rows):
         scores = score_patients(pipeline, study, session.patients, rows, session.folder.split_key())
+    if isinstance(scores, ItemScores):
+        drawn = scores.one_each()
+        rows, scores = rows[drawn], scores.take(drawn)
     shaped_it = session.labels[session.rows(Split.TRAIN, Split.TUNE)]
     tuning = settle(
         scores,
         study,
-        calibration_patients=int((session.labels[session.rows(Split.CALIBRATE)] >= 0).sum()),
+        calibration_patients=session.labelled_patients(Split.CALIBRATE),
         expected_counts=np.bincount(shaped_it[shaped_it >= 0], minlength=len(study.classes)),
     )
     setters = session.patients.ids(rows[scores.ood == tuning.gate.cutoff]) if tuning.gate else []

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
 from sitecal_client.elimination.ambiguity import distances, layers_of, proxy_entropy, proxy_logits
-from sitecal_client.elimination.filter import filter_arrays, filtered
+from sitecal_client.elimination.filter import JUDGE, filter_arrays, filtered
 from sitecal_client.elimination.sample import Tiles, sampled_tiles
 from sitecal_client.models.weights import load_flat_weights
 from sitecal_client.release.probabilities import log_losses
@@ -74,8 +74,8 @@ def cluster_table(session: Session, step: steps.ClusterTable) -> dict[str, Array
 def filter_losses(session: Session, step: steps.FilterLosses) -> dict[str, ArrayLike]:
     _require_in_study(session, step, *step.levels)
     prepared, rows = earlier(session.prepared), session.held[Holding.TUNING]
-    labels = session.labels[rows]
-    class_weights = prepared.class_weights[labels]
+    labels, patients = session.labels[rows], session.patients.cohort.count(rows)
+    class_weights = prepared.class_weights[labels] * session.patients.cohort.shares(rows)
     model = prepared.task.model(0)
     load_flat_weights(model, step.weights)
     losses, dropped = {}, {}
@@ -84,13 +84,23 @@ def filter_losses(session: Session, step: steps.FilterLosses) -> dict[str, Array
         slides = task.score(model, rows, quick=True)
         losses[level] = [class_weights @ log_losses(slides, labels, t) for t in TEMPERATURES]
         kept = task.numbers_per_patient(rows, None) / prepared.task.numbers_per_patient(rows, None)
-        dropped[level] = len(rows) * (1 - kept)
+        dropped[level] = patients * (1 - kept)
     return {
         "losses": [losses[level] for level in step.levels],
         "weight": class_weights.sum(),
         "dropped": [dropped[level] for level in step.levels],
-        "patients": len(rows),
+        "patients": patients,
     }
+
+
+def judge_tiles(session: Session, step: steps.JudgeTiles) -> Done:
+    prepared, study = earlier(session.prepared), session.study
+    if study.model.backbone is None or study.elimination.method == "none" or prepared.tile_filter:
+        raise Refusal(Fault.ORDER, f"The coordinator sent '{step.name}' where it has no place.")
+    if prepared.judge is None or not np.array_equal(prepared.judge, step.weights):
+        task = prepared.task.judged_by(step.weights)
+        session.prepared = replace(prepared, task=task, judge=step.weights)
+    return Done()
 
 
 def eliminate(session: Session, step: steps.Eliminate) -> Done:
@@ -98,12 +108,15 @@ def eliminate(session: Session, step: steps.Eliminate) -> Done:
     _require_in_study(session, step, step.level)
     prepared = earlier(session.prepared)
     arrays = filter_arrays(session.dimensions, step.parameters, step.level)
-    session.prepared = replace(prepared, task=filtered(prepared.task, arrays), tile_filter=arrays)
+    task = filtered(prepared.task, arrays)
+    arrays |= {} if prepared.judge is None else {JUDGE: prepared.judge}
+    session.prepared = replace(prepared, task=task, tile_filter=arrays)
     session.trainer = None
     return Done()
 
 
 HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
+    steps.JudgeTiles: judge_tiles,
     steps.ProxyGradient: proxy_gradient,
     steps.Ambiguities: ambiguities,
     steps.ClusterCounts: cluster_counts,

@@ -7,6 +7,7 @@ from sitecal_client.release.probabilities import log_losses
 from sitecal_client.stages.session import Grid, Session, earlier
 from sitecal_client.uncertainty.posterior import SWAG, local_posterior, with_posterior
 from sitecal_shared.arrays import Floats, Singles
+from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.roles import Split
 from sitecal_shared.tempering import MIX_PRIORS, TEMPERATURES, class_mix_bias
 
@@ -20,7 +21,7 @@ def grid_of(session: Session, weights: Singles, deviations: Singles | None) -> G
 
 def biases(session: Session) -> list[Floats]:
     counts = earlier(session.prepared).counts
-    trained = session.labels[session.rows(Split.TRAIN)]
+    trained = session.labels[session.held[Holding.TRAINING]]
     own = np.bincount(trained[trained >= 0], minlength=len(counts))
     own *= session.study.model.local_bias
     return [class_mix_bias(own, counts, prior) for prior in MIX_PRIORS]
@@ -36,7 +37,10 @@ def _filled(session: Session, weights: Singles, deviations: Singles | None) -> G
     if deviations is not None:
         posterior[SWAG] = deviations
     slides, labels = task.score(with_posterior(head, posterior), rows), session.labels[rows]
+    cohort = session.patients.cohort
+    shares = cohort.shares(rows)
     losses = [
-        [log_losses(slides, labels, t, b).sum() for t in TEMPERATURES] for b in biases(session)
+        [(shares * log_losses(slides, labels, t, b)).sum() for t in TEMPERATURES]
+        for b in biases(session)
     ]
-    return Grid(weights, posterior, np.array(losses), len(rows))
+    return Grid(weights, posterior, np.array(losses), cohort.count(rows))

@@ -21,6 +21,7 @@ def joined(session: Session) -> Joined:
         size=size_band(patients_to_band(session)),
         space=session.patients.source.record.space,
         weights=session.dimensions.weights,
+        latent=session.dimensions.latent,
         signed=SignedMember(member=member, signature=signature.hex()),
     )
 

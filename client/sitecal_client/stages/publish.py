@@ -81,7 +81,7 @@ def flow(session: Session) -> dict[Flow, int]:
 def patients_to_band(session: Session) -> int:
     """Near the edge of a size band, the published counts would give away a withheld one."""
     if (asked := session.study.publication) is None:
-        return len(session.labels)
+        return len(set(session.patients.cohort.patients))
     smallest = session.policy.published_cell(asked)
     counts = flow(session) | {Flow.WITHOUT_FEATURES: 0}
     return sum(count for count in counts.values() if count >= smallest)

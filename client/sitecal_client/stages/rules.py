@@ -15,7 +15,7 @@ from sitecal_shared.conformal.calibration import (
     study_with,
 )
 from sitecal_shared.conformal.federation import Floors
-from sitecal_shared.conformal.patients import Decisions, Reason, Scores
+from sitecal_shared.conformal.patients import Decisions, ItemScores, Reason, Scores
 from sitecal_shared.conformal.tuning import UNTUNED, Tuning
 from sitecal_shared.metrics.rules import RuleOutcome, compare_rule
 from sitecal_shared.study import Study
@@ -49,14 +49,19 @@ def compare_rules(
     data: CalibrationData, study: Study, populations: Sequence[Flags]
 ) -> list[tuple[RuleOutcome, ...]]:
     """For each population, every rule's outcome. None of them is chosen on these figures."""
-    rules = list(_rules(data, study))
+    rules, scores = list(_rules(data, study)), data.scores
+    # As in the tables, one item stands for each patient.
+    chosen = [
+        scores.one_each(rows) if isinstance(scores, ItemScores) else np.flatnonzero(rows)
+        for rows in populations
+    ]
     return [
         tuple(
-            compare_rule(name, alpha, data.scores.take(rows), decisions.take(rows), study)
+            compare_rule(name, alpha, scores.take(rows), decisions.take(rows), study)
             for name, alpha, decisions in rules
-            if rows.any()
+            if len(rows)
         )
-        for rows in populations
+        for rows in chosen
     ]
 
 

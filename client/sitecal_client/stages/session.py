@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from sitecal_client.cases.items import representatives
 from sitecal_client.cases.splits import Assignment
 from sitecal_client.folder import Policy, SiteFolder, StudyFolder
 from sitecal_client.patients import Patients
@@ -37,6 +38,7 @@ class Prepared:
     counts: Ints  # the federation's training patients, by class
     task: Task  # over the tiles that the filter keeps
     tile_filter: dict[str, Singles] = field(default_factory=dict)
+    judge: Singles | None = None  # the weights that give a tile model's tiles their vectors
 
     @property
     def class_weights(self) -> Floats:
@@ -114,7 +116,8 @@ class Session:
     @cached_property
     def held(self) -> dict[Holding, Ints]:
         """The patients behind each kind of sum."""
-        training, tuning = self.rows(Split.TRAIN), self.rows(Split.TUNE)
+        cohort, tuning = self.patients.cohort, self.rows(Split.TUNE)
+        training = representatives(cohort, self.rows(Split.TRAIN), self.folder.split_key())
         nobody = training[:0]
         return {
             Holding.TRAINING: training,
@@ -128,7 +131,8 @@ class Session:
 
     @cached_property
     def _digests(self) -> dict[Holding, str]:
-        return {holding: self.patients.digest(rows) for holding, rows in self.held.items()}
+        behind = self.held | {Holding.TRAINING: self.rows(Split.TRAIN)}
+        return {holding: self.patients.digest(rows) for holding, rows in behind.items()}
 
     @property
     def _also_held_out(self) -> tuple[Split, ...]:
@@ -138,6 +142,10 @@ class Session:
 
     def rows(self, *splits: Split) -> Ints:
         return self.assignment.rows(*splits)
+
+    def labelled_patients(self, *splits: Split) -> int:
+        rows = self.rows(*splits)
+        return self.patients.cohort.count(rows[self.labels[rows] >= 0])
 
     def among_frozen(self, holding: Holding) -> Flags:
         return np.isin(earlier(self.frozen).rows, self.held[holding])

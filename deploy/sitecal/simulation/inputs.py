@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -64,14 +65,14 @@ def study_and_cases(
     if not isinstance(named, dict):
         raise SitecalError(f'In {source}, write groups as a table: [groups] sex = ["female", ...].')
 
-    frame = read_cases(
-        cases, slides=slides, columns=columns, groups=None if study is None else list(named)
-    )
+    items = settings.get("label_level") == "item"
+    read = partial(read_cases, cases, slides=slides, columns=columns, items=items)
+    frame = read(groups=None if study is None else list(named))
     if study is None:
         unnamed = frame.drop(columns=[f"group:{name}" for name in named], errors="ignore")
         groups = {**infer_groups(unnamed), **named}
         if {f"group:{name}" for name in groups} != set(frame.filter(regex="^group:")):
-            frame = read_cases(cases, slides=slides, columns=columns, groups=list(groups))
+            frame = read(groups=list(groups))
         settings["groups"] = groups
     if "classes" not in settings:
         settings["classes"] = _classes(frame, settings.get("out_of_domain"))

@@ -19,7 +19,7 @@ def about_input(study: Study, frame: pd.DataFrame, cohort: Cohort) -> Iterator[s
         yield "The table names no sites, so it runs as one. To split it, give --site-column."
     if unused := [label for label in study.out_of_domain if label not in cohort.label_names]:
         yield f"No patient has the out-of-domain label {listing(unused)}. Check its spelling."
-    counts = np.bincount(cohort.labels[cohort.labels >= 0], minlength=len(study.classes))
+    counts = [cohort.count(np.flatnonzero(cohort.labels == y)) for y in range(len(study.classes))]
     fewest = fewest_patients(study.calibration)
     if rare := [name for name, n in zip(study.classes, counts, strict=True) if n < fewest]:
         yield (

@@ -59,11 +59,11 @@ class Simulation:
 
     def predictions(self) -> pd.DataFrame:
         """Every site's predictions.csv, in one table."""
-        text = dict.fromkeys(("site", "patient", "label", "set", "release"), str)
+        text = dict.fromkeys(("slide", "site", "patient", "label", "set", "release"), str)
         files = (SiteFolder(folder).predictions for folder in self.sites.values())
         tables = [pd.read_csv(file, dtype=text, keep_default_na=False) for file in files]
         table = pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
-        return table.assign(**{name: table[name].map(as_written) for name in text})
+        return table.assign(**{name: table[name].map(as_written) for name in text if name in table})
 
 
 def simulate(

@@ -7,7 +7,7 @@ from sitecal_server.rounds.tile_clusters import first_centres, next_centres, ran
 from sitecal_server.rounds.tile_proxy import first_weights, next_weights, proxy_levels
 from sitecal_shared.arrays import Ints, Singles
 from sitecal_shared.elimination import EliminationResults, Trial, balancing_weights
-from sitecal_shared.protocol.elimination import Eliminate, FilterLosses
+from sitecal_shared.protocol.elimination import Eliminate, FilterLosses, JudgeTiles
 from sitecal_shared.record import Record
 from sitecal_shared.storage.arrays import StoredArray
 
@@ -24,12 +24,15 @@ class Elimination(Record):
     levels: tuple[float | None, ...] = ()  # for each share that is tried
     level: float | None = None  # the chosen one; None drops nothing
     results: EliminationResults | None = None
+    judge: StoredArray | None = None  # a tile model's weights before it was trained again
 
     @property
     def retrains(self) -> bool:
         return self.results is not None and self.results.retrained
 
     def tell(self, federation: Federation) -> None:
+        if self.judge is not None:
+            federation.tell(JudgeTiles(weights=self.judge))
         if self.level is not None:
             federation.tell(Eliminate(parameters=self.parameters, level=self.level))
 
@@ -40,6 +43,8 @@ def advance_elimination(
     """The next thing to put in a checkpoint. `weights` are the head's, trained on every tile."""
     if known is None:
         return _start(federation, counts)
+    if federation.study.model.backbone:
+        federation.tell(JudgeTiles(weights=weights))
     settings, number = federation.study.elimination, known.rounds_done + 1
     parameters, moments = known.parameters, None
     levels: tuple[float | None, ...] = ()
@@ -83,7 +88,8 @@ def _choose(federation: Federation, known: Elimination, weights: Singles) -> Eli
         trials=tuple(trials),
         retrained=level is not None and settings.method == "clusters",
     )
-    return known.model_copy(update={"level": level, "results": results})
+    judge = weights if federation.study.model.backbone and level is not None else None
+    return known.model_copy(update={"level": level, "results": results, "judge": judge})
 
 
 def least_of_the_best(trials: list[Trial]) -> int:

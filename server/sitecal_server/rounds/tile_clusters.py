@@ -79,6 +79,6 @@ def _merged(federation: Federation, centres: Singles, number: int) -> tuple[Sing
 def _nudges(federation: Federation, number: int) -> Singles:
     """A short random vector for each cluster."""
     dimensions = federation.dimensions
-    shape = largest_shape(federation.study.elimination, dimensions.width, dimensions.classes)
+    shape = largest_shape(federation.study.elimination, dimensions.tile_width, dimensions.classes)
     rng = np.random.default_rng(derived_seed(federation.seed, "tile clusters", number))
     return NUDGE * rng.standard_normal(shape, dtype=np.float32)

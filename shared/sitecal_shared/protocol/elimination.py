@@ -16,6 +16,16 @@ from sitecal_shared.tempering import TEMPERATURES
 Level = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
+class JudgeTiles(Notice):
+    """For a tile model: the weights whose latent vectors a filter reads."""
+
+    name, stage = "tile-judge", Stage.TRAIN
+    weights: Array
+
+    def shapes(self, dimensions: Dimensions) -> Shapes:
+        return {"weights": (dimensions.weights,)}
+
+
 class FilterStep(Step):
     # Fitting lies between two trainings, so it shares their stage.
     stage = Stage.TRAIN
@@ -27,7 +37,9 @@ class FilterStep(Step):
         return settings.method in cls.methods
 
     def shapes(self, dimensions: Dimensions) -> Shapes:
-        shape = largest_shape(dimensions.study.elimination, dimensions.width, dimensions.classes)
+        shape = largest_shape(
+            dimensions.study.elimination, dimensions.tile_width, dimensions.classes
+        )
         if len(shape) == 2 and self.parameters.ndim == 2:
             shape = (min(max(len(self.parameters), 1), shape[0]), shape[1])
         return {"parameters": shape}
