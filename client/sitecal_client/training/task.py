@@ -24,7 +24,7 @@ from sitecal_client.training.placed import feed_for
 from sitecal_client.training.selection import Selection, capped, parts
 from sitecal_client.training.slide_logits import SlideLogits
 from sitecal_client.training.slide_rows import AllRows, KeptRows
-from sitecal_shared.arrays import Flags, Ints
+from sitecal_shared.arrays import Flags, Ints, Singles
 from sitecal_shared.settings.model import ModelSettings
 
 QUICK_TILES = 1024
@@ -64,6 +64,9 @@ class Task(Protocol):
 
     def tile_vectors(self, patients: Ints, tiles: int, rng: np.random.Generator) -> Iterator[Batch]:
         """What ambiguity is judged on: a float32 vector for each sampled tile, padded."""
+
+    def judged_by(self, weights: Singles) -> "Task":
+        """Where tiles are pixels, their vectors come from the model that has these weights."""
 
     def keeping(self, choose: TileChoice | None) -> "Task":
         """The same patients with fewer tiles or, for None, with all. No tile is copied."""
@@ -152,6 +155,9 @@ class BagTask:
 
     def tile_vectors(self, patients: Ints, tiles: int, rng: np.random.Generator) -> Iterator[Batch]:
         return self.batches([patients], tiles, rng, Arithmetic())
+
+    def judged_by(self, weights: Singles) -> "BagTask":
+        return self
 
     def keeping(self, choose: TileChoice | None) -> "BagTask":
         def vectors(slide: Selection) -> Iterator[Tensor]:
