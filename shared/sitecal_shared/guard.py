@@ -25,10 +25,21 @@ class Evidence(Record):
     squares: float = Field(default=0, ge=0, allow_inf_nan=False)
 
     @classmethod
-    def of(cls, source: Floats, adapted: Floats, labels: Ints, class_weights: Floats) -> Self:
+    def of(
+        cls,
+        source: Floats,
+        adapted: Floats,
+        labels: Ints,
+        class_weights: Floats,
+        owners: Ints | None = None,
+    ) -> Self:
+        """Where rows are items, `owners` numbers their patients."""
         truth = np.eye(len(class_weights))[labels]
         fall = ((source - truth) ** 2 - (adapted - truth) ** 2).sum(axis=1) * class_weights[labels]
-        return cls(patients=len(labels), total=fall.sum(), squares=(fall**2).sum())
+        if owners is not None:
+            patient = np.unique(owners, return_inverse=True)[1]
+            fall = np.bincount(patient, fall) / np.bincount(patient)
+        return cls(patients=len(fall), total=fall.sum(), squares=(fall**2).sum())
 
     def __add__(self, other: Self) -> Self:
         return type(self)(**{name: value + getattr(other, name) for name, value in self})
@@ -61,10 +72,12 @@ def judge_member(own: Evidence, federation: Evidence) -> AdaptationOutcome:
     return _outcome(own, *(_by_own_labels(own) or _by_federation(own, federation)))
 
 
-def judge_newcomer(own: Evidence, *, chance: float) -> AdaptationOutcome:
+def judge_newcomer(
+    own: Evidence, *, chance: float, of: str = "it helps this site"
+) -> AdaptationOutcome:
     """`chance` is that of a gain, estimated without labels. How adaptation fared at the training
     sites says nothing of a site with a new style."""
-    return _outcome(own, *(_by_own_labels(own) or _by_chance(own, chance)))
+    return _outcome(own, *(_by_own_labels(own) or _by_chance(own, chance, of)))
 
 
 def not_adapted(verdict: AdaptationVerdict, reason: str) -> AdaptationOutcome:
@@ -99,9 +112,9 @@ def _by_federation(own: Evidence, federation: Evidence) -> Ruling:
     return AdaptationVerdict.APPLIED, f"It helped the federation's tuning patients, and {here}."
 
 
-def _by_chance(own: Evidence, chance: float) -> Ruling:
+def _by_chance(own: Evidence, chance: float, of: str) -> Ruling:
     # An estimate from a model is never certain.
-    odds = f"The estimated chance that it helps this site is {min(max(chance, 0.01), 0.99):.0%}"
+    odds = f"The estimated chance that {of} is {min(max(chance, 0.01), 0.99):.0%}"
     if chance >= SUFFICIENT_CHANCE:
         return AdaptationVerdict.APPLIED, f"{odds}."
     if chance <= 1 - SUFFICIENT_CHANCE:

@@ -8,7 +8,9 @@ from sitecal_client.adaptation.chance import chance_of_gain
 from sitecal_client.adaptation.methods import METHODS
 from sitecal_client.adaptation.patients import FEWEST_TO_ADAPT
 from sitecal_client.adaptation.sample import Sample
+from sitecal_client.cases.cohort import Cohort
 from sitecal_client.patients import Patients
+from sitecal_client.pixels import adapting, shift
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.release.scoring import pipeline_task
 from sitecal_client.training.task import Standardiser, Task
@@ -46,27 +48,33 @@ def adapt_site(
     if reason := why_not(source, settings, len(unlabelled) + len(labelled)):
         return Adapted(source, source, reason)
     task, method = pipeline_task(source, patients), METHODS[settings.method]
-    labels = patients.cohort.labels
+    cohort, even = patients.cohort, np.ones(len(source.classes))
+    labels = cohort.labels
     labelled = labelled[labels[labelled] >= 0]
     rows = np.r_[labelled, _at_most(unlabelled, seed)]
     blind = _sample(source, patients, task, rows, np.full(len(rows), UNLABELLED), seed)
+    if source.model.backbone:
+        candidate = adapting.adapt(blind, settings)
+        evidence = _evidence(blind, candidate, labelled, cohort, even)
+        chance = shift.chance_of_style(blind, cohort.owners[rows])
+        return _judged(source, candidate, judge_newcomer(evidence, chance=chance, of=shift.CLAIM))
 
     def knowing(told: Ints) -> Sample:
         return replace(blind, labels=np.where(np.isin(rows, told), labels[rows], UNLABELLED))
 
     # Each half of the labels judges a fit that has seen only the other half.
-    evidence, halves, even = (
-        Evidence(),
-        (labelled[::2], labelled[1::2]),
-        np.ones(len(source.classes)),
-    )
+    side = np.unique(cohort.owners[labelled], return_inverse=True)[1] % 2
+    evidence, halves = Evidence(), (labelled[side == 0], labelled[side == 1])
     for told, tried in (halves, halves[::-1]):
         if len(tried):
-            evidence += _evidence(blind, method(knowing(told), settings), tried, labels, even)
+            evidence += _evidence(blind, method(knowing(told), settings), tried, cohort, even)
     sample = knowing(labelled)
     candidate = method(sample, settings)
     chance = chance_of_gain(sample, candidate.probabilities(task, rows))
-    outcome = judge_newcomer(evidence, chance=chance)
+    return _judged(source, candidate, judge_newcomer(evidence, chance=chance))
+
+
+def _judged(source: Pipeline, candidate: Pipeline, outcome: AdaptationOutcome) -> Adapted:
     applied = outcome.verdict is AdaptationVerdict.APPLIED
     return Adapted(candidate, candidate if applied else source, outcome)
 
@@ -85,8 +93,9 @@ def member_candidate(
     """For a site that trained the model: fitted on those patients, and tried on its tuning ones."""
     rows, labels = _at_most(training, seed), patients.cohort.labels
     sample = replace(_sample(source, patients, task, rows, labels[rows], seed), trained_here=True)
-    candidate = METHODS[settings.method](sample, settings)
-    return candidate, _evidence(sample, candidate, tuning, labels, class_weights)
+    method = adapting.adapt if source.model.backbone else METHODS[settings.method]
+    candidate = method(sample, settings)
+    return candidate, _evidence(sample, candidate, tuning, patients.cohort, class_weights)
 
 
 def why_not(
@@ -96,7 +105,7 @@ def why_not(
         return not_adapted(AdaptationVerdict.OFF, "The study does not adapt.")
     if patients < FEWEST_TO_ADAPT:
         reason = "This site has too few patients to adapt on, apart from those who calibrate."
-    elif not source.style:
+    elif not source.style and not source.model.backbone:
         reason = "Adapting takes a model trained on two classes of 11 patients or more."
     else:
         return None
@@ -115,7 +124,7 @@ def _sample(
 
 
 def _evidence(
-    sample: Sample, candidate: Pipeline, rows: Ints, labels: Ints, class_weights: Floats
+    sample: Sample, candidate: Pipeline, rows: Ints, cohort: Cohort, class_weights: Floats
 ) -> Evidence:
     before, after = (one.probabilities(sample.task, rows) for one in (sample.source, candidate))
-    return Evidence.of(before, after, labels[rows], class_weights)
+    return Evidence.of(before, after, cohort.labels[rows], class_weights, cohort.owners[rows])

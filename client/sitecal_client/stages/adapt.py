@@ -25,9 +25,8 @@ def adapt(session: Session, step: steps.Adapt) -> Done:
         session.study.adaptation,
         session.adapts_on,
     )
-    source = session.tuned = replace(
-        earlier(session.tuned), style=dict(vars(earlier(session.style)))
-    )
+    style = {} if session.study.model.backbone else dict(vars(earlier(session.style)))
+    source = session.tuned = replace(earlier(session.tuned), style=style)
     if why_not(source, settings, len(rows)):
         return Done()
     tuning, seed = session.rows(Split.TUNE), session.own_seed("adapt")

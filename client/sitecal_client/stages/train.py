@@ -13,6 +13,7 @@ from sitecal_client.training.trainer import LocalTrainer
 from sitecal_shared.arrays import Singles
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.membership import Holding
+from sitecal_shared.roles import Split
 from sitecal_shared.seeds import derived_seed
 
 NO_TUNING: dict[str, ArrayLike] = {"tuning_loss": 0, "tuning_weight": 0}
@@ -64,13 +65,15 @@ def _tuning_loss(session: Session, weights: Singles) -> dict[str, ArrayLike]:
     model = _trainer(session).model
     load_flat_weights(model, weights)
     losses = log_losses(prepared.task.score(model, rows, quick=True), session.labels[rows])
-    class_weights = prepared.class_weights[session.labels[rows]]
+    class_weights = prepared.class_weights[session.labels[rows]] * session.patients.cohort.shares(
+        rows
+    )
     return {"tuning_loss": class_weights @ losses, "tuning_weight": class_weights.sum()}
 
 
 def _trainer(session: Session) -> LocalTrainer:
     if session.trainer is None:
-        prepared, rows = earlier(session.prepared), session.held[Holding.TRAINING]
+        prepared, rows = earlier(session.prepared), session.rows(Split.TRAIN)
         labels, settings = session.labels[rows], session.study.training
         task, adaptation = prepared.task, session.study.adaptation
         interventions = (

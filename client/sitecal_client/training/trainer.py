@@ -89,7 +89,7 @@ class LocalTrainer:
     ) -> None:
         # Separate streams, so that reading ahead changes no draw.
         order_rng, tile_rng, noise_rng = np.random.default_rng(seed).spawn(3)
-        draws, ahead = tee(islice(_passes(len(self._patients), batch_size, order_rng), steps))
+        draws, ahead = tee(islice(passes(len(self._patients), batch_size, order_rng), steps))
         groups = (self._patients[drawn] for drawn in ahead)
         batches = self._task.batches(groups, self._tiles, tile_rng, arithmetic)
         for drawn in draws:
@@ -123,7 +123,7 @@ def _shared_stepper(
     return stepper
 
 
-def _passes(count: int, batch_size: int, rng: np.random.Generator) -> Iterator[Ints]:
+def passes(count: int, batch_size: int, rng: np.random.Generator) -> Iterator[Ints]:
     """Endless batches of positions: everyone is drawn once before anyone is drawn again."""
     waiting = np.empty(0, dtype=np.int64)
     while True:

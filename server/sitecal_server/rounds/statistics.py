@@ -48,9 +48,7 @@ def gather_statistics(federation: Federation) -> Statistics:
 
 def _style(federation: Federation, counts: Ints) -> Style | None:
     common = np.flatnonzero(counts >= FEWEST_IN_A_MEAN)
-    study = federation.study
-    # A backbone meets style in the pixels themselves.
-    if study.model.backbone or not study.adaptation.needs_style or len(common) < 2:
+    if not federation.study.needs_style or len(common) < 2:
         return None
     # Class means and site offsets are estimated in turn, which separates the two.
     class_means = None
