@@ -97,11 +97,8 @@ def test_test_labels_shape_no_threshold(simulation, simulate, cases):
 
 def test_a_single_site(simulate, cases):
     (site,) = simulate(cases.drop(columns="site")).results.sites
-    assert (site.role, site.guarantee.holds, site.adaptation.verdict) == (
-        "train",
-        True,
-        "unavailable",
-    )
+    assert (site.role, site.guarantee.holds) == ("train", True)
+    assert site.adaptation.verdict == "shadow"
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from scipy import stats
 from scipy.special import expit
 
 from sitecal_shared import guard
-from sitecal_shared.guard import Evidence, judge
+from sitecal_shared.guard import Evidence, judge_member, judge_newcomer
 from sitecal_shared.roles import AdaptationVerdict as Verdict
 
 
@@ -17,21 +17,36 @@ HELPS, HARMS, UNCLEAR = [0.1, 0.2] * 5, [-0.1, -0.2] * 5, [0.1, -0.1] * 5
 
 
 @pytest.mark.parametrize(
-    ("own", "federation", "shift", "verdict"),
+    ("own", "federation", "verdict"),
     [
-        (HELPS, HARMS, 0.9, Verdict.APPLIED),
-        (HELPS[:9], UNCLEAR, 0, Verdict.SHADOW),
-        ([], HELPS, 0.19, Verdict.APPLIED),
-        (UNCLEAR, HELPS, 0.19, Verdict.APPLIED),
-        (UNCLEAR, HELPS, 0.2, Verdict.ROLLED_BACK),
-        (HARMS[:4], HELPS, 0, Verdict.ROLLED_BACK),
-        (UNCLEAR, HARMS, 0, Verdict.ROLLED_BACK),
-        ([0.0] * 20, [0.0] * 20, 0, Verdict.SHADOW),
-        ([], [], 0, Verdict.SHADOW),
+        (HELPS, HARMS, Verdict.APPLIED),
+        (HELPS[:9], UNCLEAR, Verdict.SHADOW),
+        ([], HELPS, Verdict.APPLIED),
+        (UNCLEAR, HELPS, Verdict.APPLIED),
+        (HARMS[:4], HELPS, Verdict.ROLLED_BACK),
+        (UNCLEAR, HARMS, Verdict.ROLLED_BACK),
+        ([0.0] * 20, [0.0] * 20, Verdict.SHADOW),
+        ([], [], Verdict.SHADOW),
     ],
 )
-def test_verdicts(own, federation, shift, verdict):
-    assert judge(evidence(own), evidence(federation), class_mix_shift=shift).verdict is verdict
+def test_a_members_verdicts(own, federation, verdict):
+    assert judge_member(evidence(own), evidence(federation)).verdict is verdict
+
+
+@pytest.mark.parametrize(
+    ("own", "chance", "verdict"),
+    [
+        ([], 0.9, Verdict.APPLIED),
+        ([], 0.89, Verdict.SHADOW),
+        ([], 0.05, Verdict.ROLLED_BACK),
+        (UNCLEAR, 0.95, Verdict.APPLIED),
+        (HELPS, 0.0, Verdict.APPLIED),
+        (HELPS[:9], 0.5, Verdict.SHADOW),
+        (HARMS[:4], 1.0, Verdict.ROLLED_BACK),
+    ],
+)
+def test_a_newcomers_verdicts(own, chance, verdict):
+    assert judge_newcomer(evidence(own), chance=chance).verdict is verdict
 
 
 def test_the_test_is_a_one_sided_t_test():
@@ -56,7 +71,7 @@ def guard_is_valid():
         logits = 2.5 * rng.normal(2.5 * (labels - 0.5))
         right, offset = (np.c_[expit(-z), expit(z)] for z in (logits, logits + 3))
         added, removed = (
-            guard.judge(Evidence.of(*pair, labels, np.ones(2)), Evidence(), class_mix_shift=0)
+            judge_member(Evidence.of(*pair, labels, np.ones(2)), Evidence())
             for pair in ((right, offset), (offset, right))
         )
         adding += added.verdict is Verdict.APPLIED
@@ -70,5 +85,5 @@ def test_the_guard_is_valid():
 
 @pytest.mark.parametrize("verdict", [Verdict.APPLIED, Verdict.SHADOW])
 def test_a_constant_verdict_is_caught(monkeypatch, verdict):
-    monkeypatch.setattr(guard, "_verdict", lambda *_: (verdict, "always"))
+    monkeypatch.setattr(guard, "_by_own_labels", lambda *_: (verdict, "always"))
     assert not guard_is_valid()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from sitecal_shared.style import site_offset, sketch_basis, style_space
+from sitecal_shared.style import between_sites, class_axes, probes, site_offset, sketch_basis
 from sitecal_shared.tempering import (
     MIX_PRIORS,
     TEMPERATURES,
@@ -13,15 +13,15 @@ from sitecal_shared.tempering import (
 )
 
 
-def space_of(offsets):
+def styles_of(offsets, class_means=None):
     sites, width = offsets.shape
     basis = sketch_basis(width, sites, seed=0)
-    return style_space(
-        centre=np.zeros(width),
+    return between_sites(
         offset_sum=offsets.sum(axis=0),
         sketch=offsets.T @ offsets @ basis,
         basis=basis,
         sites=sites,
+        class_means=np.zeros((2, width)) if class_means is None else class_means,
     )
 
 
@@ -29,9 +29,9 @@ def space_of(offsets):
 def test_the_sketch_gives_the_full_covariances_eigenvectors(sites, width):
     offsets = np.random.default_rng(sites).normal(1, 1, (sites, width))
     variances, directions = np.linalg.eigh(np.cov(offsets.T))
-    space, styles = space_of(offsets), min(sites - 1, 8, width)
-    assert space.variances == pytest.approx(variances[::-1][:styles])
-    overlap = np.abs(space.directions.T @ directions[:, ::-1][:, :styles])
+    (found, spreads), styles = styles_of(offsets), min(sites - 1, 8, width)
+    assert spreads == pytest.approx(variances[::-1][:styles])
+    overlap = np.abs(found.T @ directions[:, ::-1][:, :styles])
     assert overlap == pytest.approx(np.eye(styles), abs=1e-6)
 
 
@@ -39,12 +39,35 @@ def test_many_sites_still_give_their_main_styles():
     rng = np.random.default_rng(0)
     styles = np.linalg.qr(rng.normal(size=(200, 3))).Q
     offsets = 5 * rng.normal(size=(150, 3)) @ styles.T + 0.1 * rng.normal(size=(150, 200))
-    found = space_of(offsets).directions[:, :3]
+    found = styles_of(offsets)[0][:, :3]
     assert np.linalg.svd(found.T @ styles).S.min() > 0.99
 
 
 def test_identical_sites_have_no_style():
-    assert space_of(np.zeros((4, 10))) is None
+    assert styles_of(np.zeros((4, 10)))[0].shape == (10, 0)
+
+
+def test_no_style_runs_between_two_classes():
+    rng = np.random.default_rng(0)
+    class_means = rng.normal(size=(3, 10))
+    directions, _ = styles_of(
+        rng.normal(size=(5, 3)) @ class_means + rng.normal(size=(5, 10)), class_means
+    )
+    assert directions.shape == (10, 4)
+    assert (class_means[1:] - class_means[0]) @ directions == pytest.approx(0, abs=1e-9)
+
+
+def test_class_axes_have_unit_covariance_and_shun_a_noisy_direction():
+    rng = np.random.default_rng(0)
+    class_means, covariance = rng.normal(size=(3, 20)), np.diag([100.0] + [1] * 19)
+    basis = probes(class_means, np.eye(20))
+    axes = class_axes(class_means, basis, basis.T @ covariance @ basis, np.trace(covariance))
+    assert axes.T @ covariance @ axes == pytest.approx(np.eye(2), abs=1e-3)
+    plain = (class_means[1:] - class_means[0]).T
+    assert (
+        np.linalg.norm(axes[0]) / np.linalg.norm(axes)
+        < np.linalg.norm(plain[0]) / np.linalg.norm(plain) / 2
+    )
 
 
 def test_a_class_mix_is_not_a_style():

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sitecal_client.adaptation.mixture import fit_mixture
+from sitecal_shared.style import StyleSpace, class_axes
+
+WIDTH = 40
+
+
+def fitted(counts, offset, *, separation=4.0, zoom=1.0, labelled=0, seed=0):
+    rng, classes = np.random.default_rng(seed), len(counts)
+    means = separation / np.sqrt(2) * np.eye(classes, WIDTH)
+    axes = class_axes(means, np.eye(WIDTH), np.eye(WIDTH), WIDTH)
+    no_styles = np.zeros((WIDTH, 0)), np.zeros(0)
+    space = StyleSpace(np.arange(classes), means, axes, np.array([WIDTH]), *no_styles)
+    labels = rng.permutation(np.repeat(np.arange(classes), counts))
+    patients = zoom * (means[labels] + rng.standard_normal((len(labels), WIDTH))) + offset
+    known = np.where(np.arange(len(labels)) < labelled, labels, -1)
+    return fit_mixture(patients, known, np.full(classes, 1 / classes), space, rng)
+
+
+@pytest.mark.parametrize("counts", [(150, 50), (20, 120, 60), (60,) * 5 + (0,) * 15])
+def test_the_mix_and_the_offset_are_told_apart(counts):
+    offset = np.random.default_rng(1).normal(0, 1, WIDTH)
+    mixture = fitted(counts, offset)
+    assert mixture.mix == pytest.approx(np.array(counts) / sum(counts), abs=0.06)
+    assert mixture.offset == pytest.approx(offset, abs=0.35)
+
+
+def test_one_class_alone_is_no_offset():
+    mixture = fitted((100, 0), 0)
+    assert mixture.mix[0] > 0.98
+    assert np.abs(mixture.offset).max() < 0.2
+
+
+def test_a_shrunken_cloud_is_not_taken_for_one_class():
+    assert fitted((100, 100), 1, zoom=0.6).mix == pytest.approx([0.5, 0.5], abs=0.1)
+
+
+def test_where_nothing_tells_the_posterior_stays_wide():
+    mixture = fitted((6, 6), 1, separation=1)
+    assert mixture.weights @ (mixture.draws.mixes[:, 0] - mixture.mix[0]) ** 2 > 0.2**2
+
+
+@given(
+    counts=st.lists(st.integers(0, 30), min_size=2, max_size=6).filter(sum),
+    offset=st.floats(-1e3, 1e3),
+    zoom=st.sampled_from([0, 1, 100]),
+    labelled=st.integers(0, 20),
+)
+def test_any_site_gives_a_mix_and_a_finite_offset(counts, offset, zoom, labelled):
+    mixture = fitted(counts, offset, zoom=zoom, labelled=labelled)
+    assert mixture.mix.sum() == pytest.approx(1)
+    assert np.isfinite(mixture.offset).all()
