@@ -9,7 +9,8 @@ from sitecal_client.models.outputs.noise import Stream, fixed_uniform
 from sitecal_client.models.outputs.output import Belief, Output, cross_entropy
 from sitecal_shared.settings.output import OutputSettings
 
-DROPOUT = 0.1
+# TRUECAM's 0.1 overfits a few hundred patients, and its draws barely differ.
+DROPOUT = 0.5
 
 
 class DropoutOutput(Output):
