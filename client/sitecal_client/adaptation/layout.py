@@ -1,14 +1,10 @@
-"""Where patients lie before and after adapting. Each point is a patient, so none leaves a site."""
+"""Patients on a plane. Each point is one of them, so no layout leaves a site."""
 
 import warnings
+from importlib.util import find_spec
 
 import numpy as np
-import torch
 
-from sitecal_client.adaptation.adapter import Adapter
-from sitecal_client.adaptation.umap_extra import require_umap
-from sitecal_client.release.pipeline import Pipeline
-from sitecal_client.training.task import Standardiser
 from sitecal_shared.arrays import Floats
 from sitecal_shared.errors import SitecalError
 
@@ -16,14 +12,12 @@ FEWEST_TO_LAY_OUT = 5
 NEIGHBOURS = 15
 
 
-@torch.no_grad()
-def adapted_means(pipeline: Pipeline, means: Floats) -> Floats:
-    """In the encoder's own units. The adapter is affine, so these are the adapted tiles' means."""
-    if not pipeline.adapter:
-        return means
-    standard = torch.tensor(Standardiser(pipeline.mean, pipeline.scale)(means), dtype=torch.float32)
-    adapted = Adapter.from_arrays(pipeline.adapter)(standard).numpy()
-    return np.asarray(adapted * pipeline.scale + pipeline.mean)
+def require_umap() -> None:
+    if find_spec("umap") is None:
+        raise SitecalError(
+            "UMAP needs the umap-learn package, which is optional. "
+            "Install it with: pip install 'sitecal[umap]'"
+        )
 
 
 def umap_layout(points: Floats) -> Floats:

@@ -4,16 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sitecal_client.adaptation.patients import FEWEST_TO_ADAPT
 from sitecal_client.adaptation.site import adapt_site
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.release.scoring import pipeline_task
 from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.metrics.stream import BATCH, MOST_BATCHES
 from sitecal_shared.settings.adaptation import AdaptationSettings
-
-BATCH, MOST_BATCHES = FEWEST_TO_ADAPT, 7
-SETTLED_WITHIN = 0.02  # of the last update's accuracy
 
 
 @dataclass(frozen=True)
@@ -50,14 +47,3 @@ def follow_stream(
         unguarded.append(plain if candidate is source else candidate.probabilities(task, rows))
         guarded.append(unguarded[-1] if adapted.pipeline is candidate else plain)
     return Stream(rows, np.array(guarded)), Stream(rows, np.array(unguarded))
-
-
-def batches_to_settle(accuracies: Floats) -> int:
-    """How many the adapter had seen when its accuracy came near the last one's for good."""
-    far = np.abs(accuracies - accuracies[-1]) > SETTLED_WITHIN + 1e-9
-    return int(np.flatnonzero(far).max(initial=-1)) + 1
-
-
-def swing(accuracies: Floats) -> float:
-    """The standard deviation of accuracy between updates. NaN with fewer than two."""
-    return float(accuracies[1:].std(ddof=1)) if len(accuracies) > 2 else np.nan

@@ -23,7 +23,7 @@ from sitecal.validation.plan import Arm, Design, Plan
 from sitecal.validation.preparing import read_folds
 from sitecal.validation.runs import load_runs
 from sitecal.validation.variants import GivenVariants, combined, named_arms
-from sitecal_client.adaptation.umap_extra import require_umap
+from sitecal_client.adaptation.layout import require_umap
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.table import read_cases
 from sitecal_server.rounds.study import Progress

@@ -7,7 +7,7 @@ import pandas as pd
 
 from sitecal.validation.dividing import Divided
 from sitecal.validation.runs import BATCH, EMBEDDING, ON_ARRIVAL, Run
-from sitecal_client.adaptation.layout import adapted_means
+from sitecal_client.adaptation.means import adapted_means
 from sitecal_client.adaptation.stream import Stream
 from sitecal_client.adaptation.variance import intervention_variances
 from sitecal_client.cases.splits import keyed_uniform

@@ -11,9 +11,9 @@ from sitecal.validation.analysis.findings import Key
 from sitecal.validation.analysis.measure import Measure, combined
 from sitecal.validation.analysis.subgroups import Entries
 from sitecal.validation.runs import BATCH, ON_ARRIVAL, VARIANCE, Condition, Run, scores_of
-from sitecal_client.adaptation.stream import batches_to_settle, swing
 from sitecal_shared.arrays import Floats
 from sitecal_shared.conformal.patients import entropy
+from sitecal_shared.metrics.stream import batches_to_settle, swing
 from sitecal_shared.metrics.weights import ratio
 
 STEADINESS = ("batches_to_settle", "stream_swing")

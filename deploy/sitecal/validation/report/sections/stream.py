@@ -12,11 +12,11 @@ from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
 from sitecal.validation.report.wording import cell, change_cell, phrase
 from sitecal.validation.runs import BATCH, EMBEDDING, VARIANCE, Condition, RunKey, load_run
-from sitecal_client.adaptation import stream as streams
 from sitecal_client.adaptation.layout import FEWEST_TO_LAY_OUT, umap_layout
 from sitecal_shared.charts.curves import CurvePanel, Curves
 from sitecal_shared.charts.layout import Layouts
 from sitecal_shared.charts.svg import LINES
+from sitecal_shared.metrics import stream as streams
 
 _GUARDS = {Condition.ADAPTED: "with the guard", Condition.UNGUARDED: "without the guard"}
 
