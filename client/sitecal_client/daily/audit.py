@@ -28,7 +28,7 @@ class AwaitingDiagnosis(Record):
 
 
 class AuditFigures(Record):
-    """Of the predictions that one release made."""
+    """Of the predictions that one release made, with its online updates."""
 
     release: str
     diagnosed: int
@@ -64,7 +64,7 @@ def audits_pending(connection: Connection) -> int:
 
 
 def audit_figures(store: Store) -> list[AuditFigures]:
-    """For each release that predicted an audited patient, in order of arrival."""
+    """For each series of releases that predicted an audited patient, in order of arrival."""
     by_release: dict[str, list[Any]] = defaultdict(list)
     made = predictions.c
     changed = select(diagnoses.c.case_id).group_by(diagnoses.c.case_id).having(func.count() > 1)
@@ -74,17 +74,17 @@ def audit_figures(store: Store) -> list[AuditFigures]:
         .add_columns(func.count().filter(cases.c.id.in_(changed)).label("changed"))
         .select_from(predicted_cases)
         .where(cases.c.audit.in_(list(Audit)))
-        .group_by(cases.c.diagnosis, made.labels, made.reason, made.release)
+        .group_by(cases.c.diagnosis, made.labels, made.reason, made.series)
         .subquery()
     )
     with store.reading() as connection:
         # Patients who are alike are counted together, and one's prediction stands for them all.
         for row in connection.execute(
-            select(groups, made.release, made.reason, made.labels, made.probabilities)
+            select(groups, made.series, made.reason, made.labels, made.probabilities)
             .join_from(groups, predictions, made.id == groups.c.id)
             .order_by(groups.c.first)
         ):
-            by_release[row.release].append(row)
+            by_release[row.series].append(row)
     return [_figures(release, rows) for release, rows in by_release.items()]
 
 

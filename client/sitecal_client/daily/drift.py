@@ -1,4 +1,4 @@
-"""The drift monitor of each release, and the site's alarms.
+"""The drift monitor of each series of releases, and the site's alarms.
 
 An alarm belongs to the site: it suspends every release that was calibrated on earlier patients.
 """
@@ -9,7 +9,7 @@ from sqlalchemy import Connection, insert, select
 from sqlalchemy.dialects.sqlite import insert as upsert
 
 from sitecal_client.daily.store import Store, database_file
-from sitecal_client.daily.tables import alarms, drift_points, monitors, progress
+from sitecal_client.daily.tables import alarms, cases, drift_points, monitors, progress
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.basis import load_basis
 from sitecal_client.release.manifest import Manifest
@@ -51,7 +51,7 @@ def is_suspended(folder: SiteFolder, manifest: Manifest) -> bool:
 
 
 def drift_state(connection: Connection, release: str) -> tuple[int, float]:
-    """The patients monitored under this release, and the statistic."""
+    """The patients monitored in the series that this release began, and the statistic."""
     row = connection.execute(select(monitors).where(monitors.c.release == release)).first()
     return (row.arrivals, row.statistic) if row else (0, DriftMonitor(()).statistic)
 
@@ -82,18 +82,23 @@ class RunningMonitor:
         self._release = ""
         self._erasures = 0
 
-    def resume(self, connection: Connection, release: str) -> None:
+    def resume(self, connection: Connection, manifest: Manifest) -> None:
         """Call it first in each transaction."""
+        release = manifest.series
         row = connection.execute(select(monitors).where(monitors.c.release == release)).first()
         self._release = release
         self._erasures = connection.execute(select(progress.c.erasures)).scalar_one()
         if self._matches != (release, row.arrivals if row else 0, self._erasures):
-            references = load_basis(self._folder, release).scores.ood.tolist()
-            references += connection.scalars(
-                select(drift_points.c.ood_score).where(drift_points.c.release == release)
+            basis = load_basis(self._folder, manifest.name)
+            # An online update calibrates on audited arrivals too, who must count once.
+            references = dict(zip(basis.patients, basis.scores.ood.tolist(), strict=True))
+            monitored = select(cases.c.patient, drift_points.c.ood_score).join_from(
+                drift_points, cases, cases.c.id == drift_points.c.case_id
             )
+            points = connection.execute(monitored.where(drift_points.c.release == release))
+            references |= {row.patient: row.ood_score for row in points}
             saved = {"arrivals": row.arrivals, "wealth": row.wealth} if row else {}
-            self._monitor = DriftMonitor(references, **saved)
+            self._monitor = DriftMonitor(references.values(), **saved)
             self._matches = release, self._monitor.arrivals, self._erasures
 
     def observe(

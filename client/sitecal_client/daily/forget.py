@@ -25,7 +25,7 @@ from sitecal_shared.roles import Split
 class ShapedModel(Record):
     study: str
     study_id: str
-    how: str  # "trained", "tuned" or "adapted"
+    how: str  # "trained", "tuned", "adapted" or, in daily use, "readapted"
     in_precision: bool  # SNGP's, which is kept here and can tell that they trained
 
 
@@ -106,7 +106,8 @@ def _shaped_models(folder: SiteFolder, patient: str) -> tuple[ShapedModel, ...]:
     for path in usage_files(folder):
         usage = read_usage(path)
         if patient in usage.index and usage["shaped"][patient]:
-            parts[path.stem] = how.get(usage["split"][patient], "adapted")
+            adapted = "readapted" if usage["slides"][patient] else "adapted"
+            parts[path.stem] = how.get(usage["split"][patient], adapted)
     manifests = (load_manifest(folder, name) for name in release_names(folder))
     return tuple(
         dict.fromkeys(
@@ -128,7 +129,8 @@ def _erase_from_database(store: Store, patient: str, forgotten: Forgotten) -> No
         for row in connection.execute(select(slides).filter_by(case_id=None)).all():
             if forgotten.has_slide(row.name):
                 connection.execute(delete(slides).filter_by(id=row.id))
-        connection.execute(update(progress).values(erasures=progress.c.erasures + 1, problem=None))
+        unsaid = {"problem": None, "last_update": None}  # either may name them
+        connection.execute(update(progress).values(erasures=progress.c.erasures + 1, **unsaid))
     store.scrub()
 
 

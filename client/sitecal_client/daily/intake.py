@@ -47,8 +47,8 @@ class Intake:
         decisions = without_guarantee(manifest.calibration.predict(scores), uncovered)
         tie_breaks = keyed_uniform(self._key, ids, "drift")
         drawn = keyed_uniform(self._key, ids, "audit") < self._audit_share
-        classes = np.array(manifest.study.classes)
-        self._monitor.resume(connection, self.release.name)
+        classes, series = np.array(manifest.study.classes), manifest.series
+        self._monitor.resume(connection, manifest)
         suspended = suspending_alarm(connection, manifest) is not None
         arrivals = connection.execute(select(progress.c.arrivals)).scalar_one()
 
@@ -76,6 +76,7 @@ class Intake:
                     "case_id": case.id,
                     "time": datetime.now(UTC),
                     "release": self.release.name,
+                    "series": series,
                     "model": manifest.model,
                     "slides": complete.entry.slides,
                     "content": scored.contents[row],

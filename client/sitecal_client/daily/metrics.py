@@ -38,7 +38,7 @@ class DailyCollector(Collector):
                 return
             manifest = load_manifest(self._folder)
             with self._store.reading() as connection:
-                _, statistic = drift_state(connection, manifest.name)
+                _, statistic = drift_state(connection, manifest.series)
                 alarmed = suspending_alarm(connection, manifest) is not None
             yield _gauge("drift_statistic", "The drift martingale; it alarms at 100.", statistic)
             yield _gauge("drift_alarm", "1 while drift suspends the current release.", alarmed)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sqlalchemy import Connection, Row, func, select
 
 from sitecal_client.daily.drift import latest_alarm
@@ -22,6 +23,7 @@ from sitecal_shared.conformal.tuning import Tuning
 
 # The fewest patients of whom two are set aside, so that no one outlier sets the cut-off.
 NEW_GATE_FROM = 39
+MOST_TO_READAPT = 256
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,10 @@ def gather_pool(connection: Connection, folder: SiteFolder, manifest: Manifest) 
 
     earlier = load_basis(folder, manifest.name)
     from_study = earlier.take(~earlier.audited & (not afresh))
-    basis = from_study.joined(_audited(diagnosed, manifest))
+    basis, stale = _with_known_scores(_audited(diagnosed, manifest), diagnosed, earlier, manifest)
+    basis = from_study.joined(basis)
     usage = load_usage(folder.usage(manifest.pipeline_sha256), list(basis.patients))
     basis = basis.take(~usage["shaped"].to_numpy())
-    stale = {row.patient for row in diagnosed if row.model != manifest.model}
     return Pool(
         basis=basis,
         after_alarm=alarm.id if alarm else 0,
@@ -107,6 +109,31 @@ def gather_pool(connection: Connection, folder: SiteFolder, manifest: Manifest) 
         held_back=len(answered) - len(in_turn),
         unobtainable=len(in_turn) - len(diagnosed),
     )
+
+
+def undiagnosed_arrivals(connection: Connection) -> list[str]:
+    """The latest since any alarm who may be adapted on. No score or decision chooses them."""
+    alarm = latest_alarm(connection)
+    latest = (
+        select(cases.c.patient)
+        .where(cases.c.arrival > (alarm.arrival if alarm else 0))
+        .where(cases.c.audit.is_(None), cases.c.hold.is_(None))
+        .order_by(cases.c.arrival.desc())
+    )
+    return list(connection.scalars(latest.limit(MOST_TO_READAPT)))
+
+
+def _with_known_scores(
+    audited: Basis, rows: Sequence[Row[Any]], earlier: Basis, manifest: Manifest
+) -> tuple[Basis, set[str]]:
+    """Another model predicted some. This release may have scored them again; the rest are stale."""
+    stale = np.array([row.model != manifest.model for row in rows], np.bool_)
+    known = pd.Index(earlier.patients).get_indexer(pd.Index(audited.patients))
+    reused = stale & (known >= 0)
+    both = Scores.joined([audited.scores, earlier.scores])
+    scores = both.take(np.where(reused, len(audited) + known, np.arange(len(audited))))
+    scores = replace(scores, labels=audited.scores.labels)
+    return replace(audited, scores=scores), set(audited.patients[stale & ~reused])
 
 
 def _audited(rows: Sequence[Row[Any]], manifest: Manifest) -> Basis:

@@ -1,89 +1,163 @@
-"""Calibrating the current pipeline again, on what the audit has added."""
+"""Calibrating again on what the audit has added, after adapting again if that is asked."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from sitecal_client.daily.inbox import Inbox
+from sitecal_client.daily.at_hand import AtHand
+from sitecal_client.daily.origin import adapter_origin, left_out, looser_gate, origin
 from sitecal_client.daily.pool import Pool, gather_pool
-from sitecal_client.daily.scoring import Scored, Scorer
+from sitecal_client.daily.pruning import remove_unreleased_adapters
+from sitecal_client.daily.readapting import Readapted, freeze, readapt, require_adaptable
 from sitecal_client.daily.store import Store
-from sitecal_client.folder import SiteFolder
 from sitecal_client.release.basis import Basis, load_basis
 from sitecal_client.release.manifest import Manifest, make_current
 from sitecal_client.release.reissue import reissue
 from sitecal_client.release.release import Release, load_release
+from sitecal_shared.arrays import Flags
 from sitecal_shared.conformal.calibration import study_with
-from sitecal_shared.conformal.gate import gate_in_force
 from sitecal_shared.conformal.ranks import exact
-from sitecal_shared.errors import SitecalError
+from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.settings_file import validated, with_changes
+from sitecal_shared.study import Study
 
-NOTABLY_LOOSER = 1.05
+# A release is scored again at every online update, which must not slow down for ever.
+MOST_AUDITED_ONLINE = 1000
 
 
-def recalibrate(store: Store, *, alpha: float | None = None) -> Release:
-    """Makes the new release current. Refused unless it gives a guarantee."""
+def recalibrate(
+    store: Store,
+    *,
+    alpha: float | None = None,
+    mode: str | None = None,
+    adapt: bool = False,
+    labelled: int = 0,
+) -> Release:
+    """Makes the new release current. Refused unless it gives a guarantee.
+
+    With `adapt`, the first `labelled` audited patients help the adapter in place of calibrating.
+    """
     folder = store.folder
     with folder.lock():
         release = load_release(folder)
-        draft = _at_alpha(release.manifest, alpha)
-        with store.reading() as connection:
-            pool = gather_pool(connection, folder, release.manifest)
-        offered = len(pool.basis)
-        if pool.by_other_model:
-            pool = replace(pool, basis=_rescored(folder, release, pool))
-        left_out = _left_out(pool, lost=offered - len(pool.basis))
-        if needed := pool.patients_needed(draft):
-            who = " who arrived after the drift alarm" if pool.starts_afresh else ""
-            raise SitecalError(
-                f"A guarantee at alpha {draft.study.calibration.alpha} needs {needed:,} more "
-                f"diagnosed patient(s){who}, besides the {len(pool.basis):,} that there are."
-                f"{left_out} Record diagnoses with: sitecal site audit"
-            )
-        if draft == release.manifest and _same(pool.basis, load_basis(folder, release.name)):
-            raise SitecalError(
-                f"Release {release.name} already rests on every patient who can calibrate."
-                f"{left_out} Record more diagnoses, or give another --alpha."
-            )
-        draft = draft.model_copy(update={"after_alarm": pool.after_alarm})
-        origin = _origin(release.name, pool) + left_out + _looser_gate(release.manifest, pool)
-        tuning = pool.tuning(draft)
-        new = reissue(folder, release.name, draft, pool.basis, tuning=tuning, origin=origin)
-        make_current(folder, new.name)
-        return new
+        draft, pool = _draft(release.manifest, alpha, mode), _pool(store, release)
+        if adapt or mode == "online":
+            require_adaptable(release)
+        readapted = None
+        try:
+            if adapt:
+                helping = _helping(pool.basis, labelled)
+                rest = replace(pool, basis=pool.basis.take(~helping))
+                _require_enough(rest, draft, lost=0, helping=int(helping.sum()))
+                readapted = readapt(
+                    store, release, AtHand(store, release), pool.basis.take(helping)
+                )
+                pool = rest if readapted.pipeline else pool
+            return _reissued(store, release, draft, pool, readapted)
+        finally:
+            remove_unreleased_adapters(folder)
 
 
-def _at_alpha(manifest: Manifest, alpha: float | None) -> Manifest:
-    if alpha is None:
-        return manifest
-    exact(alpha)
-    return manifest.model_copy(update={"study": study_with(manifest.study, alpha=alpha)})
+def update_online(store: Store) -> str:
+    """One step of online mode, in a sentence. The caller holds the site's lock."""
+    release = load_release(store.folder)
+    old, pool = release.manifest, _pool(store, release)
+    require_adaptable(release)
+    nobody = pool.basis.take(np.zeros(len(pool.basis), np.bool_))
+    readapted = readapt(store, release, AtHand(store, release), nobody)
+    if not readapted.pipeline:
+        return f"The guard kept the pipeline as it was. {readapted.outcome.reason}"
+    audited = pool.basis.audited
+    recent = audited[::-1].cumsum()[::-1] <= MOST_AUDITED_ONLINE
+    pool = replace(pool, basis=pool.basis.take(recent | ~audited))
+    draft = old.model_copy(update={"continues": old.series, "updates": old.updates + 1})
+    return f"It made release {_reissued(store, release, draft, pool, readapted, online=True).name}."
 
 
-def _rescored(folder: SiteFolder, release: Release, pool: Pool) -> Basis:
-    """Those whom an earlier study's model predicted, as far as they are still listed and whole."""
-    settings, given = folder.settings(), pool.basis
-    basis = given.take(~pd.Index(given.patients).isin(pool.by_other_model))
-    if not settings.watch:
-        return basis
-    inbox = Inbox(folder, settings, settings.watch, release)
-    inbox.refresh()
-    if not inbox.features:
-        return basis
-    entries = {
-        patient: entry
-        for patient, entry in inbox.listing.entries.items()
-        if patient in pool.by_other_model and entry.slides and not entry.fault
-    }
-    labels = dict(zip(given.patients, given.scores.labels, strict=True))
-    for outcome in Scorer(folder, settings, release, inbox.features, nullcontext()).score(entries):
-        if isinstance(outcome, Scored):
-            ids = list(outcome.cohort.patients)
-            scores = replace(outcome.scores, labels=np.array([labels[name] for name in ids]))
-            basis = basis.joined(Basis.of(ids, scores, audited=True, contributed=False))
-    return basis
+def _reissued(
+    store: Store,
+    parent: Release,
+    draft: Manifest,
+    pool: Pool,
+    readapted: Readapted | None,
+    *,
+    online: bool = False,
+) -> Release:
+    folder, offered = store.folder, pool.basis
+    applied = readapted if readapted and readapted.pipeline else None
+    scorer = freeze(folder, parent, applied) if applied else parent
+    stale = pd.Index(offered.patients).isin(pool.by_other_model) | bool(applied)
+    if stale.any():
+        rescored = AtHand(store, parent).rescored(offered.take(stale), scorer)
+        pool = replace(pool, basis=offered.take(~stale).joined(rescored))
+    gone = offered.take(~pd.Index(offered.patients).isin(pool.basis.patients))
+    # An audited patient returns with their files. One of the study's would be lost for good.
+    if len(studied := gone.patients[~gone.audited]):
+        raise SitecalError(
+            f"Adapting means scoring the calibration patients again, and {len(studied):,} of them "
+            f"cannot be read: {listing(studied, 3)}. Put their features back where `features` in "
+            "site.toml says."
+        )
+    _require_enough(pool, draft, lost=len(gone))
+    about = adapter_origin(readapted) + left_out(pool, lost=len(gone))
+    draft = draft.model_copy(update={"pipeline_sha256": scorer.manifest.pipeline_sha256})
+    if draft == parent.manifest and _same(pool.basis, load_basis(folder, parent.name)):
+        raise SitecalError(
+            f"Release {parent.name} already rests on every patient who can calibrate.{about} "
+            "Record more diagnoses, or give another --alpha."
+        )
+    series = {} if online else {"continues": None, "updates": 0}
+    draft = draft.model_copy(update={"after_alarm": pool.after_alarm, **series})
+    tuning = pool.tuning(draft)
+    new = reissue(
+        folder,
+        parent.name,
+        draft,
+        pool.basis,
+        tuning=scorer.pipeline.tuning.with_gate(tuning.gate) if applied else tuning,
+        origin=origin(draft, parent.name, pool) + about + looser_gate(parent.manifest, pool),
+        adaptation=applied.outcome if applied else None,
+    )
+    make_current(folder, new.name)
+    return new
+
+
+def _pool(store: Store, release: Release) -> Pool:
+    with store.reading() as connection:
+        return gather_pool(connection, store.folder, release.manifest)
+
+
+def _draft(manifest: Manifest, alpha: float | None, mode: str | None) -> Manifest:
+    study = manifest.study
+    if alpha is not None:
+        exact(alpha)
+        study = study_with(study, alpha=alpha)
+    if mode is not None:
+        settings = with_changes(study.model_dump(), {"adaptation.mode": mode})
+        study = validated(Study, settings, source="--mode")
+    return manifest.model_copy(update={"study": study})
+
+
+def _helping(basis: Basis, labelled: int) -> Flags:
+    """By order of arrival, whatever their diagnosis, so that the rest stay a fair sample."""
+    if labelled > (audited := int(basis.audited.sum())):
+        raise SitecalError(
+            f"--labelled is {labelled}, and only {audited:,} audited patient(s) have a diagnosis "
+            "that counts. Record more with: sitecal site audit"
+        )
+    return np.asarray(basis.audited & (basis.audited.cumsum() <= labelled))
+
+
+def _require_enough(pool: Pool, draft: Manifest, *, lost: int, helping: int = 0) -> None:
+    if needed := pool.patients_needed(draft):
+        who = " who arrived after the drift alarm" if pool.starts_afresh else ""
+        spent = f" Another {helping:,} would adapt, and so cannot calibrate." if helping else ""
+        raise SitecalError(
+            f"A guarantee at alpha {draft.study.calibration.alpha} needs {needed:,} more "
+            f"diagnosed patient(s){who}, besides the {len(pool.basis):,} that there are.{spent}"
+            f"{left_out(pool, lost=lost)} Record diagnoses with: sitecal site audit"
+        )
 
 
 def _same(one: Basis, other: Basis) -> bool:
@@ -92,33 +166,3 @@ def _same(one: Basis, other: Basis) -> bool:
         return set(zip(basis.patients, basis.scores.labels, distances, strict=True))
 
     return facts(one) == facts(other)
-
-
-def _origin(parent: str, pool: Pool) -> str:
-    audited = int(pool.basis.audited.sum())
-    if pool.after_alarm:
-        who = f"{audited:,} audited patient(s) who arrived after the last drift alarm"
-    else:
-        who = f"{len(pool.basis) - audited:,} of the study's patients and {audited:,} audited"
-    return f"Recalibrated from release {parent}, on {who}."
-
-
-def _looser_gate(parent: Manifest, pool: Pool) -> str:
-    old = parent.calibration.gate
-    new = gate_in_force(pool.basis.scores, parent.study.calibration, pool.tuning(parent).gate)
-    if old is None or (new is not None and new.cutoff <= NOTABLY_LOOSER * old.cutoff):
-        return ""
-    return (
-        " Its domain check is looser than that release's, so more cases of other diseases will be "
-        "reported, and wrongly. Recalibrate again as more patients are diagnosed."
-    )
-
-
-def _left_out(pool: Pool, *, lost: int) -> str:
-    reasons = {
-        "diagnosed patient(s) count only once every earlier audit is answered": pool.held_back,
-        "audited patient(s) got no diagnosis; the guarantee assumes that they were no harder "
-        "than the rest": pool.unobtainable,
-        "patient(s) were predicted by an earlier model, and their rows or features are gone": lost,
-    }
-    return "".join(f" {count:,} {reason}." for reason, count in reasons.items() if count)

@@ -16,6 +16,7 @@ from sitecal_shared.record import Record
 
 class ReleaseSummary(Record):
     name: str
+    series: str
     study: str
     current: bool
     guarantee: Guarantee
@@ -34,6 +35,7 @@ def release_summary(store: Store, name: str | None = None) -> ReleaseSummary:
         alarm = suspending_alarm(connection, manifest)
     return ReleaseSummary(
         name=manifest.name,
+        series=manifest.series,
         study=manifest.study.name,
         current=manifest.name == current_name(store.folder),
         guarantee=manifest.calibration.guarantee,

@@ -4,7 +4,7 @@ import hashlib
 import json
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from sitecal_client.cases.cohort import Cohort, build_cohort
 from sitecal_client.cases.columns import GROUP_PREFIX
 from sitecal_client.daily.listing import Entry
 from sitecal_client.folder import SiteFolder, SiteSettings
-from sitecal_client.patients import gather_patients
+from sitecal_client.patients import Patients, gather_patients
 from sitecal_client.release.new_slides import embed_new_slides
 from sitecal_client.release.release import Release
 from sitecal_client.release.scoring import score_patients
@@ -130,7 +130,8 @@ class Scorer:
         except Exception as error:
             return f"Predicting failed with {type(error).__name__}: {error}"
 
-    def _score(self, entries: dict[str, Entry]) -> Scored:
+    @contextmanager
+    def gathered(self, entries: Mapping[str, Entry]) -> Iterator[Patients]:
         study = self.release.manifest.study_to_predict
         frame = pd.DataFrame(
             {"patient": patient, "slide": slide}
@@ -139,14 +140,17 @@ class Scorer:
             for slide in entry.slides
         )
         listed = build_cohort(frame, study, words=self.settings.words)
-        key = self.folder.split_key()
         with scratch_bags(self.folder) as bags:
             patients = gather_patients(listed, self.features, self.settings, store_folder=bags)
             if patients.missing_slides:
                 raise SitecalError("A slide has no features.")
-            with self.compute:
-                rows = np.arange(len(listed))
-                scores = score_patients(self.release.pipeline, study, patients, rows, key)
+            yield patients
+
+    def _score(self, entries: dict[str, Entry]) -> Scored:
+        study, key = self.release.manifest.study_to_predict, self.folder.split_key()
+        with self.gathered(entries) as patients, self.compute:
+            listed, rows = patients.cohort, np.arange(len(patients.cohort))
+            scores = score_patients(self.release.pipeline, study, patients, rows, key)
         store, contents = patients.store, []
         for patient, own in zip(listed.patients, map(list, patients.bags), strict=True):
             facts = json.dumps([entries[patient].site, entries[patient].level]).encode()

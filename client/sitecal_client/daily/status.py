@@ -7,12 +7,13 @@ from sqlalchemy import Connection, func, select
 
 from sitecal_client.daily.audit import audits_pending
 from sitecal_client.daily.drift import Alarm, drift_state, suspending_alarm
-from sitecal_client.daily.pool import gather_pool
+from sitecal_client.daily.pool import gather_pool, undiagnosed_arrivals
 from sitecal_client.daily.releases import ReleaseSummary, release_summary
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import Cause, Decision, progress, slides, tallies
 from sitecal_client.release.manifest import load_manifest, release_names
 from sitecal_shared.record import Record
+from sitecal_shared.roles import AdaptationVerdict
 
 
 class Workload(Record):
@@ -24,6 +25,13 @@ class Workload(Record):
     problem: str | None  # why the last pass failed; it may name patients
 
 
+class Online(Record):
+    updates: int
+    batch: int
+    waiting: int  # arrivals since an update was last tried
+    last_update: str | None  # what came of it; it may name patients
+
+
 class Standing(Record):
     release: ReleaseSummary
     monitored: int  # patients, under this release
@@ -33,6 +41,9 @@ class Standing(Record):
     # do not count yet because an earlier audit is unanswered.
     patients_needed: int | None = None
     held_back: int = 0
+    watchable: bool  # sitecal can run its model
+    adaptable: int | None = None  # patients since the alarm; None if the study cannot adapt
+    online: Online | None = None
 
 
 def workload(store: Store) -> Workload:
@@ -58,9 +69,21 @@ def standing(store: Store) -> Standing | None:
     manifest = load_manifest(store.folder)
     release = release_summary(store, manifest.name)
     with store.reading() as connection:
-        monitored, statistic = drift_state(connection, release.name)
+        monitored, statistic = drift_state(connection, release.series)
         pool = None if release.holds else gather_pool(connection, store.folder, manifest)
+        study, state = manifest.study, connection.execute(select(progress)).one()
+        adapts = release.issue.adaptation.verdict is not AdaptationVerdict.OFF
+        adapts = adapts and not (study.model.locked or study.model.backbone)
+        online = Online(
+            updates=manifest.updates,
+            batch=study.adaptation.batch,
+            waiting=state.arrivals - state.updated_at,
+            last_update=state.last_update,
+        )
         return Standing(
+            watchable=not study.model.locked,
+            adaptable=len(undiagnosed_arrivals(connection)) if adapts else None,
+            online=online if study.adaptation.mode == "online" else None,
             release=release,
             monitored=monitored,
             drift_statistic=statistic,

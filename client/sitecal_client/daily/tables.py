@@ -92,6 +92,7 @@ predictions = Table(
     Column("case_id", Integer),
     Column("time", Moment),
     Column("release", Text),
+    Column("series", Text),  # of that release
     Column("model", Text),
     Column("slides", JSON),
     Column("content", Text),  # a digest of the rows and of the features' values
@@ -116,7 +117,7 @@ diagnoses = Table(
 monitors = Table(
     "monitors",
     metadata,
-    Column("release", Text, primary_key=True),
+    Column("release", Text, primary_key=True),  # the first of a series
     Column("arrivals", Integer),
     Column("wealth", JSON),
     Column("statistic", Float),
@@ -154,6 +155,9 @@ progress = Table(  # one row
     Column("erasures", Integer),
     Column("last_success", Moment),
     Column("problem", Text),
+    # Online mode: the arrivals when an update was last tried, and what came of it.
+    Column("updated_at", Integer),
+    Column("last_update", Text),
 )
 
 predicted_cases = cases.join(predictions, predictions.c.id == cases.c.prediction_id)

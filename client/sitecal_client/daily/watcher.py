@@ -11,6 +11,7 @@ from sqlalchemy import update
 
 from sitecal_client.daily.drift import latest_alarm
 from sitecal_client.daily.follower import Follower, Outdated
+from sitecal_client.daily.online import update_if_due
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import progress
 from sitecal_client.folder import SiteFolder
@@ -63,6 +64,8 @@ class Watcher:
         if not (self._follower and self._follower.serves(settings)):
             self._follower = Follower(self._store, settings, watched, self._compute)
         self._follower.look(self._stop)
+        if not self._stop.is_set():
+            update_if_due(self._store, self._compute)
         with self._store.writing() as connection:
             connection.execute(
                 update(progress).values(last_success=datetime.now(UTC), problem=None)

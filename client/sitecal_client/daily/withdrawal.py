@@ -6,13 +6,15 @@ from pathlib import Path
 
 from sqlalchemy import update
 
+from sitecal_client.daily.pruning import remove_release, remove_unreleased_adapters
 from sitecal_client.daily.store import Store
-from sitecal_client.daily.tables import monitors, predictions
+from sitecal_client.daily.tables import predictions
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.basis import basis_file, load_basis
 from sitecal_client.release.manifest import (
     Manifest,
     current_name,
+    load_issue,
     load_manifest,
     make_current,
     release_names,
@@ -31,6 +33,7 @@ def usage_files(folder: SiteFolder) -> list[Path]:
 def withdraw_releases(store: Store, patient: str) -> dict[str, str]:
     """Each withdrawn release's name, and its replacement's. Safe to run again after a crash."""
     folder = store.folder
+    remove_unreleased_adapters(folder)
     manifests = [load_manifest(folder, name) for name in release_names(folder)]
     used = {
         path.stem: usage
@@ -44,7 +47,8 @@ def withdraw_releases(store: Store, patient: str) -> dict[str, str]:
         if usage["set_gate"][patient] and digest in released
     }
     replaced = {}
-    for manifest in manifests:
+    # Oldest first, so that the replacements keep their order in time.
+    for manifest in sorted(manifests, key=lambda one: load_issue(folder, one.name).time):
         pipeline = ungated.get(manifest.pipeline_sha256)
         if pipeline or patient in load_basis(folder, manifest.name).patients:
             replaced[manifest.name] = _replace(store, manifest, patient, pipeline)
@@ -78,23 +82,21 @@ def _replace(store: Store, old: Manifest, patient: str, pipeline: str | None) ->
     tuning = old.calibration.tuning
     if pipeline and tuning.gate and tuning.gate.source == "tuning":
         tuning = tuning.with_gate(None)
+    # In the same series, or erasing a patient would wipe the evidence of drift.
+    changes = {"pipeline_sha256": pipeline or old.pipeline_sha256, "continues": old.series}
     new = reissue(
         folder,
         old.name,
-        old.model_copy(update={"pipeline_sha256": pipeline or old.pipeline_sha256}),
+        old.model_copy(update=changes),
         basis.take(basis.patients != patient),
         tuning=tuning,
         origin=f"Replaces release {old.name}, which was withdrawn when a patient was forgotten.",
     )
     with store.writing() as connection:
-        # The evidence of drift carries over, or erasing a patient would wipe it.
-        carried = update(monitors).filter_by(release=old.name).values(release=new.name)
-        connection.execute(carried.prefix_with("OR IGNORE"))
         if pipeline:  # a gate changes no score
             same = update(predictions).filter_by(model=old.model).values(model=new.manifest.model)
             connection.execute(same)
         if current_name(folder) == old.name:
             make_current(folder, new.name)
-    # Renamed first, so that a crash leaves a draft and not half a release.
-    shutil.rmtree((folder.releases / old.name).rename(folder.releases / f".{old.name}.part"))
+    remove_release(folder, old.name)
     return new.name

@@ -13,6 +13,7 @@ from sitecal_client.stages.rules import CalibrationData
 from sitecal_shared.conformal.tuning import Tuning
 from sitecal_shared.metrics.evaluation import evaluate
 from sitecal_shared.metrics.tables import Outcomes, tabulate
+from sitecal_shared.results import AdaptationOutcome
 
 
 def reissue(
@@ -23,6 +24,7 @@ def reissue(
     *,
     tuning: Tuning,
     origin: str,
+    adaptation: AdaptationOutcome | None = None,
 ) -> Release:
     """`draft` is the parent's manifest, with any change but to its calibration."""
     alpha = draft.study.calibration.alpha
@@ -36,8 +38,10 @@ def reissue(
     manifest = draft.model_copy(update={"calibration": calibration, "parent": parent})
     ungrouped = draft.study.model_copy(update={"groups": {}})
     tables = tabulate(Outcomes(basis.scores, decisions, levels={}), ungrouped)
-    issue = load_issue(folder, parent).model_copy(
+    issue = load_issue(folder, parent)
+    issue = issue.model_copy(
         update={
+            "adaptation": adaptation or issue.adaptation,
             "time": datetime.now(UTC),
             "origin": origin,
             "held_out": Measured.of(evaluate(tables, ungrouped, exact=True)),

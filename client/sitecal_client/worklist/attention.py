@@ -19,6 +19,7 @@ from sitecal_client.daily.tables import Decision, cases
 from sitecal_client.embedding.bag_file import BagRecord, read_record
 from sitecal_client.release.kept_bags import KeptBags
 from sitecal_client.release.pipeline import Pipeline, load_pipeline
+from sitecal_client.release.sealed import short
 from sitecal_client.worklist.seen import SeenTiles
 from sitecal_shared.arrays import Flags, Floats
 from sitecal_shared.errors import SitecalError
@@ -68,6 +69,8 @@ class SlideMaps:
             raise NoMap("This case is unprocessed, so it has no map.")
         with self._busy:
             digest = case.prediction.model.partition("/")[2]
+            if not (self._store.folder.pipelines / short(digest)).exists():
+                raise NoMap("The online update that predicted this case is no longer kept.")
             pipeline = load_pipeline(self._store.folder.pipelines, digest)
             try:
                 file, bag = self._as_predicted(case, slide, pipeline)

@@ -31,7 +31,7 @@ def add_drift(web: WebApp, store: Store) -> None:
         """The evidence of drift under the current release, in steps of ten patients or more."""
         if not (now := standing(store)):
             return Drift()
-        found = drift_chart(store, now.release.name, MOST_POINTS, BLOCK)
+        found = drift_chart(store, now.release.series, MOST_POINTS, BLOCK)
         points = {point.step: float(f"{point.statistic:.2g}") for point in found}
         if now.drift_statistic >= ALARM_AT:
             points[now.monitored] = ALARM_AT

@@ -25,7 +25,7 @@ class Candidate(Record):
 
 
 class Explanation(Record):
-    withdrawn: bool  # the release, when a patient was forgotten
+    withdrawn: bool  # the release, as an old online update or when a patient was forgotten
     score: Literal["lac", "aps"] | None  # under lac, a score is 1 minus the probability
     level: str | None  # the patient's, where thresholds depend on a group
     candidates: tuple[Candidate, ...]  # likeliest first

@@ -29,6 +29,7 @@ class Certificate(Record):
 
 class Figures(Record):
     release: str | None = None  # the current one
+    series: str | None = None  # its audit goes by this name
     study: Study | None = None
     at_the_study: SiteResults | None = None  # as its own release stood when the study ended
     audits: tuple[AuditFigures, ...] = ()  # newest release first
@@ -65,6 +66,7 @@ def add_guarantee(web: WebApp, store: Store) -> None:
         results = folder.study(manifest.study_id).results
         return Figures(
             release=manifest.name,
+            series=manifest.series,
             study=manifest.study,
             at_the_study=load_document(results, SiteResults) if results.exists() else None,
             audits=audits(_state(store)),

@@ -1,6 +1,6 @@
 """`sitecal site recalibrate`, `releases` and `forget`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -19,15 +19,31 @@ def recalibrate(
         float | None,
         typer.Option(help="The share of sets that may miss.", show_default="as it is"),
     ] = None,
+    adapt: Annotated[
+        bool,
+        typer.Option("--adapt", help="First adapt again, on recent patients who do not calibrate."),
+    ] = False,
+    labelled: Annotated[
+        int,
+        typer.Option(min=0, help="So many diagnosed patients help to adapt, and do not calibrate."),
+    ] = 0,
+    mode: Annotated[
+        Literal["frozen", "online"] | None,
+        typer.Option(help="Online: adapt and calibrate after each batch.", show_default="as it is"),
+    ] = None,
 ) -> None:
-    """Make a new release of the same pipeline, calibrated on audited patients too."""
+    """Make a new release, calibrated on audited patients too."""
+    if labelled and not adapt:
+        raise typer.BadParameter("it goes with --adapt", param_hint="--labelled")
     with progress_bar() as progress:
         progress("Recalibrating", 0)
         from sitecal_client.daily import recalibration
         from sitecal_client.release.manifest import CERTIFICATE, load_issue
 
         store = open_store(folder)
-        release = recalibration.recalibrate(store, alpha=alpha)
+        release = recalibration.recalibrate(
+            store, alpha=alpha, mode=mode, adapt=adapt, labelled=labelled
+        )
     say(f"Release {release.name} is now current. {load_issue(store.folder, release.name).origin}")
     guarantee = release.manifest.calibration.guarantee
     say(guarantee.sentence)
@@ -84,6 +100,13 @@ def forget(
         if not (guarantee := release_summary(store, new).guarantee).holds:
             warn(f"  {guarantee.sentence}")
     for model in erasure.shaped:
+        if model.how == "readapted":
+            warn(
+                f"This patient is among those whom this site adapted {model.study} on in daily "
+                "use. Those adapters stay with their releases. The next online update that the "
+                "guard applies, or `sitecal site recalibrate --adapt`, makes one without them."
+            )
+            continue
         shared = "this site's" if model.how == "adapted" else "the shared"
         warn(
             f"This patient {model.how} {shared} model of {model.study} (study {model.study_id}). "

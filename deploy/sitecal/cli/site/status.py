@@ -27,7 +27,9 @@ def status(folder: options.SiteDir) -> None:
         say(f"A newer release, of {other.study}, is not in use. To use it, run:")
         say(f"  sitecal site releases --use {other.name}")
     work = workload(store)
-    if not store.folder.settings().watch:
+    if not now.watchable:
+        say("Watching: not for an external model. Give its probabilities to: sitecal site predict")
+    elif not store.folder.settings().watch:
         say("Watching: off. To turn it on, add [watch] to site.toml.")
     elif work.last_success:
         say(f"Watching: the last pass ended at {local_time(work.last_success)}.")
@@ -59,5 +61,15 @@ def _show_release(now: "Standing") -> None:
         say(f"Recalibration needs {now.patients_needed:,} more diagnosed patient(s){who}.")
     elif now.patients_needed == 0:
         say("Enough patients are diagnosed. Run: sitecal site recalibrate")
+    if now.alarm and now.adaptable is not None:
+        say(
+            "After a change of scanner or stain, add --adapt to `sitecal site recalibrate`. It "
+            f"learns from undiagnosed patients since the alarm, and has {now.adaptable:,} so far."
+        )
+    if online := now.online:
+        pace = f"{online.waiting:,} of the next {online.batch:,} patients have arrived"
+        say(f"Online: {online.updates:,} update(s); {'paused' if now.alarm else pace}.")
+        if online.last_update:
+            say(f"The last try: {online.last_update}")
     if now.held_back:
         say(f"{now.held_back:,} diagnosed patient(s) count once every earlier audit is answered.")

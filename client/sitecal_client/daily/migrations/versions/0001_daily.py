@@ -17,7 +17,8 @@ _TABLES = {
         name TEXT NOT NULL, search_key TEXT NOT NULL, cause TEXT, detail TEXT NOT NULL""",
     "predictions": f"""
         id INTEGER NOT NULL PRIMARY KEY, {_OF_CASE}, time DATETIME NOT NULL,
-        release TEXT NOT NULL, model TEXT NOT NULL, slides JSON NOT NULL, content TEXT NOT NULL,
+        release TEXT NOT NULL, series TEXT NOT NULL, model TEXT NOT NULL,
+        slides JSON NOT NULL, content TEXT NOT NULL,
         probabilities JSON NOT NULL, labels JSON NOT NULL, reason TEXT NOT NULL,
         ood_score FLOAT NOT NULL, epistemic FLOAT NOT NULL, aleatoric FLOAT NOT NULL,
         noise FLOAT NOT NULL, level INTEGER NOT NULL""",
@@ -28,7 +29,7 @@ _TABLES = {
         release TEXT NOT NULL PRIMARY KEY, arrivals INTEGER NOT NULL, wealth JSON NOT NULL,
         statistic FLOAT NOT NULL""",
     "drift_points": f"""
-        release TEXT NOT NULL REFERENCES monitors (release) ON UPDATE CASCADE,
+        release TEXT NOT NULL REFERENCES monitors (release),
         step INTEGER NOT NULL, {_OF_CASE}, time DATETIME NOT NULL, ood_score FLOAT NOT NULL,
         statistic FLOAT NOT NULL, PRIMARY KEY (release, step)""",
     "alarms": """
@@ -39,7 +40,8 @@ _TABLES = {
         PRIMARY KEY (decision, reason)""",
     "progress": """
         arrivals INTEGER NOT NULL, tiles INTEGER NOT NULL, erasures INTEGER NOT NULL,
-        last_success DATETIME, problem TEXT""",
+        last_success DATETIME, problem TEXT, updated_at INTEGER NOT NULL DEFAULT 0,
+        last_update TEXT""",
 }
 _INDEXES = [
     # Every filter of the worklist with every order, so that no page needs a sort.
