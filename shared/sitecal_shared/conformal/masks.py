@@ -4,19 +4,34 @@ A pixel is in the mask if 1 minus its probability is at most the threshold, as a
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from sitecal_shared.arrays import Flags, Floats
 from sitecal_shared.conformal.grid import BINS, UPPER_EDGES, bin_of
+from sitecal_shared.conformal.guarantee import Guarantee
+from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.conformal.phrases import ASSUMPTION, count, percent
 from sitecal_shared.conformal.risk import fewest_for_risk, risk_threshold, risk_thresholds_without
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.metrics.overlap import IMAGE_MEASURES
 from sitecal_shared.record import Record
 
 # The last takes every pixel.
 MASK_THRESHOLDS: Floats = np.minimum(UPPER_EDGES, 1.0)
 _STEPS = np.arange(BINS, dtype=np.float64)
+MASK_COLUMNS = {"pixels": BINS + 1, "dices": BINS, "measures": len(IMAGE_MEASURES)}  # widths
+NO_DOMAIN_CHECK = "There is no domain check: an image of any other tissue gets a mask too."
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskScores(Scores):
+    """The probabilities and uncertainty are means over pixels. The rest needs true masks."""
+
+    pixels: Floats  # `missed_pixels`, over the patient's images
+    dices: Floats  # patients × MASK_THRESHOLDS
+    measures: Floats  # patients × IMAGE_MEASURES, or NaN
 
 
 class MaskCalibration(Record):
@@ -27,6 +42,26 @@ class MaskCalibration(Record):
     @property
     def holds(self) -> bool:
         return self.threshold < math.inf
+
+    @property
+    def step(self) -> float:
+        """The threshold's place in MASK_THRESHOLDS, or infinity."""
+        return float(MASK_THRESHOLDS.searchsorted(self.threshold)) if self.holds else math.inf
+
+    @property
+    def guarantee(self) -> Guarantee:
+        return Guarantee(
+            holds=self.holds,
+            alpha=self.alpha,
+            pac_delta=None,
+            mode="overall",
+            patients=self.patients,
+            patients_needed=self.patients_needed,
+            gate="none",
+            classes=(),
+            sentence=self.sentence,
+            notes=(NO_DOMAIN_CHECK,),
+        )
 
     @property
     def patients_needed(self) -> int:
@@ -74,17 +109,16 @@ def calibrate_masks(curves: Floats, alpha: float) -> MaskCalibration:
     return MaskCalibration(alpha=alpha, patients=len(curves), threshold=threshold)
 
 
-def left_out_misses(curves: Floats, alpha: float) -> Floats:
-    """Each patient's missed share under the others' threshold. Empty if the others are too few."""
+def left_out_steps(curves: Floats, alpha: float) -> Floats:
+    """For each patient, the `step` that the others would set."""
     _check(curves)
 
     def losses(steps: Floats) -> Floats:
         return curves[np.arange(len(curves)), steps.astype(np.int64)]
 
-    steps = risk_thresholds_without(
+    return risk_thresholds_without(
         losses, _STEPS, curves.sum(axis=0), patients=len(curves), risk=alpha
     )
-    return losses(steps) if (steps < math.inf).all() else np.empty(0)
 
 
 def _scores(probabilities: Floats) -> Floats:

@@ -4,7 +4,7 @@ from typing import get_args
 
 import numpy as np
 
-from sitecal_shared.arrays import Ints
+from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.patients import Reason
 from sitecal_shared.metrics.detail import Detail, Row
 from sitecal_shared.metrics.discrimination import (
@@ -16,6 +16,7 @@ from sitecal_shared.metrics.discrimination import (
     roc_curves,
 )
 from sitecal_shared.metrics.fairness import Gap, Measure, assess_gap
+from sitecal_shared.metrics.masks import MaskEvaluation, evaluate_masks
 from sitecal_shared.metrics.means import mean_interval
 from sitecal_shared.metrics.rates import MIN_PATIENTS, Estimate, Rate, SizeBand, size_band
 from sitecal_shared.metrics.reliability import ReliabilityBin, calibration_error, reliability_bins
@@ -55,29 +56,30 @@ class Evaluation(Record):
     patients: int | None
     size: SizeBand
     # In-domain patients, by their most probable class, whatever the gate said.
-    accuracy: Rate | None
-    balanced_accuracy: Estimate | None  # over the classes in `roc`, as is `auroc`
-    auroc: float | None
-    roc: tuple[Roc, ...]
-    confusion: tuple[ConfusionCell, ...]
-    reliability: tuple[ReliabilityBin, ...]
-    ece: float | None
+    accuracy: Rate | None = None
+    balanced_accuracy: Estimate | None = None  # over the classes in `roc`, as is `auroc`
+    auroc: float | None = None
+    roc: tuple[Roc, ...] = ()
+    confusion: tuple[ConfusionCell, ...] = ()
+    reliability: tuple[ReliabilityBin, ...] = ()
+    ece: float | None = None
     # Patients who passed the gate, under a guarantee.
-    coverage: Rate | None
-    coverage_by_class: tuple[Row, ...]
-    set_size: Estimate | None
-    set_sizes: tuple[Row, ...]
+    coverage: Rate | None = None
+    coverage_by_class: tuple[Row, ...] = ()
+    set_size: Estimate | None = None
+    set_sizes: tuple[Row, ...] = ()
     # Patients who passed the gate, without one.
-    unguaranteed_coverage: Rate | None
+    unguaranteed_coverage: Rate | None = None
     # Every patient.
-    referred: Rate | None
-    reasons: tuple[Row, ...]
-    in_domain_refused: Rate | None  # by the gate
-    out_of_domain_refused: Rate | None
+    referred: Rate | None = None
+    reasons: tuple[Row, ...] = ()
+    in_domain_refused: Rate | None = None  # by the gate
+    out_of_domain_refused: Rate | None = None
     # Patients with a reported label.
-    reported_error: Rate | None
-    reported_error_by_label: tuple[Row, ...]
-    groups: tuple[GroupEvaluation, ...]
+    reported_error: Rate | None = None
+    reported_error_by_label: tuple[Row, ...] = ()
+    groups: tuple[GroupEvaluation, ...] = ()
+    masks: MaskEvaluation | None = None  # in place of all the above, where a model draws them
     withheld: dict[str, str]
 
 
@@ -86,6 +88,8 @@ def evaluate(
 ) -> Evaluation:
     """With exact=False: no counts, small cells merged and rates rounded, for a coordinator."""
     detail = Detail(exact, smallest_cell)
+    if "masks" in tables:
+        return _of_masks(tables["masks"], detail)
     classes, confusion, sizes = study.classes, tables["confusion"], tables["set_size"]
     assessed = np.flatnonzero(confusion.sum(axis=1) >= detail.fewest)
     comparable = len(assessed) >= 2
@@ -126,6 +130,8 @@ def evaluate(
 
 def headline_counts(tables: Tables) -> dict[str, tuple[int, int]]:
     """The count and total behind coverage, referrals and the error of reported labels."""
+    if "masks" in tables:
+        return dict.fromkeys(("coverage", "referred", "reported_error"), (0, 0))
     patients, reported = int(tables["reasons"].sum()), int(tables["reported"].sum())
     return {
         "coverage": _yes_of_all(tables["coverage"]),
@@ -137,6 +143,18 @@ def headline_counts(tables: Tables) -> dict[str, tuple[int, int]]:
 def mean_set_size(sizes: Ints, detail: Detail) -> Estimate | None:
     patients = int(sizes.sum())
     return detail.estimate(*mean_interval(sizes), patients) if patients >= detail.fewest else None
+
+
+def _of_masks(table: Floats, detail: Detail) -> Evaluation:
+    masks, patients = evaluate_masks(table, detail), round(table[0, 0])
+    who = dict.fromkeys(("missed", "calibrated_dice"), "patients measured under a guarantee")
+    return Evaluation(
+        exact=detail.exact,
+        patients=detail.count(patients),
+        size=size_band(patients),
+        masks=masks,
+        withheld={n: detail.too_few(who.get(n, "patients")) for n, mean in masks if mean is None},
+    )
 
 
 def _yes_of_all(table: Ints) -> tuple[int, int]:

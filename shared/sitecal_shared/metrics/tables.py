@@ -18,6 +18,7 @@ from sitecal_shared.conformal.patients import (
     Reason,
     Scores,
 )
+from sitecal_shared.metrics.masks import TABLE_SHAPE
 from sitecal_shared.metrics.reliability import CONFIDENCE_BINS, confidence_bins
 from sitecal_shared.study import Study
 
@@ -40,6 +41,8 @@ def group_table(study: Study, group: str, measure: str) -> str:
 
 def table_shapes(study: Study) -> dict[str, tuple[tuple[int, ...], type]]:
     """An axis of length 2 is (no, yes)."""
+    if study.model.head == "decoder":
+        return {"masks": (TABLE_SHAPE, float)}
     classes = len(study.classes)
     shapes: dict[str, tuple[tuple[int, ...], type]] = {
         # Every patient.

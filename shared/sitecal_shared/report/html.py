@@ -13,7 +13,7 @@ from sitecal_shared.charts.reliability import reliability_chart
 from sitecal_shared.charts.roc import roc_chart
 from sitecal_shared.metrics.fairness import MIN_LEVEL, PERMUTATIONS
 from sitecal_shared.metrics.rates import ERROR_LEVEL, MIN_PATIENTS
-from sitecal_shared.report import wording
+from sitecal_shared.report import masks, wording
 from sitecal_shared.report.publication import PublicationTable
 from sitecal_shared.report.sites import list_sites
 from sitecal_shared.results import Results, SiteResults
@@ -33,7 +33,7 @@ def report_section(results: Results, name: str) -> Markup:
 
 def site_section(site: SiteResults, study: Study) -> Markup:
     """One site's card, unfolded."""
-    card = _environment().get_template("site.html")
+    card = _environment().get_template("mask_site.html" if site.held_out.masks else "site.html")
     alpha = study.calibration.alpha
     return Markup(card.render(site=site, sites=[site], number=1, study=study, alpha=alpha))
 
@@ -74,9 +74,12 @@ def new_environment(loader: BaseLoader) -> Environment:
     environment.globals.update(
         confusion_chart=confusion_chart,
         learning_chart=learning_chart,
+        mask_figure=masks.figure,
+        mask_interval=masks.interval,
         reliability_chart=reliability_chart,
         roc_chart=roc_chart,
         ERROR_LEVEL=ERROR_LEVEL,
+        MASK_MEASURES=masks.MASK_MEASURES,
         MEASURES=wording.MEASURES,
         MIN_LEVEL=MIN_LEVEL,
         MIN_PATIENTS=MIN_PATIENTS,

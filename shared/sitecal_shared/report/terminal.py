@@ -9,6 +9,7 @@ from rich.text import Text
 
 from sitecal_shared.charts.labels import short_label
 from sitecal_shared.metrics.evaluation import Evaluation
+from sitecal_shared.report.masks import figure
 from sitecal_shared.report.sites import list_sites
 from sitecal_shared.report.wording import counted, percent, percent_interval, target
 from sitecal_shared.results import PublicFigures, Results
@@ -19,16 +20,10 @@ NAME_WIDTH = 32
 
 
 def summary_table(results: Results) -> RenderableType:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    table.add_column("Site", max_width=NAME_WIDTH, no_wrap=True)
-    for heading in (
-        "Held out" if results.exact else "Patients",
-        "Guarantee",
-        "Covered",
-        "Referred",
-        "Wrong",
-    ):
-        table.add_column(heading, justify="right", no_wrap=True)
+    if results.held_out.masks:
+        return _of_masks(results)
+    patients = "Held out" if results.exact else "Patients"
+    table = _table(patients, "Guarantee", "Covered", "Referred", "Wrong")
     sites = list_sites(results)
     shown = sites
     if len(sites) > MOST_ROWS:
@@ -70,6 +65,42 @@ def summary_table(results: Results) -> RenderableType:
     notes.append("Rates are of held-out patients; the report gives their intervals.")
     if results.study.publication and not results.exact:
         notes.append("Each site's own figures are in the report's publication table alone.")
+    return _with_notes(table, notes, results)
+
+
+def _of_masks(results: Results) -> RenderableType:
+    table = _table("Guarantee", "Patients", "Dice", "IoU", "Boundary F1", "Missed")
+
+    def cells(found: Evaluation | None) -> list[str]:
+        if found is None or found.masks is None:
+            return []
+        shown = ("dice", "iou", "boundary_f1", "missed")
+        return [_held_out(found), *(figure(found.masks, name, exact=found.exact) for name in shown)]
+
+    for site in list_sites(results):
+        table.add_row(
+            Text(short_label(site.summary.name, NAME_WIDTH)),
+            target(results.study.calibration.alpha) if site.summary.guaranteed else "none",
+            *cells(site.own and (site.own.test if results.test else site.own.held_out)),
+        )
+    table.add_section()
+    table.add_row("All sites", "", *cells(results.test or results.held_out), style="bold")
+    notes = [
+        f"Means over {'test' if results.test else 'held-out'} patients. A dash: too few.",
+        "Missed: the share of the structure's pixels that a guaranteed mask leaves out.",
+    ]
+    return _with_notes(table, notes, results)
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table.add_column("Site", max_width=NAME_WIDTH, no_wrap=True)
+    for heading in headings:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _with_notes(table: Table, notes: list[str], results: Results) -> RenderableType:
     if not results.exact:
         notes.append("Rates are rounded; exact figures stay at the sites.")
     if results.synthetic:

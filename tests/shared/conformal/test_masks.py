@@ -7,7 +7,7 @@ from sitecal_shared.conformal.masks import (
     MASK_THRESHOLDS,
     MaskCalibration,
     calibrate_masks,
-    left_out_misses,
+    left_out_steps,
     miss_curves,
     missed_pixels,
 )
@@ -52,8 +52,7 @@ def test_a_curve_is_what_the_masks_miss():
 def test_leaving_a_patient_out_matches_the_loop(seed, patients):
     curves = miss_curves(pixels_of(np.random.default_rng(seed), patients))
     others = [calibrate_masks(np.delete(curves, row, 0), 0.2).threshold for row in range(patients)]
-    slow = curves[np.arange(patients), np.searchsorted(MASK_THRESHOLDS, others)]
-    assert left_out_misses(curves, 0.2).tolist() == slow.tolist()
+    assert MASK_THRESHOLDS[left_out_steps(curves, 0.2).astype(int)].tolist() == others
 
 
 @pytest.mark.parametrize(("patients", "needed"), [(0, 9), (8, 1), (9, 0)])
@@ -62,7 +61,7 @@ def test_too_few_patients_are_told_how_many_more(patients, needed):
     calibration = calibrate_masks(curves, 0.1)
     assert (calibration.holds, calibration.patients_needed) == (not needed, needed)
     assert (f"so {needed} more" if needed else "at most 10%") in calibration.sentence
-    assert not len(left_out_misses(curves, 0.1))
+    assert np.isinf(left_out_steps(curves, 0.1)).all()
 
 
 def test_a_curve_that_rises_is_refused():

@@ -1,0 +1,1 @@
+"""Masks of a structure, such as glands, drawn pixel by pixel."""

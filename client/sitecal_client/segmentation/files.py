@@ -1,0 +1,55 @@
+"""Reading an image, and its mask."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from sitecal_client.segmentation.crops import Picture
+from sitecal_client.slides.finding import Source
+from sitecal_client.slides.slide import BadSlide, flattened
+from sitecal_shared.arrays import Flags
+from sitecal_shared.limits import MAX_REGION_PIXELS
+
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
+_TOO_LARGE = f"is over the limit of {MAX_REGION_PIXELS:,} pixels across. Cut it into regions."
+
+
+def read_image(source: Source) -> Picture:
+    if source.kind == "slide":
+        raise BadSlide("it is a whole slide. Segmentation reads regions: export them as PNG.")
+    with _opened(source.path, "it") as image:
+        if image.mode.startswith(("I", "F")):  # conversion would clip these to white
+            raise BadSlide("it has more than 8 bits of grey. Save it as 8-bit RGB.")
+        return np.asarray(image if image.mode == "RGB" else flattened(image.convert("RGBA")))
+
+
+def read_mask(path: Path, shape: tuple[int, ...]) -> Flags:
+    """Whatever is not 0, black or transparent. So each instance may have its own number."""
+    with _opened(path, "its mask") as image:
+        if image.format == "JPEG":
+            raise BadSlide("its mask is a JPEG, whose noise would count as marked. Export a PNG.")
+        if image.size != (shape[1], shape[0]):
+            raise BadSlide(
+                f"its mask is {image.width} × {image.height} pixels, and the image is "
+                f"{shape[1]} × {shape[0]}. Export the mask at the image's size."
+            )
+        if len(image.getbands()) == 1:  # a palette's colours only illustrate its numbers
+            return np.asarray(np.asarray(image) != 0)
+        colours = np.asarray(image.convert("RGBA"))
+    return np.asarray(colours[..., :3].any(axis=2) & (colours[..., 3] > 0))
+
+
+@contextmanager
+def _opened(path: Path, what: str) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            if max(image.size) > MAX_REGION_PIXELS:
+                raise BadSlide(f"{what} {_TOO_LARGE}")
+            yield image
+    except Image.DecompressionBombError as error:
+        raise BadSlide(f"{what} {_TOO_LARGE}") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        raise BadSlide(f"{what} is not a readable image ({error}). Copy it again.") from error

@@ -1,0 +1,72 @@
+"""From a frozen pipeline to each patient's figures, for calibration and the reports."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from sitecal_client.models.head import build_head
+from sitecal_client.patients import Patients
+from sitecal_client.release.pipeline import Pipeline
+from sitecal_client.segmentation.crops import Picture
+from sitecal_client.segmentation.maps import Maps, draw_maps
+from sitecal_client.segmentation.task import windows_for
+from sitecal_client.sources import Images
+from sitecal_client.training.hardware import best_device
+from sitecal_client.uncertainty.posterior import with_posterior
+from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.conformal.grid import BINS
+from sitecal_shared.conformal.masks import MaskScores, missed_pixels
+from sitecal_shared.metrics.overlap import IMAGE_MEASURES, compare, dice
+
+Drawer = Callable[[Picture], Maps]
+
+
+def drawer(pipeline: Pipeline) -> Drawer:
+    """The one route from an image to its maps, for calibration and prediction alike."""
+    device = best_device()
+    blank = build_head(pipeline.model, width=pipeline.extraction.space.width, classes=2, seed=0)
+    head = with_posterior(pipeline.loaded(blank.to(device)), pipeline.posterior)
+    windows = windows_for(pipeline.model, device)
+    return partial(draw_maps, head, windows, temperature=pipeline.temperature)
+
+
+def mask_scores(pipeline: Pipeline, patients: Patients, rows: Ints) -> MaskScores:
+    """A patient's images count equally, but for the missed share, where their pixels do."""
+    draw, labels, source = drawer(pipeline), patients.cohort.labels[rows], patients.source
+    assert isinstance(source, Images)
+    means, pixels = np.zeros((len(rows), 3)), np.zeros((len(rows), BINS + 1))
+    dices, measures = np.zeros((len(rows), BINS)), np.full((len(rows), len(IMAGE_MEASURES)), np.nan)
+    for place, row in enumerate(rows):
+        images, compared = source.rows[row], []
+        for image in (source.store.bag(slide)[0] for slide in images):
+            maps = draw(image)
+            means[place] += [maps.mean(name) for name in ("probability", "epistemic", "aleatoric")]
+            if labels[place] >= 0:
+                truth = image[..., 3] > 0
+                inside, outside = _by_threshold(maps, image)
+                found, taken = inside[0] - inside[1:], outside[0] - outside[1:]
+                pixels[place] += inside
+                dices[place] += dice(found, found + taken, inside[0]) / len(images)
+                compared.append(compare(maps.mask(), truth, maps.as_bytes("total")))
+        means[place] /= len(images)
+        if compared:
+            measures[place] = np.ma.masked_invalid(compared).mean(axis=0).filled(np.nan)
+    return MaskScores.of(
+        np.stack([1 - means[:, 0], means[:, 0]], axis=1),
+        labels,
+        epistemic=means[:, 1],
+        aleatoric=means[:, 2],
+        pixels=pixels,
+        dices=dices,
+        measures=measures,
+    )
+
+
+def _by_threshold(maps: Maps, image: Picture) -> Floats:
+    """`missed_pixels` of the structure, and of the rest."""
+    counts = np.zeros((2, BINS + 1))
+    for rows, probabilities in maps.bands("probability"):
+        truth = image[rows, :, 3] > 0
+        counts += missed_pixels(probabilities, truth), missed_pixels(probabilities, ~truth)
+    return counts
