@@ -104,6 +104,6 @@ def _new_folder(out: Path, folder: SiteFolder) -> Path:
     pictures = out.with_suffix("")
     if pictures.exists() and (pictures.is_file() or any(pictures.iterdir())):
         raise SitecalError(
-            f"The masks would go to {pictures}, which exists. Remove it, or give --out another name."
+            f"The masks would go to {pictures}, which exists. Remove it, or change --out."
         )
     return pictures

@@ -1,4 +1,4 @@
-"""How a model fares on tuning patients' pixels. Each patient counts once, however many they have."""
+"""How a model fares on tuning patients' pixels. Each patient counts once."""
 
 import numpy as np
 import torch
