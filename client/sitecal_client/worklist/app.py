@@ -6,6 +6,7 @@ from sitecal_client.daily.cases import MOST_MATCHES
 from sitecal_client.daily.store import Store
 from sitecal_client.folder import SiteFolder
 from sitecal_client.worklist import words
+from sitecal_client.worklist.adaptation import add_adaptation
 from sitecal_client.worklist.audit import add_audit
 from sitecal_client.worklist.case import add_case
 from sitecal_client.worklist.drift import BLOCK, add_drift
@@ -28,12 +29,13 @@ TABS = (
     Tab("Certificate", "/certificate"),
     Tab("Figures", "/figures"),
     Tab("Drift", "/drift"),
+    Tab("Adaptation", "/adaptation"),
     Tab("Studies", "/studies"),
     Tab("Ledger", "/ledger"),
 )
 PARTS = (
     *(add_lists, add_case, add_maps, add_audit, add_failures),
-    *(add_guarantee, add_drift, add_studies, add_ledger),
+    *(add_guarantee, add_drift, add_adaptation, add_studies, add_ledger),
 )
 
 
