@@ -10,6 +10,7 @@ from sitecal.cli import options
 from sitecal.cli.console import progress_bar, say, warn
 from sitecal.cli.groups import grouped
 from sitecal.cli.inputs import ColumnOptions
+from sitecal.cli.site.adaptation import adaptation
 from sitecal.cli.site.audit import audit
 from sitecal.cli.site.cases import cases
 from sitecal.cli.site.maps import export_maps
@@ -17,7 +18,7 @@ from sitecal.cli.site.releases import forget, recalibrate, releases
 from sitecal.cli.site.status import status
 
 app = typer.Typer()
-for command in (status, cases, audit, recalibrate, releases, forget):
+for command in (status, cases, audit, recalibrate, adaptation, releases, forget):
     app.command()(command)
 app.command("map")(export_maps)
 
