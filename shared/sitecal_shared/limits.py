@@ -11,4 +11,5 @@ MAX_WIDTH = 8_192
 MAX_GRID_TILES = 4_000_000  # in a slide's scanned area, tissue or not
 MAX_READ_PIXELS = 4_096  # across one tile, as read from its slide
 MAX_PATCH_PIXELS = 2_048
+MAX_REGION_PIXELS = 8_192  # across an image to be segmented
 MAX_SETTINGS_BYTES = 1_000_000

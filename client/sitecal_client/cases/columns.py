@@ -50,6 +50,8 @@ class Columns(Record):
 
 
 def usual_names(field: str) -> tuple[str, ...]:
+    if field == "mask":  # only segmentation reads it
+        return ("mask", "mask_file", "mask_path")
     if not field.startswith(GROUP_PREFIX):
         return USUAL_NAMES[field]
     group = field.removeprefix(GROUP_PREFIX)

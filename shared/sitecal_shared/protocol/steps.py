@@ -285,14 +285,20 @@ class Evaluate(SumStep):
         }
 
 
+_COUNTED = (
+    "patients counted by class, group, band of probability and outcome; or, for masks, their "
+    "number and the sums and squares of their Dice and other figures."
+)
+
+
 class EvaluateHeldOut(Evaluate):
     name, needs = "evaluate", Holding.HELD_OUT
-    discloses = "Held-out patients counted by class, group, band of probability and outcome."
+    discloses = f"Held-out {_COUNTED}"
 
 
 class EvaluateTest(Evaluate):
     name, needs = "evaluate-test", Holding.TEST
-    discloses = "Test patients counted by class, group, band of probability and outcome."
+    discloses = f"Test {_COUNTED}"
 
 
 class AskDrift(TellStep[Drift]):

@@ -14,6 +14,7 @@ from sitecal.cli.site.adaptation import adaptation
 from sitecal.cli.site.audit import audit
 from sitecal.cli.site.cases import cases
 from sitecal.cli.site.maps import export_maps
+from sitecal.cli.site.masks import say_drawn
 from sitecal.cli.site.releases import forget, recalibrate, releases
 from sitecal.cli.site.status import status
 
@@ -45,21 +46,41 @@ def predict(
     site_column: options.SiteColumn = None,
 ) -> None:
     """Predict new patients with the site's frozen, calibrated release."""
+    from sitecal_client.folder import SiteFolder
+    from sitecal_client.release.manifest import load_manifest
+
+    site, named = SiteFolder(folder), columns.columns(site=site_column)
+    site.settings()  # refuses a folder that is no site's
+    if load_manifest(site, release).study.model.segments:
+        with progress_bar() as progress:
+            progress("Drawing masks", 0)
+            from sitecal_client.segmentation.predict import predict_masks
+
+            drawn = predict_masks(
+                site,
+                cases,
+                features,
+                out,
+                slides=slides,
+                columns=named,
+                release_name=release,
+                progress=progress,
+            )
+        say_drawn(drawn, out)
+        return
     with progress_bar() as progress:
         progress("Predicting", 0)
-        from sitecal_client.folder import SiteFolder
         from sitecal_client.release import predict as prediction
         from sitecal_client.release.predictions import require_replaceable, save_predictions
         from sitecal_shared.errors import listing
 
-        site = SiteFolder(folder)
         require_replaceable(out, site)
         predicted = prediction.predict(
             site,
             cases,
             features,
             slides=slides,
-            columns=columns.columns(site=site_column),
+            columns=named,
             release_name=release,
             progress=progress,
         )
