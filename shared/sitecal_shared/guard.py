@@ -39,6 +39,11 @@ class Evidence(Record):
         if owners is not None:
             patient = np.unique(owners, return_inverse=True)[1]
             fall = np.bincount(patient, fall) / np.bincount(patient)
+        return cls.of_falls(fall)
+
+    @classmethod
+    def of_falls(cls, fall: Floats) -> Self:
+        """One for each patient."""
         return cls(patients=len(fall), total=fall.sum(), squares=(fall**2).sum())
 
     def __add__(self, other: Self) -> Self:

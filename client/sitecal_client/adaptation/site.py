@@ -13,6 +13,8 @@ from sitecal_client.patients import Patients
 from sitecal_client.pixels import adapting, shift
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.release.scoring import pipeline_task
+from sitecal_client.segmentation.task import MaskTask
+from sitecal_client.segmentation.tuning import brier_losses
 from sitecal_client.training.task import Standardiser, Task
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.patients import UNLABELLED
@@ -126,5 +128,8 @@ def _sample(
 def _evidence(
     sample: Sample, candidate: Pipeline, rows: Ints, cohort: Cohort, class_weights: Floats
 ) -> Evidence:
+    if isinstance(task := sample.task, MaskTask):
+        before, after = (brier_losses(task, one, rows) for one in (sample.source, candidate))
+        return Evidence.of_falls(before - after)
     before, after = (one.probabilities(sample.task, rows) for one in (sample.source, candidate))
     return Evidence.of(before, after, cohort.labels[rows], class_weights, cohort.owners[rows])

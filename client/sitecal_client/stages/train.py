@@ -7,6 +7,8 @@ from sitecal_client.adaptation.interventions import TrainingInterventions
 from sitecal_client.models.weights import flat_weights, load_flat_weights
 from sitecal_client.pixels.interventions import StainInterventions
 from sitecal_client.release.probabilities import log_losses
+from sitecal_client.segmentation.task import MaskTask
+from sitecal_client.segmentation.tuning import dice_losses
 from sitecal_client.stages.saved import load_round, save_round
 from sitecal_client.stages.session import Session, earlier
 from sitecal_client.training.trainer import LocalTrainer
@@ -64,7 +66,10 @@ def _tuning_loss(session: Session, weights: Singles) -> dict[str, ArrayLike]:
     prepared, rows = earlier(session.prepared), session.held[Holding.TUNING]
     model = _trainer(session).model
     load_flat_weights(model, weights)
-    losses = log_losses(prepared.task.score(model, rows, quick=True), session.labels[rows])
+    if isinstance(prepared.task, MaskTask):
+        losses = dice_losses(prepared.task, model, rows)
+    else:
+        losses = log_losses(prepared.task.score(model, rows, quick=True), session.labels[rows])
     class_weights = prepared.class_weights[session.labels[rows]] * session.patients.cohort.shares(
         rows
     )

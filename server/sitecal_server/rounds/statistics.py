@@ -92,7 +92,7 @@ def _between_sites(
 
 def _require_two_classes(federation: Federation, counts: Ints) -> None:
     present = [name for name, n in zip(federation.study.classes, counts, strict=True) if n]
-    if len(present) < 2:
+    if len(present) < 2 and not federation.study.model.segments:  # each mask holds both
         raise SitecalError(
             f"Every training patient is labelled {listing(present)}. A model needs two classes "
             "or more: add patients of another class at a site that trains."
