@@ -19,7 +19,7 @@ from sitecal_shared.conformal.calibration import study_with
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.presets.library import with_preset
 from sitecal_shared.results import Results
-from sitecal_shared.settings.untrained import _OF_TRAINING as OF_TRAINING
+from sitecal_shared.settings.untrained import OF_TRAINING, refuse_idle_settings
 from sitecal_shared.settings_file import read_toml, validated, with_changes
 from sitecal_shared.storage.documents import load_document
 from sitecal_shared.study import Study
@@ -148,6 +148,7 @@ def _study_and_table(
         settings["groups"] = {**infer_groups(unnamed), **draft.groups}
     settings["classes"] = predicted.classes
     chosen = validated(Study, settings, source=source)
+    refuse_idle_settings(chosen)
     if predicted.ood is None and chosen.calibration.ood_score != "probability":
         chosen = study_with(chosen, gate=False)
     return chosen, predicted

@@ -5,14 +5,14 @@ from typing import Any
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.study import Study
 
-_OF_TRAINING = ("training", "elimination", "adaptation")
+OF_TRAINING = ("training", "elimination", "adaptation")
 
 
 def refuse_idle_settings(study: Study) -> None:
     """For a new study alone: a stored one spells out defaults that may since have changed."""
     given = study.model_dump(exclude_defaults=True)
     idle = [f"model.{key}" for key in given["model"] if key not in ("head", "locked")]
-    idle += [name for name in _OF_TRAINING if given.get(name, {}) not in ({}, {"method": "none"})]
+    idle += [name for name in OF_TRAINING if given.get(name, {}) not in ({}, {"method": "none"})]
     if study.calibration.ood_score == "uncertainty":
         idle.append("calibration.ood_score")
     if idle:
@@ -28,4 +28,4 @@ def settings_in_force(study: Study) -> dict[str, Any]:
     if not study.model.locked:
         return settings
     settings["model"] = {key: settings["model"][key] for key in ("head", "locked")}
-    return {name: value for name, value in settings.items() if name not in _OF_TRAINING}
+    return {name: value for name, value in settings.items() if name not in OF_TRAINING}
