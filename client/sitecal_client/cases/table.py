@@ -144,7 +144,7 @@ def _each_slide_once(frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame.drop_duplicates()
         if len(repeated := frame["slide"][frame["slide"].duplicated()].unique()):
             raise SitecalError(
-                f"The slide {listing(repeated)} is listed twice, with another patient, label or group. "
+                f"The slide {listing(repeated)} is listed twice, with other details. "
                 "Keep the right row, or name a slide column that tells the slides apart."
             )
     return frame.reset_index(drop=True)

@@ -22,9 +22,12 @@ class Schedule(Record):
     steps: int  # at every site, in every round
     patients_per_step: int  # over all sites together
     peak_learning_rate: float
+    decay: float | None = None
 
     def learning_rate(self, round_number: int) -> float:
-        """Cosine decay; rounds count from 1."""
+        """Rounds count from 1."""
+        if self.decay is not None:
+            return self.peak_learning_rate * self.decay ** (round_number - 1)
         phase = math.pi * (round_number - 1) / self.rounds
         return self.peak_learning_rate * (1 + math.cos(phase)) / 2
 
@@ -44,4 +47,5 @@ def plan(
         steps=settings.steps or max(fewest_steps, math.ceil(patients / drawn)),
         patients_per_step=per_step,
         peak_learning_rate=settings.learning_rate or rate * math.sqrt(drawn / per_step),
+        decay=settings.decay,
     )

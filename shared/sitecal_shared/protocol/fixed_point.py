@@ -17,6 +17,8 @@ Totals = dict[str, NDArray[Any]]
 
 # No sum of words this large, over the largest federation, can wrap around.
 LARGEST_WORD = 2**63 // MAX_SITES
+# A backbone has millions of weights, whose temporary copies should stay in the cache.
+_AT_ONCE = 2**15
 
 
 class Number(Enum):
@@ -35,7 +37,7 @@ class Part:
 
     @property
     def words(self) -> int:
-        return math.prod(self.shape) * (2 if self.number is Number.WIDE else 1)
+        return math.prod(self.shape) * _words_each(self.number)
 
 
 Layout = Mapping[str, Part]
@@ -46,22 +48,35 @@ def word_count(layout: Layout) -> int:
 
 
 def encode(layout: Layout, arrays: Mapping[str, ArrayLike]) -> Words:
-    pieces = []
+    words, start = np.empty(word_count(layout), np.int64), 0
     for name, part in layout.items():
         values = np.asarray(arrays[name], dtype=np.float64)
         if values.shape != part.shape:
             raise ValueError(f"{name} has shape {values.shape}, not {part.shape}")
-        if not np.isfinite(values).all():
-            raise Refusal(Fault.NOT_FINITE, f"This site's '{name}' holds NaN or infinity.")
-        if part.number is Number.WIDE:
-            whole = np.floor(values)
-            scaled = np.stack([whole, (values - whole) * part.number.value])
-        else:
-            scaled = values * part.number.value
-        if np.abs(scaled).max(initial=0) >= LARGEST_WORD:
-            raise Refusal(Fault.NOT_FINITE, f"This site's '{name}' is too large to be summed.")
-        pieces.append(np.rint(scaled).ravel())
-    return np.concatenate(pieces, dtype=np.int64, casting="unsafe").view(np.uint64)
+        flat = values.reshape(-1)
+        own = words[start : start + part.words].reshape(_words_each(part.number), values.size)
+        for first in range(0, values.size, _AT_ONCE):
+            piece = slice(first, first + _AT_ONCE)
+            own[:, piece] = _scaled(name, flat[piece], part.number)
+        start += part.words
+    return words.view(np.uint64)
+
+
+def _scaled(name: str, values: NDArray[np.float64], number: Number) -> NDArray[np.float64]:
+    if not np.isfinite(values).all():
+        raise Refusal(Fault.NOT_FINITE, f"This site's '{name}' holds NaN or infinity.")
+    if number is Number.WIDE:
+        whole = np.floor(values)
+        scaled = np.stack([whole, (values - whole) * number.value])
+    else:
+        scaled = values * number.value
+    if np.abs(scaled).max(initial=0) >= LARGEST_WORD:
+        raise Refusal(Fault.NOT_FINITE, f"This site's '{name}' is too large to be summed.")
+    return np.rint(scaled)
+
+
+def _words_each(number: Number) -> int:
+    return 2 if number is Number.WIDE else 1
 
 
 def decode(layout: Layout, words: Words) -> Totals:

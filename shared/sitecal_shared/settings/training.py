@@ -17,6 +17,7 @@ class TrainingSettings(Settings):
     patients_per_step: int | None = Field(default=None, ge=1, le=1024)
     steps: int | None = Field(default=None, ge=1, le=100_000)
     learning_rate: float | None = Field(default=None, gt=0, le=1)
+    decay: float | None = Field(default=None, gt=0, le=1)  # of that rate, a round. None: cosine
     weight_decay: float = Field(default=0.01, ge=0, le=10)
     precision: Literal["auto", "float32"] = "auto"
     augmentation: AugmentationSettings | None = None  # of pixels
