@@ -72,6 +72,7 @@ def from_timm_config(encoder: Encoder, folder: Path) -> Built:
         raise SitecalError(
             f"{folder} holds a {architecture}, not a {named}. Correct --encoder or --weights."
         )
+    crop = config.pop("sitecal_crop", None)  # of a backbone that a study trained
     state = read_state(checkpoint(folder))
     # With its classifier, since timm stops being strict once it has one to drop.
     config.update(state_dict=dict(state), source="", file=None, custom_load=False)
@@ -81,6 +82,7 @@ def from_timm_config(encoder: Encoder, folder: Path) -> Built:
     preprocessing = replace(
         encoder.preprocessing,
         pixels=given["input_size"][-1],
+        resized=round(given["input_size"][-1] / crop) if crop else encoder.preprocessing.resized,
         interpolation="bilinear" if given["interpolation"] == "bilinear" else "bicubic",
         mean_and_std=(tuple(given["mean"]), tuple(given["std"])),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -16,6 +17,10 @@ from sitecal_shared.settings.model import ModelSettings
 @dataclass(frozen=True)
 class TileBatch(Batch):
     """`tiles` is T × 3 × H × W, from 0 to 255, without padding."""
+
+    @classmethod
+    def singly(cls, tiles: Tensor) -> Self:
+        return cls(tiles, torch.arange(len(tiles), device=tiles.device), len(tiles))
 
     def row_targets(self, targets: Tensor) -> Tensor:
         """Each tile inherits its slide's label, and a share of its weight."""
