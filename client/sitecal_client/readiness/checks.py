@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from sitecal_client.folder import SiteFolder
-from sitecal_client.readiness import connection, data, machine
+from sitecal_client.readiness import connection, data, images, machine
 from sitecal_client.readiness.finding import Finding, Status, failed
 from sitecal_client.readiness.inputs import AlreadyReported, Inputs
 from sitecal_client.readiness.outlook import check_guarantee
@@ -26,12 +26,20 @@ CHECKS: dict[str, Callable[[Inputs], Finding]] = {
     "Guarantee": check_guarantee,
 }
 _OF_EMBEDDINGS = ("Features", "Extraction", "Disk", "GPU")
+# What takes their place where the study reads pixels.
+_OF_PIXELS: dict[str, dict[str, Callable[[Inputs], Finding]]] = {
+    "Features": {"Images": images.check_images},
+    "Extraction": {"Backbone": images.check_backbone},
+    "Disk": {},
+}
 
 
 def _checks(inputs: Inputs) -> Iterator[tuple[str, Callable[[Inputs], Finding]]]:
     """The study is read by its own check, before any that an external model has no use for."""
     for subject, check in CHECKS.items():
-        if subject not in _OF_EMBEDDINGS or not inputs.locked():
+        if subject in _OF_PIXELS and inputs.reads_pixels():
+            yield from _OF_PIXELS[subject].items()
+        elif subject not in _OF_EMBEDDINGS or not inputs.locked():
             yield subject, check
         elif subject == "Features":
             yield "Probabilities", data.check_probabilities

@@ -60,7 +60,7 @@ def check_table(inputs: Inputs) -> Finding:
         )
     return ok_unless(
         concerns,
-        f"{counted(len(cohort), 'patient')} with {counted(len(inputs.table()), 'slide')}: "
+        f"{counted(len(set(cohort.patients)), 'patient')} with {counted(len(inputs.table()), 'slide')}: "
         f"{', '.join(f'{count:,} {name}' for name, count in kinds)}.",
     )
 

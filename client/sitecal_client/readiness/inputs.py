@@ -20,7 +20,7 @@ from sitecal_client.enrolment.probe import Probe, probe
 from sitecal_client.external.splits import marking_earlier_patients
 from sitecal_client.external.supplied import Answers, site_answers
 from sitecal_client.folder import SiteFolder, SiteSettings
-from sitecal_client.patients import Patients, site_cases, site_features
+from sitecal_client.patients import Patients, gather_patients, site_cases, site_features, site_input
 from sitecal_shared.protocol.pinned import PinnedModel
 from sitecal_shared.protocol.proposal import Approval
 from sitecal_shared.settings.locked import LockedModel
@@ -100,6 +100,20 @@ class Inputs:
             return study.model.locked if (study := self.given_study()) else None
         return None
 
+    def reads_pixels(self) -> bool:
+        with suppress(AlreadyReported):
+            return (study := self.given_study()) is not None and study.model.backbone is not None
+        return False
+
+    @_read_once("the images")
+    def images(self) -> Patients:
+        (study, cohort), settings = self.study_and_cohort(), self.settings()
+        images = site_input(self.folder, settings, study.model)
+        with self.folder.lock():  # as for a study's step, so that no erasure is undone
+            return gather_patients(
+                cohort, images, settings, store_folder=self.folder.bags, model=study.model
+            )
+
     @_read_once("the probabilities")
     def answers(self) -> tuple[pd.DataFrame, Answers]:
         study = self.given_study()
@@ -118,7 +132,11 @@ class Inputs:
             return self.answers()[0]
         columns = settings.columns.model_copy(update={"groups": {}})
         without_groups = settings.model_copy(update={"columns": columns})
-        return site_cases(self.folder, without_groups, Study(classes=STAND_INS))
+        plain = Study(classes=STAND_INS)
+        with suppress(AlreadyReported):
+            if study := self.given_study():
+                plain = Study(classes=STAND_INS, label_level=study.label_level)
+        return site_cases(self.folder, without_groups, plain)
 
     @_read_once("the case table")
     def study_and_cohort(self) -> tuple[Study, Cohort]:

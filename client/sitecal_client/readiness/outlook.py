@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sitecal_client.cases.cohort import Cohort
+from sitecal_client.cases.items import representatives
 from sitecal_client.cases.splits import Assignment
 from sitecal_client.external.locked import as_run_here
 from sitecal_client.external.splits import site_splits
@@ -99,6 +100,8 @@ def outlooks(inputs: Inputs) -> tuple[Study, Cohort, dict[float, Outlook]]:
     study, listed = inputs.study_and_cohort()
     if study.model.locked:
         study, cohort = as_run_here(study, inputs.supplied().source), inputs.supplied().cohort
+    elif study.model.backbone:
+        cohort = inputs.images().cohort
     else:
         cohort = listed.without_slides(inputs.features().match.missing)
     trains = not (study.model.locked or inputs.model)
@@ -106,6 +109,10 @@ def outlooks(inputs: Inputs) -> tuple[Study, Cohort, dict[float, Outlook]]:
         key = inputs.folder.split_key()
     except SitecalError as error:
         raise AlreadyReported("the split key") from error
+    if cohort.of_items:  # a guarantee counts patients
+        kept = representatives(cohort, np.flatnonzero(cohort.labels >= 0), key)
+        others = np.setdiff1d(np.arange(len(cohort)), kept)
+        cohort = cohort.without_slides(cohort.names(others))
     found = {}
     for alpha in study.calibration.alphas:
         settings = study.calibration.model_copy(update={"alpha": alpha})

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sitecal.cli import calibrate, embed, study, validate
+from sitecal.cli import backbone, calibrate, embed, study, validate
 from sitecal.cli.console import WarningLines, err, say
 from sitecal.cli.coordinator import enrolment as coordinator_enrolment
 from sitecal.cli.coordinator import studies
@@ -31,6 +31,7 @@ app.command()(calibrate.calibrate)
 app.command()(calibrate.plan)
 app.command()(embed.embed)
 app.command()(embed.encoders)
+app.add_typer(backbone.app, name="backbone")
 
 
 def _add_group(name: str, about: str, *parts: typer.Typer) -> None:
