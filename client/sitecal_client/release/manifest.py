@@ -7,9 +7,11 @@ from sitecal_client.folder import SiteFolder
 from sitecal_client.release.sealed import digest_of, manifest_bytes, short, unseal
 from sitecal_shared.conformal.calibration import Calibration
 from sitecal_shared.conformal.federation import Floors
+from sitecal_shared.conformal.masks import MaskCalibration
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.metrics.detail import Row
 from sitecal_shared.metrics.evaluation import Evaluation
+from sitecal_shared.metrics.masks import MaskEvaluation
 from sitecal_shared.metrics.rates import Rate
 from sitecal_shared.record import Record
 from sitecal_shared.results import AdaptationOutcome
@@ -29,7 +31,7 @@ class Manifest(Document):
     study: Study
     sites: tuple[str, ...]  # on the study's roster
     pipeline_sha256: str
-    calibration: Calibration
+    calibration: Calibration | MaskCalibration
     floors: tuple[Floors, ...]  # the federation's, for each α that it published, in rising order
     parent: str | None = None  # the release that this one recalibrates
     after_alarm: int = 0  # the last drift alarm that all its calibration patients came after
@@ -44,6 +46,17 @@ class Manifest(Document):
     def series(self) -> str:
         """Online updates, and replacements after an erasure, share a drift monitor and an audit."""
         return self.continues or self.name
+
+    @property
+    def of_sets(self) -> Calibration:
+        """For whatever needs sets of diagnoses."""
+        if isinstance(self.calibration, MaskCalibration):
+            raise SitecalError(
+                f"Release {self.name} is for segmentation, which has no watcher, audit or "
+                "recalibration. Draw its masks with `sitecal site predict`, or choose another "
+                "release with `sitecal site releases --use NAME`."
+            )
+        return self.calibration
 
     @property
     def model(self) -> str:
@@ -71,6 +84,7 @@ class Measured(Record):
     coverage: Rate | None
     reported_error: Rate | None
     reported_error_by_label: tuple[Row, ...]
+    masks: MaskEvaluation | None = None
 
     @classmethod
     def of(cls, evaluation: Evaluation) -> Self:
