@@ -81,6 +81,7 @@ def site_cases(folder: SiteFolder, settings: SiteSettings, study: Study) -> pd.D
         columns=settings.columns,
         groups=list(study.groups),
         items=study.of_items,
+        masks=study.model.segments,
     )
     return Forgotten(folder).removed_from(frame)
 
@@ -123,7 +124,11 @@ def gather_patients(
     places = iter(range(len(slides)))
     rows = tuple(tuple(islice(places, len(own))) for own in cohort.slides)
     source: Source
-    if model and model.backbone:
+    if model and model.segments:
+        from sitecal_client.segmentation.store import pack_regions
+
+        source = Images(pack_regions(features, slides, store_folder), rows)
+    elif model and model.backbone:
         from sitecal_client.pixels.tiles import pack_tiles  # timm takes seconds to import
 
         mpp = settings.embedding.mpp

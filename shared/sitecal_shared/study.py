@@ -18,6 +18,7 @@ from sitecal_shared.presets.library import with_preset
 from sitecal_shared.settings.adaptation import AdaptationSettings
 from sitecal_shared.settings.base import Name, Settings
 from sitecal_shared.settings.calibration import FOR_PATIENTS_ONLY, CalibrationSettings
+from sitecal_shared.settings.decoder import refuse_idle_in_segmentation
 from sitecal_shared.settings.elimination import EliminationSettings
 from sitecal_shared.settings.model import ModelSettings
 from sitecal_shared.settings.publication import PublicationSettings
@@ -128,6 +129,8 @@ class Study(Settings):
     def _pixels_are_possible(self) -> Self:
         if self.model.backbone is None:
             return self
+        if self.model.segments:
+            refuse_idle_in_segmentation(self.model_dump(exclude_defaults=True))
         if self.elimination.method == "proxy":
             raise ValueError('a tile model has no proxy; set elimination.method = "clusters"')
         if self.adaptation.method == "adacontrast":

@@ -42,18 +42,24 @@ def read_cases(
     groups: Sequence[str] | None = None,
     need_labels: bool = True,
     items: bool = False,
+    masks: bool = False,
 ) -> pd.DataFrame:
     """The columns `patient`, `slide`, `label`, `split`, `site` and `group:<name>`.
 
     With `slides`, `source` has a row for each patient. `groups=None` reads sex and race if they
     are there. `attrs["patient_ids"]` is False where a slide had to stand for a patient.
     With `items`, one patient's rows may differ in label, and a blank one stays blank.
+    With `masks`, labels are left unread, and a column `mask` is kept if there is one.
     """
     wanted = wanted_fields(columns, groups)
+    if masks:
+        wanted, need_labels = wanted | {"label": "", "mask": None}, False
     if slides is None:
         tables = [open_for(source, wanted, "The case table")]
     else:
-        of_patients = {field: name for field, name in wanted.items() if field != "slide"}
+        of_patients = {
+            field: name for field, name in wanted.items() if field not in ("slide", "mask")
+        }
         tables = [
             open_for(source, of_patients, "The patient table"),
             open_for(slides, wanted, "The slide table"),
@@ -74,6 +80,8 @@ def read_cases(
     has_ids = tables[0].attrs.get("patient_ids") is not False
     if "patient" not in frame:
         frame, has_ids = patients_from_slides(frame)
+    if "mask" not in frame:
+        wanted.pop("mask", None)
     fields = [
         field for field in wanted if field in frame or field in USUAL_NAMES or groups is not None
     ]
@@ -101,7 +109,7 @@ def _tidy(rows: pd.DataFrame, name: str) -> pd.DataFrame:
             _check_ids(rows[field], name)
         elif field == "split":
             rows[field] = split_names(rows[field], name)
-        else:
+        elif field != "mask":
             rows[field] = respell(rows[field], tidy if field == "site" else plain)
     return rows
 

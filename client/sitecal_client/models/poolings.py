@@ -22,6 +22,14 @@ def _tile_encoder(
     return TileEncoder(settings, width, classes, rng)
 
 
+def _decoder(
+    settings: ModelSettings, width: int, classes: int, rng: np.random.Generator
+) -> Pooling:
+    from sitecal_client.segmentation.decoder import Decoder
+
+    return Decoder(settings, width, classes, rng)
+
+
 # From the settings, the embedding's width, the number of classes and a generator.
 POOLINGS: dict[str, Callable[[ModelSettings, int, int, np.random.Generator], Pooling]] = {
     "abmil": GatedAttention,
@@ -31,6 +39,7 @@ POOLINGS: dict[str, Callable[[ModelSettings, int, int, np.random.Generator], Poo
     "linear": LinearProbe,
     "slide-encoder": SlideEncoder,
     "tile": _tile_encoder,
+    "decoder": _decoder,
 }
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from sitecal_client.folder import SiteFolder
 from sitecal_shared.arrays import Flags
+from sitecal_shared.conformal.masks import MASK_COLUMNS, MaskScores
 from sitecal_shared.conformal.patients import ItemScores, Scores
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.storage.atomic import write_bytes
@@ -61,6 +62,8 @@ def save_basis(folder: SiteFolder, release: str, basis: Basis) -> None:
             **{f"p_{label}": p for label, p in enumerate(basis.scores.probabilities.T)},
         }
     )
+    if isinstance(basis.scores, MaskScores):
+        frame = frame.assign(**{name: list(vars(basis.scores)[name]) for name in MASK_COLUMNS})
     frame.attrs = {"version": 1, "items": isinstance(basis.scores, ItemScores)}
     write_bytes(basis_file(folder, release), frame.to_parquet(index=False))
 
@@ -77,5 +80,8 @@ def load_basis(folder: SiteFolder, release: str) -> Basis:
     )
     if frame.attrs.get("items"):
         scores = ItemScores(**vars(scores), patient=pd.factorize(frame["patient"])[0])
+    if "pixels" in frame:
+        wide = {n: np.array(list(frame[n])).reshape(-1, size) for n, size in MASK_COLUMNS.items()}
+        scores = MaskScores(**vars(scores), **wide)
     flags = (frame[name].to_numpy(np.bool_) for name in ("audited", "contributed"))
     return Basis(frame["patient"].to_numpy(object), scores, *flags)

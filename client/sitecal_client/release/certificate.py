@@ -8,6 +8,7 @@ from sitecal_client.external.wording import about_locked_model
 from sitecal_client.release.manifest import Issue, Manifest, Measured
 from sitecal_shared.conformal.guarantee import Guarantee
 from sitecal_shared.metrics.rates import Rate
+from sitecal_shared.report.masks import mask_lines
 from sitecal_shared.report.wording import percent, percent_interval
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ def certificate_text(manifest: Manifest, pipeline: "Pipeline", issue: Issue) -> 
             "not make up for a change: the guarantee still needs new patients to be like the "
             "calibration patients."
         )
+    if study.model.segments:  # which no watcher follows
+        conditions[1] = "Nothing watches for drift. If the images change, run a new study."
     if study.of_items:
         conditions.append("In each measured figure, one item drawn at random stands for a patient.")
     sections = {
@@ -70,7 +73,7 @@ def guarantee_sections(
     return {
         "Calibration certificate": heading,
         "What is guaranteed": [guarantee.sentence],
-        "Class by class": (row.sentence for row in guarantee.classes),
+        **({} if held_out.masks else {"Class by class": [c.sentence for c in guarantee.classes]}),
         "Measured on held-out patients": _measured(held_out),
         **({"Measured on test patients": _measured(test)} if test else {}),
         "Conditions": [*notes, *conditions, "This is research software, not a medical device."],
@@ -100,6 +103,9 @@ def _input(pipeline: "Pipeline") -> str:
 
 
 def _measured(evaluation: Measured) -> Iterator[str]:
+    if evaluation.masks:
+        yield from mask_lines(evaluation.masks)
+        return
     yield f"Referred to a pathologist: {rate_text(evaluation.referred)}"
     yield f"The set held the diagnosis, under the guarantee: {rate_text(evaluation.coverage)}"
     yield f"A reported label was wrong: {rate_text(evaluation.reported_error)}"

@@ -13,7 +13,7 @@ from sitecal_client.cases.words import one_spelling, word_key
 from sitecal_client.external.supplied import Answers, declared
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_client.release.manifest import Manifest
-from sitecal_client.release.usage import read_usage, slides_adapted_on
+from sitecal_client.release.usage import load_usage, read_usage, slides_adapted_on
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.study import Study
 
@@ -31,6 +31,7 @@ def read_new_cases(
         groups=groups,
         need_labels=False,
         items=study.of_items,
+        masks=study.model.segments,
     )
 
 
@@ -79,6 +80,17 @@ def new_cohort(frame: pd.DataFrame, study: Study, settings: SiteSettings) -> Coh
     others = (*study.out_of_domain, *(label for label in labels if word_key(label) not in known))
     widened = study.model_copy(update={"out_of_domain": others})
     return build_cohort(frame, widened, words=settings.words)
+
+
+def uncovered_patients(
+    folder: SiteFolder, manifest: Manifest, frame: pd.DataFrame, ids: list[str]
+) -> pd.DataFrame:
+    """For each id: its `split`, and whether it `shaped` the model or is from `elsewhere`."""
+    usage = load_usage(folder.usage(manifest.pipeline_sha256), ids)
+    others = [site for site in frame["site"].unique() if manifest.is_other_site(site)]
+    renamed = usage.index.isin(with_slides_that_shaped(frame, folder, manifest))
+    elsewhere = usage.index.isin(frame["patient"][frame["site"].isin(others)])
+    return usage.assign(shaped=usage["shaped"] | renamed, elsewhere=elsewhere)
 
 
 def with_slides_that_shaped(frame: pd.DataFrame, folder: SiteFolder, of: Manifest) -> pd.Series:

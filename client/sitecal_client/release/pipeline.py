@@ -49,7 +49,9 @@ class Pipeline:
 
     def head(self, task: Task) -> Head:
         """At its mean weights, as adaptation needs it. A backbone's adapter is part of it."""
-        head = task.model(0)
+        return self.loaded(task.model(0))
+
+    def loaded(self, head: Head) -> Head:
         load_flat_weights(head, self.weights)
         if self.model.backbone:
             load_normalisation(head, self.adapter)

@@ -21,14 +21,13 @@ from sitecal_client.release.new_cases import (
     new_cohort,
     read_new_answers,
     read_new_cases,
-    with_slides_that_shaped,
+    uncovered_patients,
 )
 from sitecal_client.release.new_slides import Progress, embed_new_slides, slides_in
 from sitecal_client.release.predictions import prediction_table, without_guarantee
 from sitecal_client.release.release import Release, load_release
 from sitecal_client.release.scoring import score_patients
 from sitecal_client.release.scratch import scratch_bags
-from sitecal_client.release.usage import load_usage
 from sitecal_shared.arrays import Flags
 from sitecal_shared.errors import SitecalError
 
@@ -87,16 +86,13 @@ def predict(
     def named(chosen: Flags) -> tuple[str, ...]:
         return tuple(dict.fromkeys(patients.ids(rows[chosen])))
 
-    usage = load_usage(folder.usage(release.manifest.pipeline_sha256), ids)
-    others = [site for site in frame["site"].unique() if release.manifest.is_other_site(site)]
-    elsewhere = usage.index.isin(frame["patient"][frame["site"].isin(others)])
+    usage = uncovered_patients(folder, release.manifest, frame, ids)
+    shaped, elsewhere = (usage[name].to_numpy(copy=True) for name in ("shaped", "elsewhere"))
     suspended = is_suspended(folder, release.manifest)
-    renamed = usage.index.isin(with_slides_that_shaped(frame, folder, release.manifest))
-    shaped = usage["shaped"].to_numpy() | renamed
     if answers:  # the study may never have listed a patient who trained another tool's model
         shaped |= [split in SHAPING for split in patients.cohort.named_splits]
     decisions = without_guarantee(
-        release.manifest.calibration.predict(scores), shaped | elsewhere | suspended
+        release.manifest.of_sets.predict(scores), shaped | elsewhere | suspended
     )
     missing = frame.loc[frame["slide"].isin(patients.missing_slides), ["patient", "slide"]]
     return Predicted(

@@ -1,6 +1,7 @@
 """Set the site's thresholds, measure them, and publish its release."""
 
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -13,6 +14,8 @@ from sitecal_client.release.basis import Basis
 from sitecal_client.release.manifest import Issue, Manifest, Measured
 from sitecal_client.release.predictions import prediction_table, without_guarantee
 from sitecal_client.release.release import Release, adopt_if_successor, publish_release
+from sitecal_client.segmentation.calibration import decide_masks
+from sitecal_client.stages.decided import Decided
 from sitecal_client.stages.measuring import measure
 from sitecal_client.stages.rules import CalibrationData
 from sitecal_client.stages.session import Session, earlier
@@ -49,13 +52,9 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
         floors=step.floors,
         tuning=frozen.pipeline.tuning,
     )
-    calibration, decisions = data.decide(study)
-    # An unlabelled item may belong to a patient who trained.
-    shaped = session.rows(Split.TRAIN, Split.TUNE)
-    if frozen.adaptation.verdict is AdaptationVerdict.APPLIED:
-        shaped = np.union1d(shaped, session.adapts_on)
-    uncovered = session.patients.cohort.whole_patients(shaped)[frozen.rows]
-    decisions = without_guarantee(decisions, uncovered)
+    masks = study.model.segments
+    decided = decide_masks(session, data.calibrates) if masks else _decide_sets(session, data)
+    calibration, session.tables = decided.calibration, decided.tables
     manifest = Manifest(
         site=session.name,
         study_id=session.proposal.id,
@@ -66,26 +65,9 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
         floors=tuple(step.floors[alpha] for alpha in sorted(step.floors)),
     )
     release = Release(manifest.name, manifest, frozen.pipeline)
-
-    session.tables, measured = measure(
-        data,
-        decisions,
-        study,
-        levels={group: of[frozen.rows] for group, of in session.patients.cohort.levels.items()},
-        held_out=session.among_frozen(Holding.HELD_OUT),
-        test=session.among_frozen(Holding.TEST),
-    )
-    results = _results(session, release, measured)
-    predictions = prediction_table(
-        release,
-        session.patients.cohort,
-        frozen.rows,
-        splits=list(session.assignment.splits[frozen.rows]),
-        scores=frozen.scores,
-        decisions=decisions,
-    )
+    results = _results(session, release, decided.measured)
     _publish(session, release, data, results)
-    _save(session, predictions, results)
+    _save(session, decided.predictions(release), results)
     held_out, named = session.tables[Holding.HELD_OUT], session.policy.named_figures
     cell = session.policy.smallest_cell
     return Calibrated(
@@ -99,6 +81,33 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
 
 def tables(session: Session, step: steps.Evaluate) -> dict[str, ArrayLike]:
     return dict(earlier(session.tables.get(step.needs)))
+
+
+def _decide_sets(session: Session, data: CalibrationData) -> Decided:
+    frozen, cohort = earlier(session.frozen), session.patients.cohort
+    calibration, decisions = data.decide(session.study)
+    # An unlabelled item may belong to a patient who trained.
+    shaped = session.rows(Split.TRAIN, Split.TUNE)
+    if frozen.adaptation.verdict is AdaptationVerdict.APPLIED:
+        shaped = np.union1d(shaped, session.adapts_on)
+    decisions = without_guarantee(decisions, cohort.whole_patients(shaped)[frozen.rows])
+    own_tables, measured = measure(
+        data,
+        decisions,
+        session.study,
+        levels={group: of[frozen.rows] for group, of in cohort.levels.items()},
+        held_out=session.among_frozen(Holding.HELD_OUT),
+        test=session.among_frozen(Holding.TEST),
+    )
+    predictions = partial(
+        prediction_table,
+        cohort=cohort,
+        rows=frozen.rows,
+        splits=list(session.assignment.splits[frozen.rows]),
+        scores=frozen.scores,
+        decisions=decisions,
+    )
+    return Decided(calibration, own_tables, measured, predictions)
 
 
 def _publish(
@@ -155,7 +164,9 @@ def _advice(session: Session, release: Release) -> list[str]:
             "A drift alarm came after its patients, so it is suspended until it is recalibrated."
         ]
     labelled = session.labelled_patients(Split.TRAIN, Split.TUNE, Split.CALIBRATE, Split.PREDICT)
-    short = release.manifest.calibration.evidence.shortfall == "patients"
+    if session.study.model.segments:  # only patients with the structure count, and few train
+        return []
+    short = release.manifest.of_sets.evidence.shortfall == "patients"
     if not short or labelled < fewest_patients(session.study.calibration):
         return []
     return [

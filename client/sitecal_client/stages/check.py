@@ -90,7 +90,10 @@ def _gather(
     left_out = earlier.missing_slides if earlier else ()
     if earlier:
         frame = read_cases(
-            folder.study(proposal.id).cases, groups=list(study.groups), items=study.of_items
+            folder.study(proposal.id).cases,
+            groups=list(study.groups),
+            items=study.of_items,
+            masks=study.model.segments,
         )
     if study.model.locked:
         frame, answers = site_answers(folder, settings, study, frame)
@@ -100,6 +103,10 @@ def _gather(
         frame = site_cases(folder, settings, study)
         if proposal.model:
             frame = marking_earlier_patients(frame, folder, settings, proposal.model)
+    if study.model.segments:
+        from sitecal_client.segmentation.cases import site_regions  # OpenSlide is slow to import
+
+        frame, features = site_regions(folder, settings, study, frame)
     return frame, gather_patients(
         build_cohort(frame, study, words=settings.words),
         features or site_input(folder, settings, study.model),

@@ -15,6 +15,8 @@ from sitecal_shared.roles import Split
 def with_cutoffs(session: Session, pipeline: Pipeline) -> tuple[Pipeline, list[str]]:
     """With the tuning patients whose own score is the gate's cut-off."""
     study, rows = session.study, session.rows(Split.TUNE)
+    if study.model.segments:
+        return pipeline, []
     scores = Scores.of(np.empty((0, len(study.classes))))
     if len(rows):
         scores = score_patients(pipeline, study, session.patients, rows, session.folder.split_key())

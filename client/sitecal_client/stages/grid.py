@@ -4,6 +4,8 @@ import numpy as np
 
 from sitecal_client.models.weights import load_flat_weights
 from sitecal_client.release.probabilities import log_losses
+from sitecal_client.segmentation.task import MaskTask
+from sitecal_client.segmentation.tuning import temperature_losses
 from sitecal_client.stages.session import Grid, Session, earlier
 from sitecal_client.uncertainty.posterior import SWAG, local_posterior, with_posterior
 from sitecal_shared.arrays import Floats, Singles
@@ -36,6 +38,10 @@ def _filled(session: Session, weights: Singles, deviations: Singles | None) -> G
     posterior = local_posterior(task, head, session.rows(Split.TRAIN))
     if deviations is not None:
         posterior[SWAG] = deviations
+    if isinstance(task, MaskTask):
+        # Alike under each bias, and ties go to none.
+        by_pixel = temperature_losses(task, with_posterior(head, posterior), rows)
+        return Grid(weights, posterior, np.tile(by_pixel, (len(MIX_PRIORS), 1)), len(rows))
     slides, labels = task.score(with_posterior(head, posterior), rows), session.labels[rows]
     cohort = session.patients.cohort
     shares = cohort.shares(rows)

@@ -51,6 +51,8 @@ def introduce(session: Session, step: Introduce) -> Done:
 
 def _own_member(session: Session) -> Member:
     held = tuple(holding for holding, rows in session.held.items() if len(rows))
+    if session.study.model.segments:  # masks have no federation's thresholds
+        held = tuple(holding for holding in held if holding is not Holding.CALIBRATION)
     if not session.proposal.trains:
         held = tuple(holding for holding in held if holding in _OF_EVALUATION)
     return Member(

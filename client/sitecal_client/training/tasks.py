@@ -1,6 +1,7 @@
 """The task that a study's settings call for."""
 
 from sitecal_client.patients import Patients
+from sitecal_client.segmentation.task import MaskTask
 from sitecal_client.sources import Images
 from sitecal_client.training.task import BagTask, Standardiser, Task
 from sitecal_shared.settings.images import AugmentationSettings
@@ -18,6 +19,14 @@ def task_for(
 ) -> Task:
     """Only training needs the last two."""
     source = patients.source
+    if isinstance(source, Images) and model.segments:
+        return MaskTask(
+            source.store,
+            source.rows,
+            model=model,
+            training_patients=training_patients,
+            augmentation=augmentation,
+        )
     if isinstance(source, Images):
         from sitecal_client.pixels.task import TileTask  # timm takes seconds to import
 

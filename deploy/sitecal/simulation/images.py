@@ -2,20 +2,29 @@
 
 from collections.abc import Mapping
 
+import pandas as pd
+
 from sitecal.simulation.inputs import Table
 from sitecal_client.embedding.recipe import Setup
 from sitecal_client.pixels.folder import open_images
+from sitecal_client.segmentation.cases import annotated_folder
 from sitecal_client.slides.folder import SlideFolder
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings_file import validated
+from sitecal_shared.study import Study
 
 
 def as_images(
-    given: Table, encoder: object, embedding: Mapping[str, object]
+    given: Table,
+    encoder: object,
+    embedding: Mapping[str, object],
+    study: Study,
+    cases: pd.DataFrame,
 ) -> tuple[SlideFolder, Setup]:
     if encoder is not None:
         raise SitecalError(
             "This study's model reads pixels with its own backbone, so nothing is embedded. "
             "Leave out --encoder."
         )
-    return open_images(given), validated(Setup, embedding, source="the embedding options")
+    images = annotated_folder(given, cases, study) if study.model.segments else open_images(given)
+    return images, validated(Setup, embedding, source="the embedding options")

@@ -17,6 +17,7 @@ from sitecal_client.cases.folds import UNUSED
 from sitecal_client.cases.inference import infer_classes, infer_groups
 from sitecal_client.cases.table import read_cases
 from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.settings.decoder import USUAL_CLASSES
 from sitecal_shared.settings_file import read_toml, validated, with_changes
 from sitecal_shared.study import Study
 from sitecal_shared.text import fold
@@ -66,7 +67,11 @@ def study_and_cases(
         raise SitecalError(f'In {source}, write groups as a table: [groups] sex = ["female", ...].')
 
     items = settings.get("label_level") == "item"
-    read = partial(read_cases, cases, slides=slides, columns=columns, items=items)
+    masks = isinstance(model := settings.get("model"), dict) and model.get("head") == "decoder"
+    read = partial(read_cases, cases, slides=slides, columns=columns, items=items, masks=masks)
+    if masks:
+        settings.setdefault("classes", USUAL_CLASSES)
+        return validated(Study, settings, source=source), read(groups=[])
     frame = read(groups=None if study is None else list(named))
     if study is None:
         unnamed = frame.drop(columns=[f"group:{name}" for name in named], errors="ignore")

@@ -17,6 +17,8 @@ from sitecal_shared.study import Study
 def about_input(study: Study, frame: pd.DataFrame, cohort: Cohort) -> Iterator[str]:
     if (frame["site"] == "").all():
         yield "The table names no sites, so it runs as one. To split it, give --site-column."
+    if study.model.segments:
+        return
     if unused := [label for label in study.out_of_domain if label not in cohort.label_names]:
         yield f"No patient has the out-of-domain label {listing(unused)}. Check its spelling."
     counts = [cohort.count(np.flatnonzero(cohort.labels == y)) for y in range(len(study.classes))]

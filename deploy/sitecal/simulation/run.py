@@ -45,6 +45,7 @@ from sitecal_server.link.direct import DirectLink
 from sitecal_server.link.link import Link
 from sitecal_server.rounds.study import Outcome, Progress, run_study
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.metrics.masks import MEASURES
 from sitecal_shared.presets.library import recipe_changes
 from sitecal_shared.results import Results
 
@@ -61,7 +62,8 @@ class Simulation:
         """Every site's predictions.csv, in one table."""
         text = dict.fromkeys(("slide", "site", "patient", "label", "set", "release"), str)
         files = (SiteFolder(folder).predictions for folder in self.sites.values())
-        tables = [pd.read_csv(file, dtype=text, keep_default_na=False) for file in files]
+        read = partial(pd.read_csv, keep_default_na=False, na_values={n: [""] for n in MEASURES})
+        tables = [read(file, dtype=text) for file in files]
         table = pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
         return table.assign(**{name: table[name].map(as_written) for name in text if name in table})
 
@@ -116,7 +118,7 @@ def simulate(
     source: FeatureSource
     setup: Setup | None
     if chosen.model.backbone:
-        source, setup = as_images(features, encoder, embedding)
+        source, setup = as_images(features, encoder, embedding, chosen, frame)
     else:
         features, setup, progress = as_features(
             features, listed, out / BAGS, encoder, embedding, progress

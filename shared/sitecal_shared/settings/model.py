@@ -5,17 +5,26 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from sitecal_shared.settings.base import DropoutRate
+from sitecal_shared.settings.decoder import DecoderSettings
 from sitecal_shared.settings.images import BackboneSettings
 from sitecal_shared.settings.locked import LockedModel
 from sitecal_shared.settings.output import OutputSettings
 from sitecal_shared.settings.slide_encoder import SlideEncoderSettings
 
-PIXEL_HEADS = ("tile",)
+PIXEL_HEADS = ("tile", "decoder")
 
 
 class ModelSettings(OutputSettings):
     head: Literal[
-        "abmil", "clam", "transmil", "mean", "linear", "slide-encoder", "tile", "external"
+        "abmil",
+        "clam",
+        "transmil",
+        "mean",
+        "linear",
+        "slide-encoder",
+        "tile",
+        "decoder",
+        "external",
     ] = "abmil"
     # None: chosen from the embedding's width.
     hidden: int | None = Field(default=None, ge=8, le=2048)
@@ -31,6 +40,12 @@ class ModelSettings(OutputSettings):
     slide_encoder: SlideEncoderSettings | None = None
     locked: LockedModel | None = None
     backbone: BackboneSettings | None = None  # for a head that reads pixels, and for no other
+    decoder: DecoderSettings | None = None
+
+    @property
+    def segments(self) -> bool:
+        """Whether it draws masks, and names no diagnosis."""
+        return self.head == "decoder"
 
     @model_validator(mode="after")
     def _pixels_have_a_backbone(self) -> Self:
@@ -39,6 +54,8 @@ class ModelSettings(OutputSettings):
                 f'head = "{self.head if self.backbone is None else PIXEL_HEADS[0]}" and '
                 "[model.backbone], with its name, go together; give both or neither"
             )
+        if self.decoder and not self.segments:
+            raise ValueError('[model.decoder] needs head = "decoder"; set it, or remove the table')
         if self.backbone and self.swag_rounds:
             raise ValueError(
                 "swag_rounds would draw a backbone's running variances at random; remove it, and "
