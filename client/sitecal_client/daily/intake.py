@@ -32,7 +32,7 @@ class Ready:
 
 class Intake:
     def __init__(self, folder: SiteFolder, release: Release, *, audit_share: float) -> None:
-        self.release = release
+        self.release, self._calibration = release, release.manifest.of_sets
         self._key = folder.split_key()
         self._audit_share = audit_share
         usage = read_usage(folder.usage(release.manifest.pipeline_sha256))
@@ -44,7 +44,7 @@ class Intake:
         """`ready` is in arrival order."""
         manifest, scores, ids = self.release.manifest, scored.scores, scored.cohort.patients
         uncovered = np.array([self._is_uncovered(patient, ready[patient].entry) for patient in ids])
-        decisions = without_guarantee(manifest.calibration.predict(scores), uncovered)
+        decisions = without_guarantee(self._calibration.predict(scores), uncovered)
         tie_breaks = keyed_uniform(self._key, ids, "drift")
         drawn = keyed_uniform(self._key, ids, "audit") < self._audit_share
         classes, series = np.array(manifest.study.classes), manifest.series

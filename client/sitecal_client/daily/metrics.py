@@ -42,7 +42,7 @@ class DailyCollector(Collector):
                 alarmed = suspending_alarm(connection, manifest) is not None
             yield _gauge("drift_statistic", "The drift martingale; it alarms at 100.", statistic)
             yield _gauge("drift_alarm", "1 while drift suspends the current release.", alarmed)
-            holds = manifest.calibration.evidence.shortfall is None and not alarmed
+            holds = manifest.calibration.guarantee.holds and not alarmed
         except (SitecalError, OSError):  # the site's other metrics must still be served
             log.warning("Cannot measure daily use. For the cause, run: sitecal site status")
         yield _gauge("guarantee_holds", "1 while the current release reports labels.", holds)

@@ -31,7 +31,7 @@ def adapter_origin(readapted: Readapted | None) -> str:
 
 
 def looser_gate(parent: Manifest, pool: Pool) -> str:
-    old = parent.calibration.gate
+    old = parent.of_sets.gate
     new = gate_in_force(pool.basis.scores, parent.study.calibration, pool.tuning(parent).gate)
     if old is None or (new is not None and new.cutoff <= NOTABLY_LOOSER * old.cutoff):
         return ""

@@ -42,7 +42,7 @@ class Pool:
         patients rests on the farthest of them, and can let in other diseases. So the old one stays
         until they are many. That depends on their number alone, which keeps the guarantee.
         """
-        tuning, gate = manifest.calibration.tuning, manifest.calibration.gate
+        tuning, gate = manifest.of_sets.tuning, manifest.of_sets.gate
         if not (self.starts_afresh or (gate and gate.source == "earlier")):
             return tuning
         if gate is None or self._in_domain >= NEW_GATE_FROM:

@@ -41,6 +41,7 @@ def recalibrate(
     folder = store.folder
     with folder.lock():
         release = load_release(folder)
+        _ = release.manifest.of_sets  # refuses a release that draws masks
         draft, pool = _draft(release.manifest, alpha, mode), _pool(store, release)
         if adapt or mode == "online":
             require_adaptable(release)

@@ -70,7 +70,8 @@ def standing(store: Store) -> Standing | None:
     release = release_summary(store, manifest.name)
     with store.reading() as connection:
         monitored, statistic = drift_state(connection, release.series)
-        pool = None if release.holds else gather_pool(connection, store.folder, manifest)
+        settled = release.holds or manifest.study.model.segments
+        pool = None if settled else gather_pool(connection, store.folder, manifest)
         study, state = manifest.study, connection.execute(select(progress)).one()
         adapts = release.issue.adaptation.verdict is not AdaptationVerdict.OFF
         adapts = adapts and not (study.model.locked or study.model.backbone)

@@ -23,6 +23,7 @@ from sitecal_client.release.pipeline import load_pipeline, save_pipeline
 from sitecal_client.release.reissue import reissue
 from sitecal_client.release.sealed import short
 from sitecal_client.release.usage import read_usage
+from sitecal_shared.conformal.tuning import UNTUNED
 from sitecal_shared.storage.atomic import write_bytes
 
 
@@ -79,7 +80,7 @@ def _without_gate(folder: SiteFolder, digest: str, patient: str) -> str:
 def _replace(store: Store, old: Manifest, patient: str, pipeline: str | None) -> str:
     folder = store.folder
     basis = load_basis(folder, old.name)
-    tuning = old.calibration.tuning
+    tuning = UNTUNED if old.study.model.segments else old.of_sets.tuning
     if pipeline and tuning.gate and tuning.gate.source == "tuning":
         tuning = tuning.with_gate(None)
     # In the same series, or erasing a patient would wipe the evidence of drift.

@@ -9,9 +9,11 @@ from sitecal_client.release.basis import Basis
 from sitecal_client.release.manifest import Manifest, Measured, load_issue
 from sitecal_client.release.pipeline import load_pipeline
 from sitecal_client.release.release import Release, publish_release
+from sitecal_client.segmentation.calibration import recalibrated
 from sitecal_client.stages.rules import CalibrationData
+from sitecal_shared.conformal.calibration import Calibration
 from sitecal_shared.conformal.tuning import Tuning
-from sitecal_shared.metrics.evaluation import evaluate
+from sitecal_shared.metrics.evaluation import Evaluation, evaluate
 from sitecal_shared.metrics.tables import Outcomes, tabulate
 from sitecal_shared.results import AdaptationOutcome
 
@@ -27,6 +29,28 @@ def reissue(
     adaptation: AdaptationOutcome | None = None,
 ) -> Release:
     """`draft` is the parent's manifest, with any change but to its calibration."""
+    masks = draft.study.model.segments
+    calibration, measured = (
+        recalibrated(basis.scores, draft.study) if masks else _of_sets(draft, basis, tuning)
+    )
+    manifest = draft.model_copy(update={"calibration": calibration, "parent": parent})
+    issue = load_issue(folder, parent)
+    issue = issue.model_copy(
+        update={
+            "adaptation": adaptation or issue.adaptation,
+            "time": datetime.now(UTC),
+            "origin": origin,
+            "held_out": Measured.of(measured),
+            "test": None,
+        }
+    )
+    pipeline = load_pipeline(folder.pipelines, manifest.pipeline_sha256)
+    release = Release(manifest.name, manifest, pipeline)
+    publish_release(folder, release, issue, basis)
+    return release
+
+
+def _of_sets(draft: Manifest, basis: Basis, tuning: Tuning) -> tuple[Calibration, Evaluation]:
     alpha = draft.study.calibration.alpha
     calibration, decisions = CalibrationData(
         scores=basis.scores,
@@ -35,20 +59,6 @@ def reissue(
         floors={alpha: draft.floors_at(alpha)},
         tuning=tuning,
     ).decide(draft.study)
-    manifest = draft.model_copy(update={"calibration": calibration, "parent": parent})
     ungrouped = draft.study.model_copy(update={"groups": {}})
     tables = tabulate(Outcomes(basis.scores, decisions, levels={}), ungrouped)
-    issue = load_issue(folder, parent)
-    issue = issue.model_copy(
-        update={
-            "adaptation": adaptation or issue.adaptation,
-            "time": datetime.now(UTC),
-            "origin": origin,
-            "held_out": Measured.of(evaluate(tables, ungrouped, exact=True)),
-            "test": None,
-        }
-    )
-    pipeline = load_pipeline(folder.pipelines, manifest.pipeline_sha256)
-    release = Release(manifest.name, manifest, pipeline)
-    publish_release(folder, release, issue, basis)
-    return release
+    return calibration, evaluate(tables, ungrouped, exact=True)

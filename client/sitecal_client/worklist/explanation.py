@@ -39,7 +39,7 @@ def explain(folder: SiteFolder, made: Prediction) -> Explanation:
     classes = list(made.probabilities)
     calibration = measured = None
     if made.release in release_names(folder):
-        calibration = load_manifest(folder, made.release).calibration
+        calibration = load_manifest(folder, made.release).of_sets
         measured = load_issue(folder, made.release).held_out
     rows = measured.reported_error_by_label if measured else ()
     wrong = {row.labels: row.rate for row in rows}

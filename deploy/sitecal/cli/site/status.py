@@ -26,6 +26,9 @@ def status(folder: options.SiteDir) -> None:
     for other in newer_releases(store, now.release):
         say(f"A newer release, of {other.study}, is not in use. To use it, run:")
         say(f"  sitecal site releases --use {other.name}")
+    if now.release.issue.held_out.masks:
+        say("Segmentation has no watcher, drift alarm or audit. Run: sitecal site predict")
+        return
     work = workload(store)
     if not now.watchable:
         say("Watching: not for an external model. Give its probabilities to: sitecal site predict")
@@ -47,7 +50,9 @@ def _show_release(now: "Standing") -> None:
 
     release = now.release
     say(f"Release: {release.name}, of {release.study}, issued {local_time(release.issue.time)}.")
-    if now.alarm:
+    if release.issue.held_out.masks:
+        say(f"Guarantee: {release.guarantee.sentence}")
+    elif now.alarm:
         say("Guarantee: suspended. Every new patient is referred.")
         say(f"Drift: ALARM since {local_time(now.alarm.time)}, at arrival {now.alarm.arrival:,}.")
     else:
