@@ -78,7 +78,7 @@ def class_axes(class_means: Floats, basis: Floats, covariance: Floats, spread: f
     identity = np.eye(len(covariance))
     covariance = covariance + _LEAST_VARIANCE * identity
     shrunk = (1 - ISOTROPY) * covariance + ISOTROPY * spread / len(basis) * identity
-    directions, _ = _principal(np.linalg.solve(shrunk, basis.T @ _content(class_means)))
+    directions, _ = _principal(np.asarray(np.linalg.solve(shrunk, basis.T @ _content(class_means))))
     variances, rotation = np.linalg.eigh(directions.T @ covariance @ directions)
     return np.asarray(basis @ directions @ rotation / np.sqrt(variances))
 

@@ -4,9 +4,10 @@ import numpy as np
 from scipy.special import ndtr, softmax
 
 from sitecal_client.adaptation.sample import Sample
-from sitecal_shared.arrays import Floats
+from sitecal_shared.arrays import Floats, Ints
 
 _DRAWS = 128
+_UNKNOWN = 0.5
 
 
 def chance_of_gain(sample: Sample, adapted: Floats) -> float:
@@ -19,7 +20,7 @@ def chance_of_gain(sample: Sample, adapted: Floats) -> float:
     before, after = sample.unadapted.argmax(axis=1), adapted.argmax(axis=1)
     changed = (before != after) & np.isin(before, classes) & np.isin(after, classes)
     if not changed.any():
-        return 0.5
+        return _UNKNOWN
     draws = mixture.draws.take(sample.rng().choice(len(mixture.weights), _DRAWS, p=mixture.weights))
     # The cloud and the head each have half a say. Alone, the cloud favours whatever resembles it.
     by_head = sample.recentred[changed] + np.log(draws.mixes)[:, None]
@@ -27,4 +28,16 @@ def chance_of_gain(sample: Sample, adapted: Floats) -> float:
     each = np.arange(changed.sum())
     lost, won = (labels[:, each, classes.searchsorted(said[changed])] for said in (before, after))
     variance = (won + lost - (won - lost) ** 2).sum(axis=1)
-    return float(ndtr((won - lost).sum(axis=1) / np.sqrt(variance + 1e-9)).mean())
+    chance = float(ndtr((won - lost).sum(axis=1) / np.sqrt(variance + 1e-9)).mean())
+    return min(chance, _UNKNOWN) if _stakes_too_much(sample, before, after) else chance
+
+
+def _stakes_too_much(sample: Sample, before: Ints, after: Ints) -> bool:
+    """By the accuracy that would be lost if the site had no style after all.
+
+    The more classes there are, the more ways the variety within one can pass for several others,
+    and the less a cloud's shape is trusted to overrule the head.
+    """
+    labels, each = sample.unadapted_under(sample.styleless_mixes[-1]), np.arange(len(before))
+    loss = (labels[each, before] - labels[each, after]).mean()
+    return bool(loss > 1 / (len(sample.space.classes) - 1))

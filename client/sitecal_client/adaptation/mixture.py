@@ -20,12 +20,14 @@ MIX_CONCENTRATION = 0.5
 # Real offsets are far from Gaussian, so their size counts as evidence in half of their dimensions,
 # and at most this many.
 MOST_OFFSET_DIMENSIONS = 48
-# Nor are real clouds, and at a large site a small misfit would outweigh all else.
+# Nor are real clouds, and with many patients or classes a small misfit would outweigh all else.
 MOST_EFFECTIVE_PATIENTS = 200
+MOST_EFFECTIVE_AXES = 6
 # Style also shrinks or swells a cloud. Without this, a narrow cloud would pass for one class.
 ZOOM_SPREAD = 0.25
 
-_DRAWS, _CLIMBERS, _CLIMBS, _BLOCK = 1024, 8, 25, 32
+_DRAWS, _BLOCK = 1024, 32
+_CLIMBERS, _CLIMBS, _CLIMBS_KEPT = 8, 25, (1, 4, 25)
 _SMALLEST_SHARE = 1e-6
 
 
@@ -62,6 +64,7 @@ class Cloud:
         spread = (self.patients**2).sum() + 1e-9
         agreement = (memberships * (self.patients @ self.classes.T)).sum(axis=(1, 2))
         zooms = (agreement + np.sqrt(agreement**2 + 4 * spread * self.patients.size)) / (2 * spread)
+        zooms = zooms.clip(np.exp(-2 * ZOOM_SPREAD), np.exp(2 * ZOOM_SPREAD))
         return Draws(_floored(memberships.mean(axis=1)), zooms)
 
     def log_joint(self, draws: Draws) -> Floats:
@@ -84,11 +87,12 @@ class Mixture:
 
 
 def fit_mixture(
-    means: Floats, labels: Ints, guess: Floats, space: StyleSpace, rng: np.random.Generator
+    means: Floats, labels: Ints, guesses: Floats, space: StyleSpace, rng: np.random.Generator
 ) -> Mixture:
-    """`labels` are positions in `space.classes`, or negative. `guess` is a mix worth trying."""
+    """`labels` are positions in `space.classes`, or negative. `guesses` are mixes to try."""
     patients, classes = len(means), len(space.classes)
     cloud = _cloud(means, labels, space)
+    trust = min(1, MOST_EFFECTIVE_PATIENTS / patients) * min(1, MOST_EFFECTIVE_AXES / (classes - 1))
     dimensions = min(means.shape[1] / 2, MOST_OFFSET_DIMENSIONS)
     from_classes = means.mean(axis=0) - space.class_means
     products = from_classes @ from_classes.T * patients / max(space.spread.item(), 1e-9)
@@ -98,7 +102,7 @@ def fit_mixture(
         return np.asarray(((mixes @ products) * mixes).sum(axis=1).clip(0))
 
     def log_likelihoods(draws: Draws) -> Floats:
-        shape = cloud.log_likelihoods(draws) * min(1, MOST_EFFECTIVE_PATIENTS / patients)
+        shape = trust * cloud.log_likelihoods(draws)
         # Student's form, since the scale of offsets is itself unknown.
         return np.asarray(shape - dimensions / 2 * np.log1p(sizes(draws.mixes)))
 
@@ -107,18 +111,32 @@ def fit_mixture(
         rng.lognormal(0, ZOOM_SPREAD, _DRAWS),
     )
     scores = log_likelihoods(drawn)
-    # With many classes no draw comes near a peak, so the guess and the best draws climb to one.
-    best = drawn.take(np.argsort(-scores)[:_CLIMBERS])
-    peaks = Draws(np.r_[_floored(guess[None]), best.mixes], np.r_[1, best.zooms])
-    for _ in range(_CLIMBS):
-        peaks = cloud.climbed(peaks)
-    peak_scores = log_likelihoods(peaks) - (np.log(peaks.zooms) / ZOOM_SPREAD) ** 2 / 2
-    draws = Draws(np.r_[drawn.mixes, peaks.mixes], np.r_[drawn.zooms, peaks.zooms])
-    weights = softmax(np.r_[scores, peak_scores])
+    peaks = _peaks(cloud, guesses, drawn.take(np.argsort(-scores)[:_CLIMBERS]))
+    # They were not drawn from the prior, so together they count for only a few draws.
+    prior = np.log(_CLIMBERS / len(peaks.zooms)) - (np.log(peaks.zooms) / ZOOM_SPREAD) ** 2 / 2
+    draws, weights = _joined([drawn, peaks]), softmax(np.r_[scores, log_likelihoods(peaks) + prior])
 
     mix = weights @ draws.mixes
     size = sizes(mix[None]).item()
     return Mixture(cloud, draws, weights, mix, offset=mix @ from_classes * size / (size + 1))
+
+
+def _peaks(cloud: Cloud, guesses: Floats, best: Draws) -> Draws:
+    """With many classes no draw comes near a peak, so the guesses and the best draws climb.
+
+    A climb heeds only the cloud's shape, so the places on its way are kept too.
+    """
+    kept = [Draws(_floored(guesses), np.ones(len(guesses)))]
+    climbers = _joined([kept[0], best])
+    for climb in range(1, _CLIMBS + 1):
+        climbers = cloud.climbed(climbers)
+        if climb in _CLIMBS_KEPT:
+            kept.append(climbers)
+    return _joined(kept)
+
+
+def _joined(parts: list[Draws]) -> Draws:
+    return Draws(*(np.concatenate(each) for each in zip(*parts, strict=True)))
 
 
 def _cloud(means: Floats, labels: Ints, space: StyleSpace) -> Cloud:

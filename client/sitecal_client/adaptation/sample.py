@@ -22,6 +22,7 @@ from sitecal_shared.style import StyleSpace
 PATIENTS_PER_STEP = 16
 TILES_PER_PATIENT = 64
 _SMALLEST_PROBABILITY = 1e-12
+_SHARPENINGS = 4
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,21 @@ class Sample:
         return self.source.probabilities(self.task, self.rows)
 
     @cached_property
+    def styleless_mixes(self) -> Floats:
+        """If the site had no style: the head's mean prediction, and then that again and again with
+        the last as its prior."""
+        mixes = [self.unadapted.mean(axis=0)]
+        for _ in range(_SHARPENINGS):
+            mixes.append(self.unadapted_under(mixes[-1]).mean(axis=0))
+        return np.array(mixes)
+
+    @cached_property
     def mixture(self) -> Mixture:
         classes = self.space.classes
         positions = np.where(np.isin(self.labels, classes), classes.searchsorted(self.labels), -1)
-        guess = self.unadapted[:, classes].mean(axis=0)
-        return fit_mixture(self.means, positions, guess, self.space, self.rng())
+        mixes = self.styleless_mixes[:, classes]
+        alone = np.eye(len(classes))[np.argsort(-mixes[0])[:3]]
+        return fit_mixture(self.means, positions, np.r_[mixes, alone], self.space, self.rng())
 
     @cached_property
     def recentred(self) -> Floats:
@@ -60,6 +71,10 @@ class Sample:
         pipeline = replace(self.source, adapter=adapter.arrays(), bias=0 * self.source.bias)
         found = pipeline.probabilities(self.task, self.rows)[:, self.space.classes]
         return np.asarray(np.log(np.maximum(found, _SMALLEST_PROBABILITY)))
+
+    def unadapted_under(self, mix: Floats) -> Floats:
+        joint = self.unadapted * mix
+        return np.asarray(joint / joint.sum(axis=1, keepdims=True))
 
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)

@@ -18,7 +18,7 @@ def fitted(counts, offset, *, separation=4.0, zoom=1.0, labelled=0, seed=0):
     labels = rng.permutation(np.repeat(np.arange(classes), counts))
     patients = zoom * (means[labels] + rng.standard_normal((len(labels), WIDTH))) + offset
     known = np.where(np.arange(len(labels)) < labelled, labels, -1)
-    return fit_mixture(patients, known, np.full(classes, 1 / classes), space, rng)
+    return fit_mixture(patients, known, np.full((1, classes), 1 / classes), space, rng)
 
 
 @pytest.mark.parametrize("counts", [(150, 50), (20, 120, 60), (60,) * 5 + (0,) * 15])
