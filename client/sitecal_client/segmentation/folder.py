@@ -1,6 +1,7 @@
 """A folder of images and their masks."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
@@ -16,8 +17,43 @@ _ENDING = re.compile(r"[_-](mask|anno)$", re.IGNORECASE)  # the second is GlaS's
 WHERE = "as masks/NAME.png, or beside the image as NAME_mask.png"
 
 
-class MaskFolder(SlideFolder):
-    """`cases` is from `read_cases`. A mask is never taken for an image."""
+class AnnotatedFolder(SlideFolder):
+    """A mask is never taken for an image. `named` files are masks, wherever they lie."""
+
+    def __init__(
+        self, root: Path, *, whole_only: bool = False, named: Collection[Path] = ()
+    ) -> None:
+        super().__init__(root, whole_only=whole_only)
+        self.root = self._root
+        masks = {place for place in self._sources if place in named or self._is_mask(place)}
+        self._index = FileIndex(self._root, [p for p in self._sources if p not in masks])
+        self._masks: dict[str, list[Path]] = {}
+        for place in sorted(masks):
+            self._masks.setdefault(self._key(place), []).append(place)
+
+    def mask(self, slide: str) -> Path | None:
+        places = self._masks.get(self._key(self._found(slide)), [])
+        if len(places) > 1:
+            raise SitecalError(
+                f"Image {slide!r} has several masks in {self.description}: "
+                f"{listing(place.relative_to(self._root) for place in places)}. Keep one."
+            )
+        return places[0] if places else None
+
+    def _is_mask(self, place: Path) -> bool:
+        folders = map(fold, place.relative_to(self._root).parts[:-1])
+        marked = not _FOLDERS.isdisjoint(folders) or bool(_ENDING.search(slide_key(place.name)))
+        return marked and self._sources[place].kind == "patch"
+
+    def _key(self, place: Path) -> str:
+        """The same for images/a/1.jpg, masks/a/1.png and a/1_mask.png."""
+        folders = map(fold, place.relative_to(self._root).parts[:-1])
+        own = [name for name in folders if name not in {*_FOLDERS, "images", "image"}]
+        return "/".join([*own, fold(_ENDING.sub("", slide_key(place.name)))])
+
+
+class MaskFolder(AnnotatedFolder):
+    """For a study that learns from the masks. `cases` is from `read_cases`."""
 
     def __init__(self, root: Path | pd.DataFrame | None, cases: pd.DataFrame) -> None:
         if not isinstance(root, Path) or not root.is_dir():
@@ -26,32 +62,14 @@ class MaskFolder(SlideFolder):
                 f"Segmentation needs a folder of images{given}. Give it as --features or, at a "
                 "site, as `images` in site.toml."
             )
-        super().__init__(root)
-        self.root = self._root
-        self._named: dict[str, Path | None] | None = None
+        self._named: dict[str, Path | None] = {}
         if "mask" in cases:
-            self._named = {
-                slide: self._root / cell.replace("\\", "/") if cell else None
-                for slide, cell in zip(cases["slide"], cases["mask"], strict=True)
-            }
-        named = set((self._named or {}).values())
-        masks = {place for place in self._sources if place in named or self._is_mask(place)}
-        self._index = FileIndex(self._root, [p for p in self._sources if p not in masks])
-        self._masks: dict[str, list[Path]] = {}
-        for place in sorted(masks):
-            self._masks.setdefault(self._key(place), []).append(place)
+            base, cells = root.resolve(), zip(cases["slide"], cases["mask"], strict=True)
+            self._named = {s: base / cell.replace("\\", "/") if cell else None for s, cell in cells}
+        super().__init__(root, named=set(filter(None, self._named.values())))
 
     def mask(self, slide: str) -> Path | None:
-        if self._named is not None:
-            return self._named[slide]
-        places = self._masks.get(self._key(self._found(slide)), [])
-        if len(places) > 1:
-            raise SitecalError(
-                f"Image {slide!r} has several masks in {self.description}: "
-                f"{listing(place.relative_to(self._root) for place in places)}. Keep one, or "
-                "name it in a column called 'mask'."
-            )
-        return places[0] if places else None
+        return self._named[slide] if self._named else super().mask(slide)
 
     def require_masks(self, slides: list[str]) -> None:
         """Every image has one, unless none has or the table says so."""
@@ -62,7 +80,7 @@ class MaskFolder(SlideFolder):
                 f"{listing(absent, 3)}. Give each path from {self.description}."
             )
         without = [slide for slide, path in masks.items() if path is None]
-        if self._named is None and 0 < len(without) < len(slides):
+        if not self._named and 0 < len(without) < len(slides):
             raise SitecalError(
                 f"{len(without):,} of {len(slides):,} images have no mask in {self.description}: "
                 f"{listing(without)}. Add each {WHERE}. If they are not annotated, name the "
@@ -75,13 +93,3 @@ class MaskFolder(SlideFolder):
         status = mask.stat()
         stamp = mask.parts[len(self._root.parts) :], status.st_size, status.st_mtime_ns
         return super().fingerprint(slide) + ascii(stamp).encode()
-
-    def _is_mask(self, place: Path) -> bool:
-        folders = map(fold, place.relative_to(self._root).parts[:-1])
-        return not _FOLDERS.isdisjoint(folders) or bool(_ENDING.search(slide_key(place.name)))
-
-    def _key(self, place: Path) -> str:
-        """The same for images/a/1.jpg, masks/a/1.png and a/1_mask.png."""
-        folders = map(fold, place.relative_to(self._root).parts[:-1])
-        own = [name for name in folders if name not in {*_FOLDERS, "images", "image"}]
-        return "/".join([*own, fold(_ENDING.sub("", slide_key(place.name)))])

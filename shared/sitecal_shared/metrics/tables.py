@@ -41,7 +41,7 @@ def group_table(study: Study, group: str, measure: str) -> str:
 
 def table_shapes(study: Study) -> dict[str, tuple[tuple[int, ...], type]]:
     """An axis of length 2 is (no, yes)."""
-    if study.model.head == "decoder":
+    if study.model.segments:
         return {"masks": (TABLE_SHAPE, float)}
     classes = len(study.classes)
     shapes: dict[str, tuple[tuple[int, ...], type]] = {

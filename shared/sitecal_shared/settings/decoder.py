@@ -35,9 +35,9 @@ def refuse_idle_in_segmentation(changed: dict[str, Any]) -> None:
             f"classes = {list(USUAL_CLASSES)}"
         )
     for name, allowed in _IDLE.items():
-        value = changed
-        for part in name.split("."):
-            value = value.get(part) or {}
-        keys = [f"{name}.{key}" for key in value if key not in allowed] if allowed else [name]
-        if value and keys:
+        section, _, last = name.rpartition(".")
+        value = (changed.get(section, {}) if section else changed).get(last)
+        if value is None:
+            continue
+        if keys := [f"{name}.{key}" for key in value if key not in allowed] if allowed else [name]:
             raise ValueError(f'segmentation (head = "decoder") has no use for {keys[0]}; remove it')
