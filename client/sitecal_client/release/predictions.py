@@ -80,6 +80,8 @@ def require_predictions_file(
     path: Path, *, kept: Sequence[Path], header: bytes = FIRST_COLUMNS
 ) -> None:
     """New predictions may replace earlier ones, but no other file, and none that is `kept`."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv", ".json"):
+        raise SitecalError(f"This is written as CSV. Give --out a name such as {path.stem}.csv.")
     if not path.exists():
         return
     if path.is_file() and path.resolve() not in [own.resolve() for own in kept]:
