@@ -49,6 +49,8 @@ def check_table(inputs: Inputs) -> Finding:
     study, cohort = inputs.study_and_cohort()
     counts = np.bincount(cohort.labels[cohort.labels >= 0], minlength=len(study.classes)).tolist()
     kinds = [pair for pair in zip(study.classes, counts, strict=True) if pair[0] not in STAND_INS]
+    if study.model.segments:
+        kinds = [("with masks", counts[1])]
     for name, code in (("out of domain", OUT_OF_DOMAIN), ("unlabelled", UNLABELLED)):
         if count := int(np.count_nonzero(cohort.labels == code)):
             kinds.append((name, count))

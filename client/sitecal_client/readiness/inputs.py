@@ -105,10 +105,27 @@ class Inputs:
             return (study := self.given_study()) is not None and study.model.backbone is not None
         return False
 
+    def draws_masks(self) -> bool:
+        with suppress(AlreadyReported):
+            return (study := self.given_study()) is not None and study.model.segments
+        return False
+
+    @_read_once("the case table")
+    def regions(self) -> tuple[pd.DataFrame, FeatureSource]:
+        from sitecal_client.segmentation.cases import site_regions  # OpenSlide is slow to import
+
+        study, settings = self.given_study(), self.settings()
+        assert study
+        return site_regions(self.folder, settings, study, site_cases(self.folder, settings, study))
+
     @_read_once("the images")
     def images(self) -> Patients:
         (study, cohort), settings = self.study_and_cohort(), self.settings()
-        images = site_input(self.folder, settings, study.model)
+        images = (
+            self.regions()[1]
+            if self.draws_masks()
+            else site_input(self.folder, settings, study.model)
+        )
         with self.folder.lock():  # as for a study's step, so that no erasure is undone
             return gather_patients(
                 cohort, images, settings, store_folder=self.folder.bags, model=study.model
@@ -130,6 +147,8 @@ class Inputs:
         settings = self.settings()
         if self.locked():
             return self.answers()[0]
+        if self.draws_masks():
+            return self.regions()[0]
         columns = settings.columns.model_copy(update={"groups": {}})
         without_groups = settings.model_copy(update={"columns": columns})
         plain = Study(classes=STAND_INS)
