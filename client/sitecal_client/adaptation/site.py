@@ -16,7 +16,7 @@ from sitecal_client.release.scoring import pipeline_task
 from sitecal_client.segmentation.task import MaskTask
 from sitecal_client.segmentation.tuning import brier_losses
 from sitecal_client.training.task import Standardiser, Task
-from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.patients import UNLABELLED
 from sitecal_shared.guard import Evidence, judge_newcomer, not_adapted
 from sitecal_shared.results import AdaptationOutcome
@@ -25,6 +25,8 @@ from sitecal_shared.settings.adaptation import AdaptationSettings
 
 # More would cost time and tell nothing new.
 MOST_TO_ADAPT = 2000
+# In usual distances from the site's median. Real patients reach about half of this.
+FARTHEST = 3
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ def adapt_site(
     labels = cohort.labels
     labelled = labelled[labels[labelled] >= 0]
     rows = np.r_[labelled, _at_most(unlabelled, seed)]
+    if not source.model.backbone:
+        rows = rows[_typical(Standardiser(source.mean, source.scale)(patients.means[rows]))]
     blind = _sample(source, patients, task, rows, np.full(len(rows), UNLABELLED), seed)
     if source.model.backbone:
         candidate = adapting.adapt(blind, settings)
@@ -116,6 +120,13 @@ def why_not(
 
 def _at_most(rows: Ints, seed: int) -> Ints:
     return np.sort(np.random.default_rng(seed).permutation(rows)[:MOST_TO_ADAPT])
+
+
+def _typical(means: Floats) -> Flags:
+    """One corrupt bag would otherwise drag the site's mean, and everyone's prediction with it."""
+    distances = np.linalg.norm(means - np.median(means, axis=0), axis=1)
+    usual = max(np.median(distances), np.sqrt(means.shape[1]))
+    return np.asarray(distances <= FARTHEST * usual)
 
 
 def _sample(

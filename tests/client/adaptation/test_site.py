@@ -69,6 +69,13 @@ def test_a_few_labels_settle_what_the_embeddings_cannot(world):
     assert accuracy(world.adapt(patients, labelled=10).pipeline, patients) > 0.9
 
 
+def test_a_corrupt_bag_does_not_drag_the_rest(world):
+    style = np.tile(NEW_STYLE, (100, 1))
+    style[0] += 500 * CLASS_AXIS
+    patients = world.patients((50, 50), style)
+    assert world.gain(world.adapt(patients).pipeline, patients) > 0.1
+
+
 def test_no_label_is_read_but_those_given(world):
     patients = world.patients((40, 40), NEW_STYLE)
     labels = np.r_[patients.cohort.labels[:10], 1 - patients.cohort.labels[10:]]
