@@ -20,6 +20,11 @@ def export_backbone(pipeline: Pipeline, out: Path) -> None:
     """As the federation trained it, without this site's adapter, so every site's is the same."""
     if (settings := pipeline.model.backbone) is None:
         raise SitecalError("This release reads embeddings, so it has no backbone to export.")
+    if pipeline.model.decoder and pipeline.model.decoder.stages:
+        raise SitecalError(
+            "This segmentation release keeps only its backbone's first stages, which make no "
+            "encoder. To export one, train without model.decoder.stages."
+        )
     if out.exists():
         raise SitecalError(f"{out} exists. Give --out the name of a new folder.")
     classes = len(pipeline.classes)

@@ -16,7 +16,7 @@ from sitecal_client.pixels.saliency import grad_cam
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.release.scoring import pipeline_task
 from sitecal_client.slides.slide import Pixels
-from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.charts.svg import BLUE, INK, to_png
 
 SHOWN = 8
@@ -45,10 +45,13 @@ def example_tiles(pipeline: Pipeline, patients: Patients, rows: Ints) -> Tensor:
     return task.sample(rows, 1, np.random.default_rng(0)).tiles[:, :3]
 
 
-def saliency_png(pipeline: Pipeline, patients: Patients, rows: Ints) -> bytes:
+def saliency_png(
+    pipeline: Pipeline, patients: Patients, rows: Ints, masks: Sequence[Flags | None] = ()
+) -> bytes:
     """One tile of each row: Grad-CAM before and after adaptation, and under other stains.
 
-    Every map of a tile is for one class, which is the release's likeliest.
+    Every map of a tile is for one class, which is the release's likeliest. The tiles'
+    true `masks`, where there are any, get a row of their own.
     """
     task, tiles = pipeline_task(pipeline, patients), example_tiles(pipeline, patients, rows)
     adapted = pipeline.head(task)
@@ -70,6 +73,10 @@ def saliency_png(pipeline: Pipeline, patients: Patients, rows: Ints) -> bytes:
     heats = {name: grad_cam(head, seen, classes) for name, (head, seen) in views.items()}
 
     def cell(axes: Axes, name: str, column: int) -> None:
+        if name == "Mask":
+            if (mask := masks[column]) is not None:
+                axes.imshow(mask, cmap="Greys", vmin=-0.15, vmax=1.5)
+            return
         axes.imshow(as_pixels(views[name][1] if name in views else tiles)[column])
         said = pipeline.classes[classes[column]]
         if name in views:
@@ -79,7 +86,8 @@ def saliency_png(pipeline: Pipeline, patients: Patients, rows: Ints) -> bytes:
         else:
             axes.set_title(patients.cohort.label_names[rows[column]][:16] or "No label", size=8)
 
-    return _grid_png(dict.fromkeys(["Tile", *views], len(rows)), cell)
+    drawn = ["Mask"] * any(mask is not None for mask in masks)
+    return _grid_png(dict.fromkeys(["Tile", *drawn, *views], len(rows)), cell)
 
 
 def montage_png(tiles_by_site: Mapping[str, Pixels], labels: Mapping[str, Sequence[str]]) -> bytes:

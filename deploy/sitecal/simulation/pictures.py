@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sitecal_client.folder import SiteFolder
-from sitecal_client.pixels.held import held_images
+from sitecal_client.pixels.held import held_images, true_masks
 from sitecal_client.pixels.pictures import (
     as_pixels,
     example_tiles,
@@ -38,8 +38,8 @@ def write_comparison(
         if len(tiles) < MOST_IN_MONTAGE:
             tiles[name] = as_pixels(example_tiles(pipeline, patients, shown))
             labels[name] = [patients.cohort.label_names[row] for row in shown]
-        if pipeline.model.head == "tile":
-            figures[f"grad-cam-{folder.root.name}.png"] = saliency_png(pipeline, patients, shown)
+        masks = true_masks(folder, release, patients, shown)
+        figures[f"grad-cam-{folder.root.name}.png"] = saliency_png(pipeline, patients, shown, masks)
     figures["stains.png"] = stains_png(means, federation=pipeline.mean)
     figures["montage.png"] = montage_png(tiles, labels)
     for file, content in figures.items():
