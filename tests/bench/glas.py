@@ -16,8 +16,9 @@ ROLES = dict.fromkeys(PATIENTS, "train")
 
 def unpack(data, folder):
     """The case table. `folder` gets images/ and masks/."""
-    with zipfile.ZipFile(data / "glas.zip") as archive:
-        archive.extractall(folder)
+    if not folder.exists():
+        with zipfile.ZipFile(data / "glas.zip") as archive:
+            archive.extractall(folder)
     grades = pd.read_csv(data / "Grade.csv", skipinitialspace=True)
     cases = grades.iloc[:, :3].set_axis(["slide", "patient", "label"], axis="columns")
     places = [

@@ -76,7 +76,7 @@ def predict_masks(
         rows.append(
             {
                 "site": manifest.site,
-                **row,
+                **{str(column): value for column, value in row.items()},
                 "share_masked": mask.mean(),
                 **{part: maps.mean(part) for part in ("epistemic", "aleatoric")},
                 "folder": (pictures.name / name).as_posix(),

@@ -12,6 +12,7 @@ from sitecal_client.segmentation.crops import Picture
 from sitecal_client.segmentation.files import read_image, read_mask
 from sitecal_client.segmentation.folder import MaskFolder
 from sitecal_client.slides.slide import BadSlide
+from sitecal_shared.errors import SitecalError
 from sitecal_shared.extraction import ExtractionRecord, FeatureSpace
 
 # The number rises with any change to how images are read or stitched.
@@ -33,4 +34,13 @@ def pack_regions(images: FeatureSource, slides: Sequence[str], folder: Path) -> 
             raise BadSlide("it is still being written.")
         yield pixels
 
-    return pack_images(images, slides, folder, decode=decode, recipe="", record=RECORD, small=False)
+    store = pack_images(
+        images, slides, folder, decode=decode, recipe="", record=RECORD, small=False
+    )
+    annotated = [place for place, slide in enumerate(slides) if images.mask(slide)]
+    if annotated and all(store.bag(place)[..., 3].all() for place in annotated):
+        raise SitecalError(
+            f"Every mask in {images.description} marks every pixel. Export them with 0, black or "
+            "nothing for the background."
+        )
+    return store

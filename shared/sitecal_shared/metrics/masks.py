@@ -46,7 +46,7 @@ def patient_measures(scores: MaskScores, calibration: MaskCalibration, calibrate
 
 def mask_table(measures: Floats) -> Floats:
     values = np.nan_to_num(measures) / _UNITS
-    return np.stack([np.isfinite(measures), values, values**2], axis=2).sum(axis=0)
+    return np.asarray(np.stack([np.isfinite(measures), values, values**2], axis=2).sum(axis=0))
 
 
 def evaluate_masks(table: Floats, detail: Detail) -> MaskEvaluation:

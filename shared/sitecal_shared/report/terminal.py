@@ -81,7 +81,7 @@ def _of_masks(results: Results) -> RenderableType:
         table.add_row(
             Text(short_label(site.summary.name, NAME_WIDTH)),
             target(results.study.calibration.alpha) if site.summary.guaranteed else "none",
-            *cells(site.own and (site.own.test if results.test else site.own.held_out)),
+            *(cells(own.test if results.test else own.held_out) if (own := site.own) else ()),
         )
     table.add_section()
     table.add_row("All sites", "", *cells(results.test or results.held_out), style="bold")

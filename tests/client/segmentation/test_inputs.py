@@ -3,11 +3,15 @@ import pytest
 from PIL import Image
 
 from sitecal_client.cases.table import read_cases
+from sitecal_client.pixels.folder import open_images
+from sitecal_client.pixels.tiles import pack_tiles
 from sitecal_client.segmentation.cases import annotated_folder
 from sitecal_client.segmentation.files import read_mask
 from sitecal_client.segmentation.folder import MaskFolder
 from sitecal_client.segmentation.store import pack_regions
+from sitecal_client.segmentation.tile_masks import tile_mask
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.settings.images import BackboneSettings
 from sitecal_shared.study import Study
 from tests.client.segmentation.glands import gland_image, write_glands
 
@@ -54,6 +58,13 @@ def test_masks_are_found_beside_their_images_or_by_a_column(layout, cases, tmp_p
     assert packed(tmp_path, cases).checksum == expected
 
 
+def test_a_tile_model_s_mask_lies_over_its_tile(cases, tmp_path):
+    images, slide = open_images(tmp_path), cases["slide"][0]
+    backbone = BackboneSettings(name="test_resnet", pixels=32, crop=0.8)
+    tile = pack_tiles(images, [slide], tmp_path / ".store", backbone, mpp=None).tiles[0]
+    assert ((tile[..., 0] < 185) == tile_mask(images, slide, crop=0.8)).mean() > 0.95
+
+
 def test_a_changed_mask_is_read_again(cases, tmp_path):
     assert packed(tmp_path, cases).bag(0)[..., 3].any()
     Image.new("L", (51, 40)).save(tmp_path / "masks" / f"{cases['slide'][0]}.png")
@@ -74,6 +85,13 @@ def test_a_changed_mask_is_read_again(cases, tmp_path):
 def test_a_bad_mask_is_named(spoil, message, cases, tmp_path):
     spoil(tmp_path / "masks" / "North-train-1-40.png")
     with pytest.raises(SitecalError, match=message):
+        packed(tmp_path, cases)
+
+
+def test_masks_whose_background_is_not_zero_are_refused(cases, tmp_path):
+    for file in (tmp_path / "masks").iterdir():
+        Image.open(file).point(lambda number: number + 1).save(file)
+    with pytest.raises(SitecalError, match="marks every pixel"):
         packed(tmp_path, cases)
 
 
