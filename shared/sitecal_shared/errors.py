@@ -28,6 +28,8 @@ def explain(error: ValidationError) -> str:
             cause = "unknown key; check its spelling, and the [table] that it is under"
         elif fault["type"] == "missing":
             cause = "missing; add it"
+        elif fault["type"] == "tuple_type":
+            cause = 'write a list, as in ["A", "B"]'
         elif fault["type"] == "value_error":
             cause = fault["msg"].removeprefix("Value error, ")
         else:

@@ -145,3 +145,39 @@ def test_it_never_imports_torch(folder, tmp_path):
     )
     arguments = [sys.executable, "-c", script, folder.parent / "table.csv", tmp_path / "out"]
     assert subprocess.run(arguments, capture_output=True, text=True).stdout.strip() == "[]"
+
+
+def test_hospitals_are_never_pooled_unasked():
+    table = predictions(30).rename(columns={"site": "Hospital"})
+    with pytest.raises(SitecalError, match="'Hospital' may name hospitals"):
+        calibrate(table)
+    assert list(calibrate(table, columns={"site": "hospital"}).thresholds.sites) == list(SKILL)
+    pooled = calibrate(table, columns={"site": ""})
+    with pytest.raises(SitecalError, match="may name hospitals"):
+        pooled.predict(table)
+
+
+def test_clams_file_takes_names_and_sites_from_elsewhere():
+    whole = predictions(30).assign(slide_id=lambda table: "s" + table["patient"])
+    clam = whole[["slide_id"]].assign(
+        Y=whole["label"].map(CLASSES.index).astype(float),
+        **{f"p_{number}": whole[f"p_{name}"] for number, name in enumerate(CLASSES)},
+    )
+    details = whole[["slide_id", "patient", "site", "sex"]][::-1]
+    named = {name: f"p_{number}" for number, name in enumerate(CLASSES)}
+    joined = calibrate(clam, cases=details, probability_columns=named)
+    assert joined.thresholds == calibrate(whole).thresholds
+    with pytest.raises(SitecalError, match="has no slide 's0-00059'"):
+        calibrate(clam, cases=details[1:])
+    with pytest.raises(SitecalError, match="more than one site"):
+        calibrate(clam, cases=pd.concat([details, details.assign(site="Other")]))
+
+
+def test_a_split_column_that_leaves_nobody_to_calibrate_is_refused():
+    with pytest.raises(SitecalError, match="nobody to calibrate"):
+        calibrate(predictions(30).assign(split=["val", "test"] * 30))
+
+
+def test_two_swapped_columns_of_three_are_noticed(caplog):
+    calibrate(predictions(60).rename(columns={"p_A": "p_C", "p_C": "p_A"}))
+    assert "below chance for 'C', 'A'" in caplog.text

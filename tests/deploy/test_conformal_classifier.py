@@ -50,7 +50,7 @@ def test_new_parameters_void_the_thresholds():
 
 def test_mistakes_are_named():
     probabilities = pd.DataFrame(MODEL.predict_proba(X), columns=MODEL.classes_)
-    fitted = ConformalClassifier().fit(probabilities, Y, sites=["North"] * 900)
+    fitted = ConformalClassifier(classes=list("abc")).fit(probabilities, Y, sites=["North"] * 900)
     mistakes = {
         "softmax": lambda: ConformalClassifier().fit(X[:, :3], NUMBERS),
         "classes=": lambda: ConformalClassifier().fit(probabilities.to_numpy(), Y),

@@ -1,5 +1,6 @@
 """Reading a table of another model's probabilities, one row for each slide or patient."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,21 @@ import pandas as pd
 
 from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.columns import USUAL_NAMES, Columns, find_column, usual_names
-from sitecal_client.cases.fields import locate_fields, no_column, wanted_fields
+from sitecal_client.cases.details import with_details
+from sitecal_client.cases.fields import (
+    locate_fields,
+    no_column,
+    open_for,
+    read_fields,
+    wanted_fields,
+)
 from sitecal_client.cases.patients import settle_patients
-from sitecal_client.cases.probability_columns import CURE, probability_columns, stamp_target
+from sitecal_client.cases.probability_columns import (
+    CURE,
+    numbered_classes,
+    probability_columns,
+    stamp_target,
+)
 from sitecal_client.cases.reading import Table, as_text, open_table
 from sitecal_client.cases.table import _tidy, patients_from_slides
 from sitecal_client.cases.words import word_key
@@ -20,6 +33,9 @@ from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.errors import SitecalError, listing
 
 OOD_SCORE = "ood_score"
+_SITE_LIKE = re.compile(
+    r"(?<![a-z])(hospital|institution|centre|center|clinic|site)(?![a-z])", re.IGNORECASE
+)
 _OTHER_LABEL_NAMES = ("y_true", "true_label", "ground_truth", "Y")
 # A row's sum may be this far from 1, as when its cells were rounded to two places.
 _ROUNDING_PER_CLASS, _MOST_ROUNDING = 0.00501, 0.05
@@ -31,6 +47,7 @@ class Predicted:
     classes: tuple[str, ...]
     probabilities: Floats  # rows × classes
     ood: Floats | None  # the table's own out-of-domain score, higher for stranger cases
+    unread_site: str | None = None  # a column that seems to name hospitals, where none was read
 
     def take(self, rows: Ints) -> "Predicted":
         ood = None if self.ood is None else self.ood[rows]
@@ -54,31 +71,41 @@ def read_probabilities(
     groups: Sequence[str] | None = None,
     need_labels: bool = True,
     out_of_domain: Sequence[str] = (),
+    details: Path | pd.DataFrame | None = None,
 ) -> Predicted:
-    """`named` maps a class to its column. Without `classes`, they come from the columns."""
+    """`named` maps a class to its column. Without `classes`, they come from the columns.
+
+    `details` is a table of slides or patients with the fields that `source` lacks.
+    """
     wanted = wanted_fields(columns, groups)
     known = [name for field, given in wanted.items() for name in (given, *usual_names(field))]
     known += [*_OTHER_LABEL_NAMES, *named.values(), *(f"p_{name}" for name in classes or ())]
     table = open_table(source, filter(None, known), "The table of probabilities")
-    (fields,) = locate_fields([table], wanted)
+    others = [] if details is None else [open_for(details, wanted, "The case table")]
+    fields, *lent = locate_fields([table, *others], wanted)
     if "label" not in fields and columns.label is None:
         names = [name for name in (stamp_target(table.header), *_OTHER_LABEL_NAMES) if name]
         if (position := find_column(table.header, names, table.name)) is not None:
             fields["label"] = position
-    if need_labels and "label" not in fields:
-        raise no_column([table], "label column", "Name it, or call it 'label'.")
+    found = {field for located in (fields, *lent) for field in located}
+    if need_labels and "label" not in found:
+        raise no_column([table, *others], "label column", "Name it, or call it 'label'.")
     by_class = probability_columns(table, named, classes)
     ood = find_column(table.header, [OOD_SCORE], table.name)
 
     text, numbers = _read(table, fields, [*by_class.values(), *([] if ood is None else [ood])])
     absent = [field for field in wanted if field in USUAL_NAMES or groups is not None]
-    cases = _cases(_tidy(text, table.name), absent)
+    text = _tidy(text, table.name)
+    for other, located in zip(others, lent, strict=True):
+        text = with_details(text, _tidy(read_fields(other, located), other.name), other.name)
+    cases = _cases(text, absent)
+    cases["label"] = cases["label"].replace(numbered_classes(table.header, by_class))
     shares = numbers[:, : len(by_class)]
     _require_probabilities(shares, table, list(by_class.values()), text.index)
     given = list(by_class)
     if len(given) == 1:
-        others = classes or [word for word in cases["label"].unique() if word]
-        given.insert(0, _other_class(given[0], others, out_of_domain, table.name))
+        labels = classes or [word for word in cases["label"].unique() if word]
+        given.insert(0, _other_class(given[0], labels, out_of_domain, table.name))
         shares = np.column_stack([1 - shares, shares])
     order = _in_order(given, classes or given, table.name)
     kept = _each_slide_once(cases, numbers)
@@ -87,7 +114,13 @@ def read_probabilities(
         classes=tuple(classes or given),
         probabilities=_summing_to_one(shares[kept][:, order]),
         ood=None if ood is None else numbers[kept, -1],
+        unread_site=None if "site" in found else _site_like([table, *others]),
     )
+
+
+def _site_like(tables: Sequence[Table]) -> str | None:
+    names = (name for table in tables for name in table.header)
+    return next((name for name in names if _SITE_LIKE.search(name)), None)
 
 
 def _read(

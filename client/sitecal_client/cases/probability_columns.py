@@ -50,6 +50,14 @@ def probability_columns(
     return dict(found)
 
 
+def numbered_classes(header: Sequence[str], by_class: Mapping[str, int]) -> dict[str, str]:
+    """CLAM writes the label 2 beside the column p_2. Naming that column names the label too."""
+    numbers = {name: re.fullmatch(r"p_([0-9]+)", header[at]) for name, at in by_class.items()}
+    if any(name.isdecimal() for name in by_class):
+        return {}
+    return {number[1]: name for name, number in numbers.items() if number}
+
+
 def _named(table: Table, named: Mapping[str, str]) -> dict[str, int]:
     positions = {}
     for name, column in named.items():

@@ -50,7 +50,8 @@ class ConformalClassifier:
     def conformalize(self, X: Any, y: ArrayLike, *, sites: ArrayLike | None = None) -> Self:
         """On patients whom the model has not seen. With `sites`, each gets its own thresholds."""
         probabilities = self._probabilities(X)
-        self.classes_: NDArray[Any] = self._classes(X, np.arange(probabilities.shape[1]))
+        self.classes_: NDArray[Any] = self._classes(X, probabilities.shape[1])
+        self._columns = list(getattr(X, "columns", ()))
         self._require_width(probabilities)
         chosen = {"alpha": self.alpha, "guarantee": self.guarantee, "score": self.conformity_score}
         study = validated(
@@ -96,10 +97,10 @@ class ConformalClassifier:
         by_site = _by_site(sites, len(probabilities))
         calibrations = [self._calibration(site) for site in by_site]
         self._require_width(probabilities)
-        if self._classes(X, self.classes_).tolist() != self.classes_.tolist():
+        if self._columns and list(getattr(X, "columns", self._columns)) != self._columns:
             raise SitecalError(
-                f"The columns of X are not the classes {listing(self.classes_)}. Put them in the "
-                "order that conformalize was given."
+                f"conformalize was given the columns {listing(self._columns)}. Give the same ones, "
+                "in that order."
             )
         scores = self._scores(probabilities, None)
         decisions = calibrations[0].predict(scores)
@@ -130,11 +131,11 @@ class ConformalClassifier:
             raise SitecalError("Each row must be probabilities that sum to 1. Apply a softmax.")
         return probabilities
 
-    def _classes(self, X: Any, otherwise: NDArray[Any]) -> NDArray[Any]:
+    def _classes(self, X: Any, count: int) -> NDArray[Any]:
         found = getattr(X, "columns", None)
         if self.estimator is not None:
             found = getattr(self.estimator, "classes_", None)
-        return np.asarray(next(n for n in (self.classes, found, otherwise) if n is not None))
+        return np.asarray(next(n for n in (self.classes, found, range(count)) if n is not None))
 
     def _require_width(self, probabilities: Floats) -> None:
         if probabilities.shape[1] != len(self.classes_):

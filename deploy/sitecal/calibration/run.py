@@ -1,14 +1,19 @@
 """`sitecal.calibrate`: thresholds, certificates and a report for any model's probabilities."""
 
-import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
+from sitecal.calibration.mistakes import (
+    refuse_unread_site,
+    require_calibration_patients,
+    warn_if_suspect,
+)
 from sitecal.calibration.thresholds import SiteRows, Thresholds, load_thresholds
 from sitecal.simulation.folders import tables_by_site
 from sitecal.simulation.inputs import GivenStudy, PathOrFrame, as_columns, as_table
@@ -23,8 +28,6 @@ from sitecal_shared.settings.untrained import OF_TRAINING, refuse_idle_settings
 from sitecal_shared.settings_file import read_toml, validated, with_changes
 from sitecal_shared.storage.documents import load_document
 from sitecal_shared.study import Study
-
-log = logging.getLogger("sitecal")
 
 ColumnNames = Columns | Mapping[str, object] | None
 UNNAMED = {"name": "an unnamed model", "version": "not given"}
@@ -46,6 +49,7 @@ class Calibrated:
         self,
         table: PathOrFrame,
         *,
+        cases: PathOrFrame | None = None,
         site: str | None = None,
         columns: ColumnNames = None,
         probability_columns: Mapping[str, str] | None = None,
@@ -61,7 +65,10 @@ class Calibrated:
             named=probability_columns or {},
             groups=list(study.groups),
             need_labels=False,
+            details=None if cases is None else as_table(cases),
         )
+        if site is None and named.site is None:
+            refuse_unread_site(new)
         return self.thresholds.apply(new, site=site)
 
 
@@ -69,6 +76,7 @@ def calibrate(
     table: PathOrFrame,
     out: str | PathLike[str] | None = None,
     *,
+    cases: PathOrFrame | None = None,
     alpha: float | None = None,
     study: GivenStudy = None,
     settings: Mapping[str, object] | None = None,
@@ -82,7 +90,8 @@ def calibrate(
     """Calibrate each site of `table` on its labelled patients, and write the report to `out`.
 
     The model must not have seen them: a `split` column can mark those who trained it, and test
-    patients. `probability_columns` maps a class to its column. Bad input raises SitecalError.
+    patients. `cases` is a table with any of those columns that `table` lacks.
+    `probability_columns` maps a class to its column. Bad input raises SitecalError.
     """
     from sitecal.calibration.sites import calibrate_sites
 
@@ -90,42 +99,45 @@ def calibrate(
     changes = {**(settings or {}), **({} if alpha is None else {"calibration.alpha": alpha})}
     locked = {"model.locked.name": model, "model.locked.version": model_version}
     changes |= {key: value for key, value in locked.items() if value}
-    chosen, predicted = _study_and_table(
-        as_table(table), study, changes, as_columns(columns, None), probability_columns or {}
+    named = as_columns(columns, None)
+    read = partial(
+        read_probabilities,
+        as_table(table),
+        named=probability_columns or {},
+        details=None if cases is None else as_table(cases),
     )
-    cases = predicted.cases
-    if (cases["label"] == "").all():
-        raise SitecalError(
-            "No row has a label. Calibrate on labelled patients, then apply that with --using."
-        )
+    chosen, predicted = _study_and_table(read, study, changes, named)
+    rows = predicted.cases
+    if named.site is None:
+        refuse_unread_site(predicted)
+    require_calibration_patients(rows)
     sites = [
         SiteRows.of(name, own, predicted, chosen, seed)
-        for name, own in tables_by_site(cases).items()
+        for name, own in tables_by_site(rows).items()
     ]
     found = calibrate_sites(
         sites,
         chosen,
         seed=seed,
         synthetic=synthetic,
-        named_sites=bool((cases["site"] != "").any()),
+        named_sites=bool((rows["site"] != "").any()),
     )
-    _warn_if_suspect(found.results, has_patient_ids=cases.attrs["patient_ids"])
+    warn_if_suspect(found.results, has_patient_ids=rows.attrs["patient_ids"])
     if folder:
         from sitecal.calibration.files import save
 
-        save(folder, found, has_patient_ids=cases.attrs["patient_ids"])
+        save(folder, found, has_patient_ids=rows.attrs["patient_ids"])
     return Calibrated(found.thresholds, found.results)
 
 
 def _study_and_table(
-    table: Path | pd.DataFrame,
+    read: Callable[..., Predicted],
     study: GivenStudy,
     changes: Mapping[str, object],
     columns: Columns,
-    named: Mapping[str, str],
 ) -> tuple[Study, Predicted]:
     """Classes come from the table unless the study names them, and groups where there is none."""
-    source = study if isinstance(study, str | PathLike) else "the settings"
+    source = study if isinstance(study, str | PathLike) else "the study"
     if isinstance(study, str | PathLike):
         study = read_toml(Path(study))
     written: Mapping[str, Any] = study.model_dump() if isinstance(study, Study) else study or {}
@@ -135,11 +147,9 @@ def _study_and_table(
     draft = validated(Study, stand_ins, source=source)
     if study is None:
         columns = columns.model_copy(update={"groups": _with_usual(columns.groups, draft)})
-    predicted = read_probabilities(
-        table,
+    predicted = read(
         classes=draft.classes if "classes" in settings else None,
         columns=columns,
-        named=named,
         groups=None if study is None else list(draft.groups),
         out_of_domain=draft.out_of_domain,
     )
@@ -169,19 +179,6 @@ def _without_training(written: Mapping[str, Any]) -> dict[str, Any]:
 
 def _with_usual(named: Mapping[str, str], study: Study) -> dict[str, str]:
     return {**{group: group for group in study.groups}, **named}
-
-
-def _warn_if_suspect(results: Results, *, has_patient_ids: bool) -> None:
-    if not has_patient_ids:
-        log.warning(
-            "The table names no patients, so each row counts as one. If a patient has several, "
-            "give --patient-column."
-        )
-    auroc = results.held_out.auroc
-    if auroc is not None and auroc < 0.4:
-        log.warning(
-            "The AUROC is %.2f, below chance. Check which class each column stands for.", auroc
-        )
 
 
 def _unused(out: Path) -> Path:

@@ -115,7 +115,7 @@ class Thresholds(Document):
         if (names == "").any():
             raise SitecalError(
                 f"Each site has its own thresholds, and no site is given for "
-                f"{listing(cases['patient'][names == ''].unique())}. Add a site column, or give "
+                f"{listing(cases['patient'][names == ''].unique())}. Give --site-column, or "
                 f"--site with one of {listing(self.sites)}."
             )
         known = {name: spelling.get(fold(name), name) for name in names.unique()}

@@ -30,6 +30,10 @@ def calibrate(
         Path, typer.Option(help="A new folder; with --using, a CSV file for the predictions.")
     ],
     names: ColumnOptions,
+    cases: Annotated[
+        Path | None,
+        typer.Option(help="A case table with the patients, sites or groups that TABLE lacks."),
+    ] = None,
     using: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", help="Apply this folder's thresholds to the table's rows."),
@@ -72,13 +76,19 @@ def calibrate(
 
         require_predictions_file(out, kept=[table, using / "predictions.csv"])
         calibrated = run.Calibrated.load(using)
-        _save(calibrated.predict(table, site=site, columns=columns, probability_columns=named), out)
+        _save(
+            calibrated.predict(
+                table, cases=cases, site=site, columns=columns, probability_columns=named
+            ),
+            out,
+        )
         return
     if site:
         raise typer.BadParameter("it goes with --using; try --site-column", param_hint="--site")
     calibrated = run.calibrate(
         table,
         out,
+        cases=cases,
         alpha=alpha,
         study=study,
         settings=parse_assignments(settings or ()),
