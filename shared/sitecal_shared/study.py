@@ -98,7 +98,14 @@ class Study(Settings):
             return training
         if training.batching == "whole":
             raise ValueError('a head that reads pixels samples tiles; remove batching = "whole"')
-        return training.for_pixels()
+        training = training.for_pixels()
+        # A site may draw an eighth of them, and normalisation needs two.
+        if (
+            not info.data["model"].segments
+            and (training.patients_per_step or 64) * training.tiles < 16
+        ):
+            raise ValueError("a step needs 16 tiles or more; raise patients_per_step or tiles")
+        return training
 
     @field_validator("calibration")
     @classmethod

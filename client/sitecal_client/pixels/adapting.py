@@ -1,5 +1,6 @@
 """Adapting a head that reads pixels. Only its normalisation layers change, and no label is read."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -62,13 +63,16 @@ def _descend(head: Head, sample: Sample, settings: AdaptationSettings, steps: in
         logits: Tensor = head.output(head.pooling(batch))
         return (logits / sample.source.temperature).log_softmax(dim=1)
 
+    first_mix = None
     for batch in islice(_batches(sample, training=settings.recentre or not causal), steps):
         with torch.enable_grad():
             seen = log_probabilities(batch)
             loss = entropies(seen).mean()
             if causal and settings.class_mix:
                 # Confidence alone is easiest to gain by giving every tile one class.
-                loss = loss - entropies(seen.exp().mean(dim=0).clamp(min=1e-12).log())
+                mix = seen.logsumexp(dim=0) - math.log(len(seen))
+                first_mix = mix.detach() if first_mix is None else first_mix
+                loss = loss + (mix.exp() * (mix - first_mix)).sum()
             if causal and settings.causal_weight:
                 with restyled_features(head, noise, slice(None)):
                     done = log_probabilities(batch.with_tiles(restained(batch.tiles, noise)))

@@ -1,67 +1,32 @@
 """The guard's evidence where a site has images and no labels.
 
 A site's own statistics remove whatever sets it apart. That helps if it is style, and harms if it is
-the site's class mix, or the chance of a small sample.
+the site's class mix. No change of class mix can move the mean of any feature by more than
+sqrt(1/p - 1) standard deviations, where p is the rarest class's share in training. Whatever lies
+further away differs in style.
 """
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from sitecal_client.adaptation.sample import Sample
-from sitecal_client.pixels.adapting import MOST_MEASURED, TILES_PER_STEP
-from sitecal_client.pixels.normalisation import batch_norms
 from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.conformal.mahalanobis import distances
 
-CLAIM = "this site's images differ more in style than in their class mix"
-_HALVINGS = 200
+SHARES = "class_shares"  # in `Pipeline.style`
+_DRAWS = 400
+
+
+def style_of(counts: Ints) -> dict[str, Floats]:
+    return {SHARES: counts[counts > 0] / counts.sum()}
 
 
 def chance_of_style(sample: Sample, owners: Ints) -> float:
-    """Over random halvings of the patients. `owners` numbers the patient of each of the rows."""
-    rng = sample.rng()
-    chosen = rng.permutation(len(sample.rows))[:MOST_MEASURED]
-    offsets, logits, rows = _offsets(sample, sample.rows[chosen])
-    patients, patient = np.unique(owners[chosen][rows], return_inverse=True)
-    if not offsets.size or len(patients) < 4:
-        return 0.5
-    # The directions in which a change of class mix would move the offsets.
-    scores = logits[:, 1:] - logits[:, :1]
-    slopes = (offsets - offsets.mean(axis=0)).T @ (scores - scores.mean(axis=0))
-    by_class = np.linalg.qr(slopes)[0]
-    members = (patient == np.arange(len(patients))[:, None]).astype(np.float64)
-    sums, counts = members @ offsets, members.sum(axis=1)
-    sides = rng.permuted(np.tile(np.arange(len(patients)) % 2, (_HALVINGS, 1)), axis=1)
-    first, second = (side @ sums / (side @ counts)[:, None] for side in (sides, 1 - sides))
-    # A product of two halves estimates a squared length without their noise.
-    whole = (first * second).sum(axis=1)
-    mix = ((first @ by_class) * (second @ by_class)).sum(axis=1)
-    noise = ((first - second) ** 2).sum(axis=1) / 4
-    return float(np.mean(whole - mix > mix + noise))
-
-
-@torch.no_grad()
-def _offsets(sample: Sample, rows: Ints) -> tuple[Floats, Floats, Ints]:
-    """For some tiles: how far each normalised channel's mean lies from the model's, in standard
-    deviations; their logits; and their positions among `rows`."""
-    head, rng = sample.source.head(sample.task), sample.rng()
-    found: list[Tensor] = []
-
-    def note(layer: nn.BatchNorm2d, inputs: tuple[Tensor, ...]) -> None:
-        assert layer.running_mean is not None and layer.running_var is not None
-        offset = inputs[0].mean(dim=(2, 3)) - layer.running_mean
-        found.append(offset / (layer.running_var + layer.eps).sqrt())
-
-    if not [layer.register_forward_pre_hook(note) for layer in batch_norms(head)]:
-        return np.zeros((0, 0)), np.zeros((0, 0)), rows[:0]
-    tiles = min(MOST_MEASURED // len(rows), TILES_PER_STEP)
-    offsets, logits, places = [], [], []
-    for first in range(0, len(rows), TILES_PER_STEP // tiles):
-        batch = sample.task.sample(rows[first : first + TILES_PER_STEP // tiles], tiles, rng)
-        each = head(batch)
-        logits.append(each.view(len(batch.tiles), -1, each.shape[1]).mean(dim=1))
-        offsets.append(torch.cat(found, dim=1))
-        places.append(first + batch.bag.cpu().numpy())
-        found.clear()
-    joined = [torch.cat(parts).cpu().double().numpy() for parts in (offsets, logits)]
-    return joined[0], joined[1], np.concatenate(places)
+    """Over bootstrap draws of the patients. `owners` numbers the patient of each of the rows."""
+    patients, patient = np.unique(owners, return_inverse=True)
+    sums = np.zeros((len(patients), sample.means.shape[1]))
+    np.add.at(sums, patient, sample.means)
+    draws = sample.rng().dirichlet(np.ones(len(patients)), _DRAWS)
+    offsets = draws @ sums / (draws @ np.bincount(patient))[:, None]
+    # The gate sees only some directions, so each descriptor is also tried alone.
+    reach = np.maximum(distances(offsets, sample.source.ood_matrix), np.abs(offsets).max(axis=1))
+    return float(np.mean(reach**2 > 1 / sample.source.style[SHARES].min() - 1))

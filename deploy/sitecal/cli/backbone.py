@@ -31,14 +31,16 @@ def export(folder: options.SiteDir, out: Out, release: ReleaseName = None) -> No
 
     pipeline = load_release(SiteFolder(folder), release).pipeline
     export_backbone(pipeline, out)
-    say(
-        f"Wrote {out}. To embed with it: sitecal embed SLIDES --out BAGS {embed_options(pipeline, out)}"
-    )
+    say(f"Wrote {out}. To embed with it, run:")
+    say(f"sitecal embed SLIDES --out BAGS {embed_options(pipeline, out)}")
 
 
 @app.command()
 def figures(
-    folder: Annotated[Path, typer.Argument(help="A site's folder, or a simulation's.")],
+    folder: Annotated[
+        Path,
+        typer.Option("--dir", envvar="SITECAL_DIR", help="A site's folder, or a simulation's."),
+    ],
     out: Out,
     release: ReleaseName = None,
 ) -> None:
