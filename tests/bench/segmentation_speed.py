@@ -1,4 +1,4 @@
-"""One network and one loss, trained by sitecal and by a plain PyTorch loop with PIL augmentation."""
+"""One network and loss, trained by sitecal and by a plain PyTorch loop with PIL augmentation."""
 
 import random
 import time
