@@ -77,12 +77,15 @@ def judge_member(own: Evidence, federation: Evidence) -> AdaptationOutcome:
     return _outcome(own, *(_by_own_labels(own) or _by_federation(own, federation)))
 
 
-def judge_newcomer(
-    own: Evidence, *, chance: float, of: str = "it helps this site"
-) -> AdaptationOutcome:
+def judge_newcomer(own: Evidence, *, chance: float) -> AdaptationOutcome:
     """`chance` is that of a gain, estimated without labels. How adaptation fared at the training
     sites says nothing of a site with a new style."""
-    return _outcome(own, *(_by_own_labels(own) or _by_chance(own, chance, of)))
+    return _outcome(own, *(_by_own_labels(own) or _by_chance(own, chance)))
+
+
+def judge_new_images(own: Evidence, *, chance: float) -> AdaptationOutcome:
+    """`chance` is that the site's images differ from the training sites' in style."""
+    return _outcome(own, *(_by_own_labels(own) or _by_style(own, chance)))
 
 
 def not_adapted(verdict: AdaptationVerdict, reason: str) -> AdaptationOutcome:
@@ -117,15 +120,23 @@ def _by_federation(own: Evidence, federation: Evidence) -> Ruling:
     return AdaptationVerdict.APPLIED, f"It helped the federation's tuning patients, and {here}."
 
 
-def _by_chance(own: Evidence, chance: float, of: str) -> Ruling:
+def _by_chance(own: Evidence, chance: float) -> Ruling:
     # An estimate from a model is never certain.
-    odds = f"The estimated chance that {of} is {min(max(chance, 0.01), 0.99):.0%}"
+    odds = f"The estimated chance that it helps this site is {min(max(chance, 0.01), 0.99):.0%}"
     if chance >= SUFFICIENT_CHANCE:
         return AdaptationVerdict.APPLIED, f"{odds}."
     if chance <= 1 - SUFFICIENT_CHANCE:
         return AdaptationVerdict.ROLLED_BACK, f"{odds}."
+    return _undecided(own, f"{odds}, and it needs {SUFFICIENT_CHANCE:.0%}.")
+
+
+def _by_style(own: Evidence, chance: float) -> Ruling:
+    differ = "This site's images differ from the training sites' by"
+    if chance >= SUFFICIENT_CHANCE:
+        return AdaptationVerdict.APPLIED, f"{differ} more than any class mix could explain."
+    return _undecided(own, f"{differ} no more than its class mix might explain.")
+
+
+def _undecided(own: Evidence, reason: str) -> Ruling:
     advice = f" {FEWEST_TO_DECIDE_ALONE} labelled patients marked 'tune' would help to decide."
-    return AdaptationVerdict.SHADOW, (
-        f"{odds}, and it needs {SUFFICIENT_CHANCE:.0%}."
-        + advice * (own.patients < FEWEST_TO_DECIDE_ALONE)
-    )
+    return AdaptationVerdict.SHADOW, reason + advice * (own.patients < FEWEST_TO_DECIDE_ALONE)

@@ -18,7 +18,7 @@ from sitecal_client.segmentation.tuning import brier_losses
 from sitecal_client.training.task import Standardiser, Task
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.patients import UNLABELLED
-from sitecal_shared.guard import Evidence, judge_newcomer, not_adapted
+from sitecal_shared.guard import Evidence, judge_new_images, judge_newcomer, not_adapted
 from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.roles import AdaptationVerdict
 from sitecal_shared.settings.adaptation import AdaptationSettings
@@ -63,7 +63,7 @@ def adapt_site(
         candidate = adapting.adapt(blind, settings)
         evidence = _evidence(blind, candidate, labelled, cohort, even)
         chance = shift.chance_of_style(blind, cohort.owners[rows])
-        return _judged(source, candidate, judge_newcomer(evidence, chance=chance, of=shift.CLAIM))
+        return _judged(source, candidate, judge_new_images(evidence, chance=chance))
 
     def knowing(told: Ints) -> Sample:
         return replace(blind, labels=np.where(np.isin(rows, told), labels[rows], UNLABELLED))
@@ -111,7 +111,7 @@ def why_not(
         return not_adapted(AdaptationVerdict.OFF, "The study does not adapt.")
     if patients < FEWEST_TO_ADAPT:
         reason = "This site has too few patients to adapt on, apart from those who calibrate."
-    elif not source.style and not source.model.backbone:
+    elif not source.style:
         reason = "Adapting takes a model trained on two classes of 11 patients or more."
     else:
         return None

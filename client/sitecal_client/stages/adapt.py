@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sitecal_client.adaptation.site import adapt_site, member_candidate, why_not
+from sitecal_client.pixels.shift import style_of
 from sitecal_client.release.pipeline import load_pipeline, save_pipeline
 from sitecal_client.release.scoring import score_patients
 from sitecal_client.release.usage import note_gate_setters, save_usage
@@ -25,7 +26,8 @@ def adapt(session: Session, step: steps.Adapt) -> Done:
         session.study.adaptation,
         session.adapts_on,
     )
-    style = {} if session.study.model.backbone else dict(vars(earlier(session.style)))
+    pixels = session.study.model.backbone
+    style = style_of(prepared.counts) if pixels else dict(vars(earlier(session.style)))
     source = session.tuned = replace(earlier(session.tuned), style=style)
     if why_not(source, settings, len(rows)):
         return Done()
