@@ -13,16 +13,16 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 def write_inert_csv(frame: pd.DataFrame, to: Path | BinaryIO, encoding: str = "utf-8") -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    safe = frame.rename(columns=_inert)
+    safe = frame.rename(columns=inert)
     for position, dtype in enumerate(frame.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
-            cells = [_inert(cell) for cell in frame.iloc[:, position].tolist()]
+            cells = [inert(cell) for cell in frame.iloc[:, position].tolist()]
             safe.isetitem(position, pd.array(cells, dtype=object))
     # With any other line ending, a carriage return in a cell would go unquoted.
     safe.to_csv(to, index=False, lineterminator="\r\n", encoding=encoding)
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
         return f"'{cell}"
     return cell

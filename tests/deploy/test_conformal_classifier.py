@@ -61,3 +61,11 @@ def test_mistakes_are_named():
     for message, mistake in mistakes.items():
         with pytest.raises(SitecalError, match=message):
             mistake()
+
+
+def test_a_randomised_set_is_the_same_whenever_it_is_asked_for():
+    fitted = ConformalClassifier(conformity_score="aps")
+    probabilities = MODEL.predict_proba(X)
+    sets = fitted.fit(probabilities[SEEN], NUMBERS[SEEN]).predict_set(probabilities[NEW])
+    assert (fitted.predict_set(probabilities[NEW][::-1])[::-1] == sets).all()
+    assert 0.86 < sets[np.arange(len(sets)), NUMBERS[NEW]].mean() < 0.97

@@ -1,6 +1,7 @@
 """Splits in a study that trains nothing. Whoever shaped the model never calibrates or tests it."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,12 @@ from sitecal_client.cases.export import as_written
 from sitecal_client.cases.splits import Assignment, assign_splits
 from sitecal_client.daily.forgotten import file_key
 from sitecal_client.folder import SiteFolder, SiteSettings
+from sitecal_client.release.usage import read_usage
 from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol.pinned import PinnedModel
 from sitecal_shared.roles import Role, Split
+from sitecal_shared.storage.atomic import write_bytes
 from sitecal_shared.study import Study
 
 
@@ -62,6 +65,18 @@ def marking_earlier_patients(
         same = frame["patient"].isin({*patients, *frame["patient"][keys.isin(slides)]})
         marked = marked.mask(same, split.value)
     return frame.assign(split=marked)
+
+
+def note_earlier_patients(usage: Path, folder: SiteFolder, model: PinnedModel) -> None:
+    """Add those who shaped the model in its own study, and whom this one's table leaves out."""
+    if not folder.study(model.study_id).splits.exists():
+        return
+    known, splits = read_usage(usage), _earlier_splits(folder, model)
+    shaped = splits[splits["split"].isin([Split.TRAIN, Split.TUNE])].drop_duplicates("patient")
+    rows = shaped.set_index("patient")[["split"]].assign(shaped=True, set_gate=False, slides="")
+    frame = pd.concat([known, rows[~rows.index.isin(known.index)]])
+    frame.attrs = known.attrs
+    write_bytes(usage, frame.to_parquet())
 
 
 def _earlier_splits(folder: SiteFolder, model: PinnedModel) -> pd.DataFrame:

@@ -60,9 +60,10 @@ def check_table(inputs: Inputs) -> Finding:
             "It has no patient ids, so each slide counts as a patient. If a patient has several "
             "slides, the guarantee is false: add a column named 'patient'."
         )
+    patients = counted(len(set(cohort.patients)), "patient")
     return ok_unless(
         concerns,
-        f"{counted(len(set(cohort.patients)), 'patient')} with {counted(len(inputs.table()), 'slide')}: "
+        f"{patients} with {counted(len(inputs.table()), 'slide')}: "
         f"{', '.join(f'{count:,} {name}' for name, count in kinds)}.",
     )
 

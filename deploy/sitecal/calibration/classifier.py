@@ -7,12 +7,14 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from sitecal_client.cases.splits import keyed_uniform
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.calibration import Calibration, conformalize
 from sitecal_shared.conformal.federation import federation_floors, score_histograms
 from sitecal_shared.conformal.guarantee import Guarantee
 from sitecal_shared.conformal.patients import Decisions, Scores
 from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.seeds import derived_bytes
 from sitecal_shared.settings_file import validated
 from sitecal_shared.study import Study
 
@@ -62,7 +64,6 @@ class ConformalClassifier:
             },
             source=type(self).__name__,
         )
-        self._noise = np.random.default_rng(self.random_state)
         scores = self._scores(probabilities, self._labels(y, len(probabilities)))
         parts = {site: scores.take(rows) for site, rows in _by_site(sites, len(scores)).items()}
         histograms = score_histograms(scores, study, gate=None)
@@ -155,7 +156,12 @@ class ConformalClassifier:
         return np.array([position[label] for label in labels])
 
     def _scores(self, probabilities: Floats, labels: Ints | None) -> Scores:
-        return Scores.of(probabilities, labels=labels, noise=self._noise.random(len(probabilities)))
+        if self.conformity_score != "aps":
+            return Scores.of(probabilities, labels)
+        # Keyed to the row, so that asking again cannot change a set.
+        rows = [row.tobytes().hex() for row in probabilities]
+        noise = keyed_uniform(derived_bytes(self.random_state, "split key"), rows, "aps")
+        return Scores.of(probabilities, labels, noise=noise)
 
 
 def _one_each(values: ArrayLike, count: int, name: str) -> list[Any]:
