@@ -96,8 +96,9 @@ def uncovered_patients(
 def with_slides_that_shaped(frame: pd.DataFrame, folder: SiteFolder, of: Manifest) -> pd.Series:
     """Patients who, under whatever id, bring a slide that trained, tuned or adapted the model."""
     usage = read_usage(folder.usage(of.pipeline_sha256))
-    snapshot = folder.study(of.study_id).cases
-    studied = pd.read_parquet(snapshot) if snapshot.exists() else frame.iloc[:0]
+    # Every study's table, since an earlier one may have made the model.
+    snapshots = [pd.read_parquet(own.cases) for own in folder.studies() if own.cases.exists()]
+    studied = pd.concat(snapshots or [frame.iloc[:0]])
     shaped = studied["slide"][studied["patient"].isin(usage.index[usage["shaped"]])]
     keys = set(map(slide_key, (*shaped, *slides_adapted_on(usage))))
     return frame["patient"][frame["slide"].map(slide_key).isin(keys)]

@@ -21,6 +21,7 @@ from sitecal_client.models.weights import flat_weights
 from sitecal_client.patients import Patients, gather_patients, site_cases, site_input
 from sitecal_client.stages.saved import Opened, load_opened
 from sitecal_client.stages.session import Session
+from sitecal_client.training.placed import require_suited
 from sitecal_shared.protocol import wire
 from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.protocol.masking import Masker
@@ -47,6 +48,8 @@ def open_session(
     if study.model.locked:
         study, locked = as_run_here(study, source), locked_pipeline(study, source)
     else:
+        if not study.model.backbone:
+            require_suited(study.model, patients.store)
         head = build_head(study.model, width=width, classes=len(study.classes), seed=0)
         weights = len(flat_weights(head))
         latent = head.pooling.features if study.model.backbone else None
