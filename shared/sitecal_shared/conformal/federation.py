@@ -16,8 +16,6 @@ from sitecal_shared.record import Record
 from sitecal_shared.settings.calibration import CalibrationSettings
 from sitecal_shared.study import Study
 
-SCORE_BINS = BINS
-
 
 class Quantile(Record):
     """A bin's upper edge, and the two edges that it can become with one patient fewer."""
