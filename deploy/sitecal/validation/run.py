@@ -22,7 +22,7 @@ from sitecal.validation.manifest import MANIFEST, Manifest, Request, Sources
 from sitecal.validation.plan import Arm, Design, Plan
 from sitecal.validation.preparing import read_folds
 from sitecal.validation.runs import load_runs
-from sitecal.validation.variants import GivenVariants, combined, named_arms
+from sitecal.validation.variants import GivenVariants, combined, named_arms, refuse_unsupported
 from sitecal_client.adaptation.layout import require_umap
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.table import read_cases
@@ -131,6 +131,7 @@ def validate(
             study=study,
             changes=changes,
         )
+        refuse_unsupported(chosen)
         folds = read_folds(sources, frame)
         if sources.splits or fold_column:
             design.setdefault("repeats", len(folds.splits.columns))

@@ -69,12 +69,22 @@ def changed_study(base: Study, change: Change) -> Study:
     settings = with_changes(base.model_dump(), changes_of(change))
     refuse_external(settings)
     study = validated(Study, settings, source=f"the variant {change.name!r}")
+    refuse_unsupported(study)
     if differing := [key for key in _SHARED if getattr(study, key) != getattr(base, key)]:
         raise SitecalError(
             f"The variant {change.name!r} changes {listing(differing)}, so its patients could not "
             "be paired with the others'. Run it as a study of its own."
         )
     return study
+
+
+def refuse_unsupported(study: Study) -> None:
+    if study.of_items or study.model.backbone:
+        what = f'head = "{study.model.head}"' if study.model.backbone else 'label_level = "item"'
+        raise SitecalError(
+            f"A validation study does not support {what}. Run `sitecal simulate`, with a --seed "
+            "for each repeat."
+        )
 
 
 def require_distinct(names: Sequence[str]) -> None:
