@@ -25,6 +25,9 @@ def refuse_idle_settings(study: Study) -> None:
 def settings_in_force(study: Study) -> dict[str, Any]:
     """Every default spelt out, but for those that play no part."""
     settings = study.model_dump(mode="json", exclude_none=True)
+    if study.model.segments:  # it has no gate, whatever the default says
+        settings["calibration"] = {"alpha": study.calibration.alpha}
+        del settings["elimination"]
     if not study.model.locked:
         return settings
     settings["model"] = {key: settings["model"][key] for key in ("head", "locked")}
