@@ -24,7 +24,7 @@ class Clam(GatedAttention):
         # difference enters the loss.
         self.evidence = Dense(self.features, classes, rng)
 
-    def hidden_layers(self) -> list[nn.Linear]:
+    def hidden_layers(self) -> list[nn.Linear | nn.Conv2d]:
         return [layer for layer in super().hidden_layers() if layer is not self.evidence]
 
     def pool_with_loss(self, batch: Batch, targets: Tensor) -> tuple[Tensor, Tensor]:

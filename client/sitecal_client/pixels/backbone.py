@@ -39,7 +39,7 @@ class Backbone(nn.Module):
         super().__init__()
         seed = int(rng.integers(2**63))
         self.network: Any = copy.deepcopy(_network(settings, 0 if settings.sha256 else seed))
-        self.features: int = getattr(self.network, "head_hidden_size", self.network.num_features)
+        self.features: int = self.network.head_hidden_size
         config = _config(settings)
         self.register_buffer("mean", 255 * torch.tensor(config.mean).view(3, 1, 1))
         self.register_buffer("gain", 1 / (255 * torch.tensor(config.std).view(3, 1, 1)))
@@ -99,7 +99,9 @@ def _config(settings: BackboneSettings) -> Any:
 @lru_cache(maxsize=2)
 def _network(settings: BackboneSettings, seed: int) -> nn.Module:
     """Shared between callers, who copy it."""
-    sized = {"img_size": input_pixels(settings)} if _config(settings).fixed_input_size else {}
+    sized: dict[str, Any] = (
+        {"img_size": input_pixels(settings)} if _config(settings).fixed_input_size else {}
+    )
     # timm draws first weights from the process's generator.
     with _drawing, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

@@ -29,7 +29,7 @@ from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.protocol.statuses import Calibrated
 from sitecal_shared.results import Figure, SiteResults, public_figures
-from sitecal_shared.roles import AdaptationVerdict, Split
+from sitecal_shared.roles import Split
 from sitecal_shared.storage.atomic import published, write_bytes
 from sitecal_shared.storage.documents import save_document
 
@@ -86,11 +86,9 @@ def tables(session: Session, step: steps.Evaluate) -> dict[str, ArrayLike]:
 def _decide_sets(session: Session, data: CalibrationData) -> Decided:
     frozen, cohort = earlier(session.frozen), session.patients.cohort
     calibration, decisions = data.decide(session.study)
-    # An unlabelled item may belong to a patient who trained.
-    shaped = session.rows(Split.TRAIN, Split.TUNE)
-    if frozen.adaptation.verdict is AdaptationVerdict.APPLIED:
-        shaped = np.union1d(shaped, session.adapts_on)
-    decisions = without_guarantee(decisions, cohort.whole_patients(shaped)[frozen.rows])
+    decisions = without_guarantee(
+        decisions, np.isin(frozen.rows, session.shaping(frozen.adaptation))
+    )
     own_tables, measured = measure(
         data,
         decisions,

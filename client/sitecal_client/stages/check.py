@@ -22,10 +22,12 @@ from sitecal_client.patients import Patients, gather_patients, site_cases, site_
 from sitecal_client.stages.saved import Opened, load_opened
 from sitecal_client.stages.session import Session
 from sitecal_client.training.placed import require_suited
+from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol import wire
 from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.protocol.masking import Masker
 from sitecal_shared.protocol.proposal import Proposal
+from sitecal_shared.protocol.statuses import MAX_WEIGHTS
 from sitecal_shared.protocol.step import Dimensions
 from sitecal_shared.protocol.steps import Check
 from sitecal_shared.storage.atomic import write_bytes
@@ -53,6 +55,11 @@ def open_session(
         head = build_head(study.model, width=width, classes=len(study.classes), seed=0)
         weights = len(flat_weights(head))
         latent = head.pooling.features if study.model.backbone else None
+    if weights > MAX_WEIGHTS:
+        raise SitecalError(
+            f"The study's model trains {weights:,} weights, and the limit is {MAX_WEIGHTS:,}. "
+            "Choose a smaller one, or train fewer of its stages."
+        )
     dimensions = Dimensions(study, width, weights, latent)
     opened = Opened(
         work=proposal.work,

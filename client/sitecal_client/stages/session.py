@@ -24,7 +24,7 @@ from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding, Member
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.step import Dimensions, Stage
 from sitecal_shared.results import AdaptationOutcome
-from sitecal_shared.roles import Role, Split
+from sitecal_shared.roles import AdaptationVerdict, Role, Split
 from sitecal_shared.seeds import derived_seed
 from sitecal_shared.study import Study
 from sitecal_shared.style import StyleSpace
@@ -146,6 +146,13 @@ class Session:
     def labelled_patients(self, *splits: Split) -> int:
         rows = self.rows(*splits)
         return self.patients.cohort.count(rows[self.labels[rows] >= 0])
+
+    def shaping(self, adaptation: AdaptationOutcome) -> Ints:
+        """Those who shaped the model, with any unlabelled items of theirs."""
+        rows = self.rows(Split.TRAIN, Split.TUNE)
+        if adaptation.verdict is AdaptationVerdict.APPLIED:
+            rows = np.union1d(rows, self.adapts_on)
+        return np.flatnonzero(self.patients.cohort.whole_patients(rows))
 
     def among_frozen(self, holding: Holding) -> Flags:
         return np.isin(earlier(self.frozen).rows, self.held[holding])

@@ -13,6 +13,7 @@ from sitecal_client.pixels.pictures import (
     stains_png,
 )
 from sitecal_client.release.release import load_release
+from sitecal_client.slides.slide import Pixels
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.storage.atomic import write_bytes
 
@@ -29,7 +30,7 @@ def write_comparison(
 ) -> list[Path]:
     if release_name:
         raise SitecalError("A release is one site's. With --release, name that site's folder.")
-    means, tiles, labels, figures = {}, {}, {}, {}
+    means, labels, figures, tiles = {}, {}, {}, dict[str, Pixels]()
     for folder in sites:
         release = load_release(folder)
         name, pipeline = release.manifest.site, release.pipeline

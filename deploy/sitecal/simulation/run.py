@@ -62,8 +62,10 @@ class Simulation:
         """Every site's predictions.csv, in one table."""
         text = dict.fromkeys(("slide", "site", "patient", "label", "set", "release"), str)
         files = (SiteFolder(folder).predictions for folder in self.sites.values())
-        read = partial(pd.read_csv, keep_default_na=False, na_values={n: [""] for n in MEASURES})
-        tables = [read(file, dtype=text) for file in files]
+        blanks = {name: [""] for name in MEASURES}
+        tables = [
+            pd.read_csv(f, dtype=text, keep_default_na=False, na_values=blanks) for f in files
+        ]
         table = pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
         return table.assign(**{name: table[name].map(as_written) for name in text if name in table})
 

@@ -72,7 +72,7 @@ def _scaled(name: str, values: NDArray[np.float64], number: Number) -> NDArray[n
         scaled = values * number.value
     if np.abs(scaled).max(initial=0) >= LARGEST_WORD:
         raise Refusal(Fault.NOT_FINITE, f"This site's '{name}' is too large to be summed.")
-    return np.rint(scaled)
+    return np.asarray(np.rint(scaled))
 
 
 def _words_each(number: Number) -> int:
