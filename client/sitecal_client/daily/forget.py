@@ -80,6 +80,7 @@ def _slides_of(store: Store, patient: str) -> set[str] | None:
             slides=settings.slides and folder.root / settings.slides,
             columns=settings.columns,
             need_labels=False,
+            items=True,
         )
         found.update(rows["slide"][rows["patient"] == patient])
     with suppress(SitecalError):

@@ -34,6 +34,13 @@ class Inbox:
                 "slides. Remove [watch] from site.toml and give `sitecal site predict` that "
                 "model's probabilities, or choose another release: sitecal site releases --use NAME"
             )
+        if release.manifest.study.of_items or release.pipeline.model.backbone:
+            why = "reads pixels" if release.pipeline.model.backbone else 'has label_level = "item"'
+            raise SitecalError(
+                f"The current release {why}, which daily use does not support. Remove [watch] from "
+                "site.toml and use `sitecal site predict`, or choose another release: "
+                "sitecal site releases --use NAME"
+            )
         self._read = partial(
             read_listing,
             folder,
