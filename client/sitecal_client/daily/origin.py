@@ -24,10 +24,14 @@ def adapter_origin(readapted: Readapted | None) -> str:
         return ""
     if readapted.pipeline:
         return f" It was first adapted on {len(readapted.seen):,} other patients."
-    # The guard's last sentence may be about a study's table.
-    reason = readapted.outcome.reason.partition(". ")[0].rstrip(".")
     hint = "" if readapted.outcome.tuning_patients else " --labelled 10 would help it to decide."
-    return f" The guard kept the pipeline as it was. {reason}.{hint}"
+    return f" {declined(readapted)}{hint}"
+
+
+def declined(readapted: Readapted) -> str:
+    # The guard's next sentence is advice on a study's table.
+    reason = readapted.outcome.reason.partition(". ")[0].rstrip(".")
+    return f"The guard kept the pipeline as it was. {reason}."
 
 
 def looser_gate(parent: Manifest, pool: Pool) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sitecal_client.daily.at_hand import AtHand
-from sitecal_client.daily.origin import adapter_origin, left_out, looser_gate, origin
+from sitecal_client.daily.origin import adapter_origin, declined, left_out, looser_gate, origin
 from sitecal_client.daily.pool import Pool, gather_pool
 from sitecal_client.daily.pruning import remove_unreleased_adapters
 from sitecal_client.daily.readapting import Readapted, freeze, readapt, require_adaptable
@@ -68,7 +68,7 @@ def update_online(store: Store) -> str:
     nobody = pool.basis.take(np.zeros(len(pool.basis), np.bool_))
     readapted = readapt(store, release, AtHand(store, release), nobody)
     if not readapted.pipeline:
-        return f"The guard kept the pipeline as it was. {readapted.outcome.reason}"
+        return declined(readapted)
     audited = pool.basis.audited
     recent = audited[::-1].cumsum()[::-1] <= MOST_AUDITED_ONLINE
     pool = replace(pool, basis=pool.basis.take(recent | ~audited))

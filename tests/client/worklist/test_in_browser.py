@@ -21,6 +21,7 @@ PAGES = (
     "/certificate",
     "/figures",
     "/drift",
+    "/adaptation",
     "/studies",
     "/ledger",
 )

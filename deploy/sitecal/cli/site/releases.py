@@ -38,13 +38,16 @@ def recalibrate(
     with progress_bar() as progress:
         progress("Recalibrating", 0)
         from sitecal_client.daily import recalibration
-        from sitecal_client.release.manifest import CERTIFICATE, load_issue
+        from sitecal_client.release.manifest import CERTIFICATE, load_issue, load_manifest
 
         store = open_store(folder)
+        before = load_manifest(store.folder)
         release = recalibration.recalibrate(
             store, alpha=alpha, mode=mode, adapt=adapt, labelled=labelled
         )
     say(f"Release {release.name} is now current. {load_issue(store.folder, release.name).origin}")
+    if adapt and release.manifest.model == before.model:
+        warn("Its pipeline is the same as before: adapting did not change it.")
     guarantee = release.manifest.calibration.guarantee
     say(guarantee.sentence)
     own = listing(dict.fromkeys(row.label for row in guarantee.classes if row.basis == "own"), 30)
