@@ -12,7 +12,7 @@ def representatives(cohort: Cohort, rows: Ints, key: bytes) -> Ints:
 
     Sums over these are sums over patients, so every rule on the fewest patients holds.
     """
-    if not cohort.of_items or not len(rows):
+    if not cohort.of_items or not len(rows := rows[cohort.labels[rows] >= 0]):
         return rows
     rows = rows[np.argsort(keyed_uniform(key, cohort.names(rows), "representatives"))]
     labels, owners = cohort.labels[rows], cohort.owners[rows]

@@ -11,8 +11,6 @@ from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, ItemScores
 from sitecal_shared.conformal.tuning import Tuning
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.metrics.detail import Detail
-from sitecal_shared.metrics.misses import item_misses, mean_miss, miss_table
 from sitecal_shared.metrics.tables import Outcomes, tabulate
 from tests.shared.conformal.synthetic import floors_from, make_study, multiclass, no_floors, scoring
 
@@ -23,6 +21,12 @@ SHARES = [0.6, 0.3, 0.1]
 
 def as_items(scores, patient):
     return ItemScores(**vars(scores), patient=np.asarray(patient))
+
+
+def mean_share_missed(items, decisions):
+    owner = np.unique(items.patient, return_inverse=True)[1]
+    missed = ~decisions.sets[np.arange(len(items)), items.labels]
+    return (np.bincount(owner, missed) / np.bincount(owner)).mean()
 
 
 def patches(rng, patients):
@@ -42,7 +46,7 @@ def test_a_patients_patches_are_covered_unless_all_patches_are_pooled(fault):
         site, new = patches(rng, 60), patches(rng, 200)
         if fault:
             site = replace(site, patient=np.arange(len(site)))
-        missed.append(item_misses(new, conformalize(site, study, floors).predict(new)).mean())
+        missed.append(mean_share_missed(new, conformalize(site, study, floors).predict(new)))
     assert (0.9 <= 1 - np.mean(missed) <= 0.93) != fault
 
 
@@ -96,11 +100,6 @@ def test_every_table_counts_patients_and_the_certificate_speaks_of_their_patches
     decisions = leave_one_out(site, study, no_floors(study))
     tables = tabulate(Outcomes(site, decisions, {"sex": site.level}), study)
     assert tables["reasons"].sum() == tables["confusion"].sum() == 50
-
-    missed = item_misses(site, decisions)
-    summed = miss_table(missed[:10]) + miss_table(missed[10:])
-    assert mean_miss(summed, Detail(exact=True)).value == pytest.approx(missed.mean(), abs=5e-4)
-    assert mean_miss(miss_table(missed[:10]), Detail(exact=False)) is None
 
 
 def test_settings_that_assume_one_label_are_refused():
