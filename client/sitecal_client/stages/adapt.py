@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sitecal_client.adaptation.site import adapt_site, member_candidate, why_not
+from sitecal_client.external.splits import note_earlier_patients
 from sitecal_client.pixels.shift import style_of
 from sitecal_client.release.pipeline import load_pipeline, save_pipeline
 from sitecal_client.release.scoring import score_patients
@@ -71,6 +72,8 @@ def freeze(session: Session, step: steps.Freeze) -> Done:
         shaped_it = np.union1d(shaped_it, session.adapts_on)
     save_usage(folder.usage(digest), session.patients.cohort, session.assignment, shaped_it)
     note_gate_setters(folder.usage(digest), gate_setters)
+    if session.proposal.model:
+        note_earlier_patients(folder.usage(digest), folder, session.proposal.model)
 
     # Calibration sees the pipeline as it was stored, by the route that prediction takes.
     session.prepared = session.candidate = session.tuned = None
