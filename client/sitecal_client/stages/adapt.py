@@ -67,9 +67,7 @@ def freeze(session: Session, step: steps.Freeze) -> Done:
     folder = session.folder
     chosen, gate_setters = with_cutoffs(session, chosen)
     digest = save_pipeline(folder.pipelines, chosen)
-    shaped_it = session.rows(Split.TRAIN, Split.TUNE)
-    if applied:
-        shaped_it = np.union1d(shaped_it, session.adapts_on)
+    shaped_it = session.shaping(outcome)
     save_usage(folder.usage(digest), session.patients.cohort, session.assignment, shaped_it)
     note_gate_setters(folder.usage(digest), gate_setters)
     if session.proposal.model:
