@@ -131,19 +131,19 @@ def test_by_default_two_sites_do_not_sum(cohort, tmp_path):
 
 
 def test_a_sum_is_not_repeated_without_one_site_unless_the_operator_consents(folders):
-    def moments(names):
+    def counts(names):
         chosen = {name: folders[name] for name in names}
-        return Federation(direct_link(chosen), propose(chosen)).sum(steps.Moments())
+        return Federation(direct_link(chosen), propose(chosen)).sum(steps.Counts())
 
     set_policy(folders, allow_changed_cohort=Policy().allow_changed_cohort)
-    everyone = moments(["East", "North", "South"])["counts"]
-    assert (moments(["East", "North", "South"])["counts"] == everyone).all()
+    everyone = counts(["East", "North", "South"])["counts"]
+    assert (counts(["East", "North", "South"])["counts"] == everyone).all()
     with pytest.raises(SitesFailed) as failure:
-        moments(["North", "South"])
+        counts(["North", "South"])
     assert set(failure.value.faults.values()) == {Fault.REPEATED_SUM}
     assert "'East'" in folders["North"].last_error.read_text()
     set_policy(folders, allow_changed_cohort=True)
-    assert moments(["North", "South"])["counts"].sum() < everyone.sum()
+    assert counts(["North", "South"])["counts"].sum() < everyone.sum()
 
 
 def test_the_ledger_holds_every_answer_and_notices_a_change(folders):

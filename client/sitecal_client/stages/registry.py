@@ -19,6 +19,7 @@ from sitecal_shared.protocol.step import Step
 
 HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
     steps.Introduce: keys.introduce,
+    steps.Counts: statistics.counts,
     steps.Moments: statistics.moments,
     steps.Standardise: statistics.standardise,
     steps.Scatter: statistics.scatter,

@@ -12,15 +12,22 @@ from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding
 from sitecal_shared.protocol.statuses import Done
 from sitecal_shared.seeds import derived_seed
-from sitecal_shared.style import StyleSpace, probes, site_offset, sketch_basis
+from sitecal_shared.style import StyleSpace, left_out_classes, probes, site_offset, sketch_basis
+
+
+def counts(session: Session, step: steps.Counts) -> dict[str, ArrayLike]:
+    labels = session.labels[session.held[Holding.TRAINING]]
+    return {"counts": np.bincount(labels, minlength=session.dimensions.classes)}
 
 
 def moments(session: Session, step: steps.Moments) -> dict[str, ArrayLike]:
-    patients, rows = session.patients, session.held[Holding.TRAINING]
+    patients, rows = session.patients, _training_rows(session, step.left_out)
+    large = len(rows) >= FEWEST_IN_A_MEAN
     return {
-        "counts": np.bincount(session.labels[rows], minlength=session.dimensions.classes),
         "sums": patients.means[rows].sum(axis=0),
         "squares": patients.mean_squares[rows].sum(axis=0),
+        "large_sites": int(large),
+        "at_small_sites": 0 if large else len(rows),
     }
 
 
@@ -45,7 +52,7 @@ def gate_projection(session: Session) -> Floats:
 
 def scatter(session: Session, step: steps.Scatter) -> dict[str, ArrayLike]:
     # Standardising has centred these on the federation's mean.
-    projected = _embeddings(session, session.held[Holding.TRAINING]) @ gate_projection(session)
+    projected = _summed(session)[0] @ gate_projection(session)
     return {"scatter": projected.T @ projected}
 
 
@@ -55,16 +62,16 @@ def class_sums(session: Session, step: steps.ClassSums) -> dict[str, ArrayLike]:
 
 
 def residuals(session: Session, step: steps.Residuals) -> dict[str, ArrayLike]:
-    counts, class_means = earlier(session.prepared).counts, earlier(step.class_means)
-    embeddings, labels = _without_offset(session, class_means)
+    class_means = earlier(step.class_means)
+    embeddings, labels = _without_offset(session, class_means if step.by_site else None)
     left = embeddings - class_means[labels]
-    common = class_means[counts >= FEWEST_IN_A_MEAN]
+    common = class_means[earlier(session.prepared).counts >= FEWEST_IN_A_MEAN]
     probed = left @ probes(common, gate_projection(session))
     return {"scatter": probed.T @ probed, "squares": (left**2).sum()}
 
 
 def offsets(session: Session, step: steps.Offsets) -> dict[str, ArrayLike]:
-    offset = site_offset(*_of_common_classes(session), earlier(step.class_means))
+    offset = site_offset(*_summed(session), earlier(step.class_means))
     basis = sketch_basis(len(offset), step.sites, derived_seed(session.seed, "sketch"))
     return {"offset": offset, "sketch": np.outer(offset, offset @ basis)}
 
@@ -75,18 +82,19 @@ def share_style(session: Session, step: steps.ShareStyle) -> Done:
 
 
 def _without_offset(session: Session, class_means: Floats | None) -> tuple[Floats, Ints]:
-    embeddings, labels = _of_common_classes(session)
-    if class_means is not None and len(session.held[Holding.STYLE]):
+    embeddings, labels = _summed(session)
+    if class_means is not None and len(labels) >= FEWEST_IN_A_MEAN:
         embeddings = embeddings - site_offset(embeddings, labels, class_means)
     return embeddings, labels
 
 
-def _of_common_classes(session: Session) -> tuple[Floats, Ints]:
+def _summed(session: Session) -> tuple[Floats, Ints]:
+    """The standardised embeddings and the labels of the patients behind these sums."""
+    prepared = earlier(session.prepared)
+    rows = _training_rows(session, left_out_classes(prepared.counts))
+    return prepared.standardiser(session.patients.means[rows]), session.labels[rows]
+
+
+def _training_rows(session: Session, left_out: tuple[int, ...]) -> Ints:
     rows = session.held[Holding.TRAINING]
-    rows = rows[earlier(session.prepared).counts[session.labels[rows]] >= FEWEST_IN_A_MEAN]
-    return _embeddings(session, rows), session.labels[rows]
-
-
-def _embeddings(session: Session, rows: Ints) -> Floats:
-    standardiser = earlier(session.prepared).standardiser
-    return (session.patients.means[rows] - standardiser.mean) / standardiser.scale
+    return np.extract(~np.isin(session.labels[rows], left_out), rows)

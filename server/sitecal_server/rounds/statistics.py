@@ -7,9 +7,11 @@ from sitecal_server.federation import Federation
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.mahalanobis import projection, whitener
 from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.protocol.fixed_point import Totals
 from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding
 from sitecal_shared.protocol.steps import (
     ClassSums,
+    Counts,
     Moments,
     Offsets,
     Residuals,
@@ -17,17 +19,18 @@ from sitecal_shared.protocol.steps import (
     Standardise,
 )
 from sitecal_shared.seeds import derived_seed
-from sitecal_shared.style import between_sites, class_axes, probes, sketch_basis
+from sitecal_shared.style import between_sites, class_axes, left_out_classes, probes, sketch_basis
 
 ALTERNATIONS = 4
 
 
 def gather_statistics(federation: Federation) -> Statistics:
     federation.require_training_sites()
-    moments = federation.sum(Moments())
-    counts = moments["counts"]
+    counts = federation.sum(Counts())["counts"]
     _require_two_classes(federation, counts)
-    patients = int(counts.sum())
+    left_out = left_out_classes(counts)
+    patients = int(np.delete(counts, list(left_out)).sum())
+    moments = federation.sum(Moments(left_out=left_out))
     mean = moments["sums"] / patients
     spread = np.sqrt(np.maximum(moments["squares"] / patients - mean**2, 0))
     if not spread.any():
@@ -35,32 +38,40 @@ def gather_statistics(federation: Federation) -> Statistics:
     # A dimension that is all but constant in training must not blow up at a new site.
     scale = np.maximum(spread, 0.01 * spread.mean())
     federation.tell(Standardise(mean=mean, scale=scale, counts=counts))
-    scatter = federation.sum(Scatter(patients=patients))["scatter"]
+    scatter = federation.sum(Scatter(patients=int(counts.sum())))["scatter"]
     return Statistics(
         sites=federation.cohort(Holding.TRAINING),
         mean=mean,
         scale=scale,
         counts=counts,
         whitener=whitener(scatter, patients),
-        style=_style(federation, counts),
+        style=_style(federation, counts, _sites_with_offsets(federation, moments)),
     )
 
 
-def _style(federation: Federation, counts: Ints) -> Style | None:
+def _sites_with_offsets(federation: Federation, moments: Totals) -> int:
+    """None, where the total less the larger sites' offsets would leave only a few patients."""
+    sites = len(federation.cohort(Holding.STYLE))
+    exposed = 0 < moments["at_small_sites"] < FEWEST_IN_A_MEAN
+    return sites if sites >= 2 and sites == moments["large_sites"] and not exposed else 0
+
+
+def _style(federation: Federation, counts: Ints, sites: int) -> Style | None:
     common = np.flatnonzero(counts >= FEWEST_IN_A_MEAN)
     if not federation.study.needs_style or len(common) < 2:
         return None
     # Class means and site offsets are estimated in turn, which separates the two.
     class_means = None
-    for _ in range(ALTERNATIONS):
+    for _ in range(ALTERNATIONS if sites else 1):
         sums = federation.sum(ClassSums(class_means=class_means))["sums"]
         class_means = sums / np.maximum(counts, 1)[:, None]
     assert class_means is not None
-    sites = len(federation.cohort(Holding.STYLE))
     width, patients = federation.dimensions.width, int(counts.sum())
     gate = projection(width, patients, derived_seed(federation.seed, "gate"))
     basis = probes(class_means[common], gate)
-    totals = federation.sum(Residuals(class_means=class_means, probes=basis.shape[1]))
+    totals = federation.sum(
+        Residuals(class_means=class_means, probes=basis.shape[1], by_site=sites > 0)
+    )
     freedom = max(counts[common].sum() - len(common) - sites, 1)
     spread = float(totals["squares"] / freedom)
     directions, variances = _between_sites(federation, class_means, common, sites)
@@ -78,7 +89,7 @@ def _between_sites(
     federation: Federation, class_means: Floats, common: Ints, sites: int
 ) -> tuple[Floats, Floats]:
     width = federation.dimensions.width
-    if sites < 2:
+    if not sites:
         return np.zeros((width, 0)), np.zeros(0)
     totals = federation.sum(Offsets(class_means=class_means, sites=sites))
     return between_sites(

@@ -8,7 +8,7 @@ from sitecal_shared.conformal.federation import Floors
 from sitecal_shared.conformal.grid import BINS
 from sitecal_shared.conformal.mahalanobis import MOST_DIMENSIONS, projected_width
 from sitecal_shared.guard import Evidence
-from sitecal_shared.limits import MAX_SITES
+from sitecal_shared.limits import MAX_CLASSES, MAX_SITES
 from sitecal_shared.metrics.tables import table_shapes
 from sitecal_shared.protocol.fixed_point import Layout, Number, Part
 from sitecal_shared.protocol.membership import Holding, SignedMember
@@ -51,14 +51,25 @@ class Introduce(Notice):
     members: tuple[SignedMember, ...] = Field(max_length=MAX_SITES)
 
 
+class Counts(SumStep):
+    name, stage, needs = "counts", Stage.STATISTICS, Holding.TRAINING
+    discloses = "Training patients counted by class."
+
+    def layout(self, dimensions: Dimensions) -> Layout:
+        return {"counts": Part((dimensions.classes,), Number.COUNT)}
+
+
 class Moments(SumStep):
     name, stage, needs = "moments", Stage.STATISTICS, Holding.TRAINING
-    discloses = "Training patients counted by class, and their embeddings' sums and squares."
+    discloses = (
+        "Training patients' embeddings' sums and squares, and whether this site has enough of them "
+        "for a mean of its own."
+    )
+    left_out: tuple[int, ...] = Field(default=(), max_length=MAX_CLASSES)  # rare classes
 
     def layout(self, dimensions: Dimensions) -> Layout:
         moment = Part((dimensions.width,), Number.WIDE)
-        counts = Part((dimensions.classes,), Number.COUNT)
-        return {"counts": counts, "sums": moment, "squares": moment}
+        return {"sums": moment, "squares": moment, "large_sites": COUNT, "at_small_sites": COUNT}
 
 
 class Standardise(Notice):
@@ -108,6 +119,7 @@ class Residuals(StyleStep):
         "means, and in the domain check's summary."
     )
     probes: int = Field(ge=1)
+    by_site: bool  # whether each site takes off its own offset
 
     def layout(self, dimensions: Dimensions) -> Layout:
         probes = min(self.probes, dimensions.classes + MOST_DIMENSIONS)

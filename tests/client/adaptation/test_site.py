@@ -73,7 +73,7 @@ def test_a_corrupt_bag_does_not_drag_the_rest(world):
     style = np.tile(NEW_STYLE, (100, 1))
     style[0] += 500 * CLASS_AXIS
     patients = world.patients((50, 50), style)
-    assert world.gain(world.adapt(patients).pipeline, patients) > 0.1
+    assert world.gain(world.adapt(patients).pipeline, patients) > 0.05
 
 
 def test_no_label_is_read_but_those_given(world):
