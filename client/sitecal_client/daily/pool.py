@@ -20,6 +20,7 @@ from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Scores
 from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.conformal.tuning import Tuning
+from sitecal_shared.study import Study
 
 # The fewest patients of whom two are set aside, so that no one outlier sets the cut-off.
 NEW_GATE_FROM = 39
@@ -111,6 +112,12 @@ def gather_pool(connection: Connection, folder: SiteFolder, manifest: Manifest) 
     )
 
 
+def is_watchable(study: Study) -> bool:
+    return not (
+        study.model.locked or study.model.backbone or study.model.segments or study.of_items
+    )
+
+
 def undiagnosed_arrivals(connection: Connection) -> list[str]:
     """The latest since any alarm who may be adapted on. No score or decision chooses them."""
     alarm = latest_alarm(connection)
@@ -128,6 +135,8 @@ def _with_known_scores(
 ) -> tuple[Basis, set[str]]:
     """Another model predicted some. This release may have scored them again; the rest are stale."""
     stale = np.array([row.model != manifest.model for row in rows], np.bool_)
+    if not stale.any():
+        return audited, set()
     known = pd.Index(earlier.patients).get_indexer(pd.Index(audited.patients))
     reused = stale & (known >= 0)
     both = Scores.joined([audited.scores, earlier.scores])

@@ -8,7 +8,7 @@ import numpy as np
 from sitecal_client.adaptation.patients import FEWEST_TO_ADAPT
 from sitecal_client.adaptation.site import adapt_site, why_not
 from sitecal_client.daily.at_hand import AtHand
-from sitecal_client.daily.pool import undiagnosed_arrivals
+from sitecal_client.daily.pool import is_watchable, undiagnosed_arrivals
 from sitecal_client.daily.store import Store
 from sitecal_client.folder import SiteFolder
 from sitecal_client.patients import Patients
@@ -41,8 +41,11 @@ def unadapted(pipeline: Pipeline) -> Pipeline:
 
 def require_adaptable(release: Release) -> None:
     study = release.manifest.study
-    if study.model.locked or study.model.backbone:
-        raise SitecalError("Only a head on embeddings can adapt again. Recalibrate without it.")
+    if not is_watchable(study):
+        raise SitecalError(
+            "Adapting again learns from watched patients, and this kind of release cannot watch. "
+            "Recalibrate without it."
+        )
     if why := why_not(release.pipeline, study.adaptation, FEWEST_TO_ADAPT):
         raise SitecalError(f"This release cannot adapt. {why.reason} Recalibrate without it.")
 

@@ -7,13 +7,12 @@ from sqlalchemy import Connection, func, select
 
 from sitecal_client.daily.audit import audits_pending
 from sitecal_client.daily.drift import Alarm, drift_state, suspending_alarm
-from sitecal_client.daily.pool import gather_pool, undiagnosed_arrivals
+from sitecal_client.daily.pool import gather_pool, is_watchable, undiagnosed_arrivals
 from sitecal_client.daily.releases import ReleaseSummary, release_summary
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import Cause, Decision, progress, slides, tallies
 from sitecal_client.release.manifest import load_manifest, release_names
 from sitecal_shared.record import Record
-from sitecal_shared.roles import AdaptationVerdict
 
 
 class Workload(Record):
@@ -41,7 +40,7 @@ class Standing(Record):
     # do not count yet because an earlier audit is unanswered.
     patients_needed: int | None = None
     held_back: int = 0
-    watchable: bool  # sitecal can run its model
+    watchable: bool
     adaptable: int | None = None  # patients since the alarm; None if the study cannot adapt
     online: Online | None = None
 
@@ -73,8 +72,7 @@ def standing(store: Store) -> Standing | None:
         settled = release.holds or manifest.study.model.segments
         pool = None if settled else gather_pool(connection, store.folder, manifest)
         study, state = manifest.study, connection.execute(select(progress)).one()
-        adapts = release.issue.adaptation.verdict is not AdaptationVerdict.OFF
-        adapts = adapts and not (study.model.locked or study.model.backbone)
+        adapts = is_watchable(study) and study.adaptation.method != "none"
         online = Online(
             updates=manifest.updates,
             batch=study.adaptation.batch,
@@ -82,7 +80,7 @@ def standing(store: Store) -> Standing | None:
             last_update=state.last_update,
         )
         return Standing(
-            watchable=not study.model.locked,
+            watchable=is_watchable(study),
             adaptable=len(undiagnosed_arrivals(connection)) if adapts else None,
             online=online if study.adaptation.mode == "online" else None,
             release=release,

@@ -44,9 +44,6 @@ def save_readapted_usage(path: Path, parent: Path, seen: Mapping[str, Sequence[s
         index=pd.Index(new, name="patient", dtype="str"),
     ).assign(slides=[json.dumps(seen[patient]) for patient in new])
     frame = pd.concat([frame.drop(new, errors="ignore"), rows])
-    # Of a patient's items, one that shaped the pipeline, or else that has a part, speaks for all.
-    order = np.lexsort((assignment.splits == Split.PREDICT, ~shaped, cohort.owners))
-    frame = frame.iloc[order[np.unique(cohort.owners[order], return_index=True)[1]]]
     frame.attrs["version"] = 1
     write_bytes(path, frame.to_parquet())
 

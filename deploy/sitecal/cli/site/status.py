@@ -31,7 +31,7 @@ def status(folder: options.SiteDir) -> None:
         return
     work = workload(store)
     if not now.watchable:
-        say("Watching: not for an external model. Give its probabilities to: sitecal site predict")
+        say("Watching: not possible with this kind of release. Use: sitecal site predict")
     elif not store.folder.settings().watch:
         say("Watching: off. To turn it on, add [watch] to site.toml.")
     elif work.last_success:
