@@ -1,0 +1,189 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import tomli_w
+from PIL import Image
+from typer.testing import CliRunner
+
+import sitecal
+from sitecal.cli.main import app
+from sitecal_client.daily.forget import forget
+from sitecal_client.daily.recalibration import recalibrate
+from sitecal_client.daily.store import Store
+from sitecal_client.folder import SiteFolder
+from sitecal_client.ledger import Ledger
+from sitecal_client.readiness.checks import check_site
+from sitecal_client.release.basis import load_basis
+from sitecal_client.release.manifest import CERTIFICATE, load_manifest
+from sitecal_client.segmentation.predict import predict_masks
+from sitecal_server.store.records import State
+from sitecal_server.store.tables import StudyResults
+from sitecal_shared.errors import SitecalError
+from sitecal_shared.results import Results
+from sitecal_shared.settings_file import validated, with_changes
+from sitecal_shared.storage.documents import load_document
+from sitecal_shared.study import Study
+from tests.client.segmentation.glands import SETTINGS, gland_image, write_glands
+from tests.server.dashboard.scenes import Scene
+from tests.web import Person
+
+
+@pytest.fixture(scope="module")
+def glands(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("glands")
+    return write_glands(folder), folder
+
+
+@pytest.fixture(scope="module")
+def study(glands, tmp_path_factory):
+    return sitecal.simulate(*glands, tmp_path_factory.mktemp("study") / "out", study=SETTINGS)
+
+
+@pytest.fixture
+def north(study, tmp_path):
+    return SiteFolder(shutil.copytree(study.sites["North"], tmp_path / "North"))
+
+
+def certificate(root):
+    folder = SiteFolder(root)
+    text = (folder.releases / load_manifest(folder).name / CERTIFICATE).read_text()
+    return " ".join(text.split())
+
+
+def test_the_federation_learns_and_sums_its_patients_figures(study):
+    patients = study.predictions().query("split == 'test'")
+    masks = study.results.test.masks
+    assert masks.dice.value > 0.85
+    assert study.results.test.patients == len(patients) == 12
+    for name, mean in masks:
+        assert mean.value == pytest.approx(patients[name].mean())
+    assert patients["missed"].notna().tolist() == (patients["site"] != "East").tolist()
+    assert f"{masks.dice.value:.3f}" in study.report.read_text()
+
+
+def test_the_coordinator_has_rounded_figures_of_enough_patients_alone(study):
+    seen = load_document(study.report.parent / "coordinator" / "results.json", Results)
+    assert seen.test.masks.dice.value == round(study.results.test.masks.dice.value * 20) / 20
+    assert (seen.sites, seen.test.patients) == ((), None)
+    assert seen.test.masks.missed is None  # ten test patients have a guarantee
+    assert "fewer than 11" in (study.report.parent / "coordinator" / "report.html").read_text()
+    sent = {
+        entry.disclosure.step for entry in Ledger(SiteFolder(study.sites["North"]).ledger).entries
+    }
+    assert "evaluate-test" in sent
+    assert "histograms" not in sent
+
+
+def test_the_dashboard_shows_the_federation_s_dice(study, tmp_path):
+    seen = load_document(study.report.parent / "coordinator" / "results.json", Results)
+    with Scene(tmp_path) as scene:
+        scene.enrol(*study.sites)
+        proposal = scene.running(seen.study, list(study.sites))
+        with scene.coordinator.store.writing() as session:
+            session.add(StudyResults(study_id=proposal.id, results=seen))
+        scene.change(proposal, state=State.FINISHED)
+        page = Person(scene.url, "viewer").get("/results").text
+    assert f"~{seen.test.masks.dice.value:.2f}" in page
+    assert "Referred" not in page
+
+
+def test_a_certificate_gives_the_bound_or_says_that_there_is_none(study):
+    assert "masks miss at most 10%" in certificate(study.sites["North"])
+    assert "Nothing is guaranteed yet. This site has 2" in certificate(study.sites["East"])
+    assert [site.guaranteed for site in study.results.summaries] == [False, True, True]
+
+
+def test_the_guard_judges_adaptation_on_tuning_patients_pixels(study):
+    outcomes = {site.name: site.adaptation for site in study.results.sites}
+    assert outcomes["North"].tuning_patients == 2
+    assert 0 < abs(outcomes["North"].gain) < 1
+    assert outcomes["East"].verdict == "unavailable"
+
+
+def test_prediction_draws_the_masks_that_were_calibrated(study, glands, north, tmp_path):
+    cases, folder = glands
+    own = cases.query("site == 'North' and split == 'calibrate'")
+    drawn = predict_masks(north, own, folder, tmp_path / "drawn.csv")
+    counts = []
+    for row in drawn.table.itertuples():
+        truth = np.asarray(Image.open(folder / "masks" / f"{row.slide}.png")) > 0
+        mask = np.asarray(Image.open(tmp_path / row.folder / "mask.png")) > 0
+        counts.append((row.patient, (truth & ~mask).sum(), truth.sum()))
+    pixels = pd.DataFrame(counts).groupby(0).sum()
+    calibration, basis = drawn.calibration, load_basis(north, load_manifest(north).name)
+    assert pixels[1].tolist() == basis.scores.pixels[:, 1 + int(calibration.step)].tolist()
+    assert 0 < (pixels[1] / pixels[2]).sum() <= 0.1 * 11 - 1
+
+
+def test_the_command_writes_masks_and_maps_and_lists_what_it_could_not_read(north, tmp_path):
+    (images := tmp_path / "new").mkdir()
+    image, labels = gland_image(np.random.default_rng(1), 150, 101)
+    for name in ("large", "again"):
+        Image.fromarray(image).save(images / f"{name}.png")
+    (images / "broken.png").write_bytes(b"not a picture")
+    rows = "patient,slide\nP1,large\nP2,broken\nP3,absent\nNorth-train-0,again\n"
+    (cases := tmp_path / "cases.csv").write_text(rows)
+    out = tmp_path / "drawn.csv"
+    words = ["site", "predict", "--dir", north.root, "--cases", cases, "--features", images]
+    result = CliRunner().invoke(app, [*map(str, words), "--out", str(out)])
+    assert result.exit_code == 0, result.output
+
+    assert pd.read_csv(out)["guaranteed"].tolist() == [True, False]
+    assert pd.read_csv(tmp_path / "drawn.missing.csv")["slide"].tolist() == ["broken", "absent"]
+    own = tmp_path / "drawn" / "large.png"
+    maps = {file.stem: np.asarray(Image.open(file)).astype(int) for file in own.glob("*.png")}
+    assert ((maps["mask"] > 0) == (labels > 0)).mean() > 0.8
+    assert np.abs(maps["epistemic"] + maps["aleatoric"] - maps["total"]).max() <= 1
+    assert maps["epistemic"].any()
+    features = json.loads((own / "mask.geojson").read_text())["features"]
+    assert features[0]["properties"]["classification"] == {"name": "gland"}
+    with pytest.raises(SitecalError, match="which exists"):
+        predict_masks(north, cases, images, out)
+
+
+def test_forgetting_a_calibration_patient_sets_the_threshold_again(north):
+    store = Store(north)
+    for patient, left in (("North-calibrate-1", 9), ("North-calibrate-2", 8)):
+        assert forget(store, patient).replaced
+        calibration = load_manifest(north).calibration
+        assert (calibration.patients, calibration.holds) == (left, left >= 9)
+    assert "so 1 more" in certificate(north.root)
+    assert "so 1 more" in " ".join(
+        CliRunner().invoke(app, ["site", "status", "--dir", str(north.root)]).output.split()
+    )
+
+
+def test_the_check_counts_patients_with_masks(study, tmp_path):
+    (file := tmp_path / "study.toml").write_text(tomli_w.dumps({"classes": ["a", "b"], **SETTINGS}))
+    found = dict(check_site(SiteFolder(study.sites["East"]), str(file)))
+    assert "8 with masks" in found["Case table"].text
+    assert "Annotate 7 more" in found["Guarantee"].text
+
+
+def test_what_cannot_draw_masks_refuses_by_name(north, glands, tmp_path):
+    with pytest.raises(SitecalError, match="segmentation"):
+        recalibrate(Store(north))
+    with pytest.raises(SitecalError, match="does not support.*decoder"):
+        sitecal.validate(*glands, tmp_path / "out", study=SETTINGS)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"classes": ["a", "b", "c"]}, "two classes"),
+        ({"publication": {}}, "publication"),
+        ({"elimination.method": "clusters"}, "elimination"),
+        ({"calibration.pac_delta": 0.1}, "calibration.pac_delta"),
+        ({"groups.sex": ["f", "m"]}, "groups"),
+        ({"label_level": "item"}, "label_level"),
+        ({"model.backbone.stain": "macenko"}, "model.backbone.stain"),
+        ({"model.head": "tile"}, "model.decoder"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(change, named):
+    with pytest.raises(SitecalError, match=named):
+        validated(Study, with_changes({"classes": ["a", "b"], **SETTINGS}, change), source="study")
