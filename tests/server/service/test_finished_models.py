@@ -11,9 +11,12 @@ import safetensors.numpy
 
 from sitecal.simulation.folders import approve_everywhere, proposal_for
 from sitecal_client.approvals import Approvals
+from sitecal_client.cases.columns import Columns
 from sitecal_client.folder import SiteFolder
 from sitecal_client.ledger import Ledger
 from sitecal_client.release.basis import load_basis
+from sitecal_client.release.manifest import release_names
+from sitecal_client.release.predict import predict
 from sitecal_client.release.release import load_release
 from sitecal_server import shared_model
 from sitecal_server.asking import SitesFailed
@@ -163,3 +166,23 @@ def test_the_service_evaluates_its_own_study_and_an_export(four, tmp_path):
         pins.append(results.model)
     assert pins[0] == pins[1]
     assert four.asked["North"].count("moments") == 1
+
+
+def test_an_evaluated_release_never_reports_those_who_trained_its_model(
+    simulation, cohort, exported, tmp_path
+):
+    north = SiteFolder(shutil.copytree(simulation.sites["North"], tmp_path / "North"))
+    splits, cases = (
+        read_table(north.root / "splits.csv"),
+        pd.read_parquet(north.root / "cases.parquet"),
+    )
+    shaped = cases["patient"].isin(splits["patient"][splits["split"].isin(["train", "tune"])])
+    cases[~shaped].to_parquet(north.root / "cases.parquet")
+    before = set(release_names(north))
+    evaluate({"North": north}, read_model(exported), UNADAPTED)
+    (name,) = set(release_names(north)) - before
+    old = cases[shaped][["patient", "slide"]]
+    for table in (old, old.assign(patient="renamed " + old["patient"])):
+        found = predict(north, table, cohort[1], columns=Columns(), release_name=name)
+        assert set(found.table["decision"]) == {"refer"}
+        assert len(found.shaped_the_model) == old["patient"].nunique()
