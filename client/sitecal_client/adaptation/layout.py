@@ -25,10 +25,11 @@ def umap_layout(points: Floats) -> Floats:
     require_umap()
     if len(points) < FEWEST_TO_LAY_OUT:
         raise SitecalError(f"UMAP needs {FEWEST_TO_LAY_OUT} patients, and there are {len(points)}.")
+    standard = (points - points.mean(axis=0)) / (points.std(axis=0) + 1e-9)
     with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # about a later default layout
         warnings.simplefilter("ignore", ImportWarning)  # about a part that needs TensorFlow
         from umap import UMAP
 
-    standard = (points - points.mean(axis=0)) / (points.std(axis=0) + 1e-9)
-    mapper = UMAP(n_neighbors=min(NEIGHBOURS, len(points) - 1), random_state=0, n_jobs=1)
-    return np.asarray(mapper.fit_transform(standard), dtype=np.float64)
+        mapper = UMAP(n_neighbors=min(NEIGHBOURS, len(points) - 1), random_state=0, n_jobs=1)
+        return np.asarray(mapper.fit_transform(standard), dtype=np.float64)

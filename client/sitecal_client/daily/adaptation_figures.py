@@ -116,7 +116,8 @@ def layouts_here(store: Store) -> Layouts:
         moving, means = "The study's patients", studied.means
     with _recent(store, at_hand, MOST_DRAWN) as recent:
         if recent:
-            fixed[moving], moving, means = means, "Latest arrivals", recent.means
+            fixed["Study, never adapted"] = means
+            moving, means = "Latest arrivals", recent.means
     sides = {"Before adapting": means, "After adapting": adapted_means(pipeline, means)}
     places = {title: umap_layout(np.vstack([*fixed.values(), own])) for title, own in sides.items()}
     groups = [name for name, points in (fixed | {moving: means}).items() for _ in points]

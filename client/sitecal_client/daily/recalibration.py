@@ -49,12 +49,13 @@ def recalibrate(
         try:
             if adapt:
                 helping = _helping(pool.basis, labelled)
-                rest = replace(pool, basis=pool.basis.take(~helping))
-                _require_enough(rest, draft, lost=0, helping=int(helping.sum()))
-                readapted = readapt(
-                    store, release, AtHand(store, release), pool.basis.take(helping)
+                # Even if the guard declines: their labels will have chosen the pipeline.
+                helpers, pool = (
+                    pool.basis.take(helping),
+                    replace(pool, basis=pool.basis.take(~helping)),
                 )
-                pool = rest if readapted.pipeline else pool
+                _require_enough(pool, draft, lost=0, helping=len(helpers))
+                readapted = readapt(store, release, AtHand(store, release), helpers)
             return _reissued(store, release, draft, pool, readapted)
         finally:
             remove_unreleased_adapters(folder)

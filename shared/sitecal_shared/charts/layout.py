@@ -12,6 +12,7 @@ from sitecal_shared.charts.svg import FAINT, LINES, MARKERS, TWO_COLUMNS
 
 _COLOURS = (*(line["color"] for line in LINES), "#e69f00", "#56b4e9")
 _MOST_NAMED = 12
+_FEW = 10  # so few points must be larger to be found
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Layouts:
                 handles = [
                     axes.scatter(
                         *places[members == group].T,
-                        s=7,
+                        s=7 if sizes[group] > _FEW else 22,
                         color=_COLOURS[rank % len(_COLOURS)],
                         marker=MARKERS[rank % len(MARKERS)],
                         linewidths=0,

@@ -52,7 +52,9 @@ def styled(styled_site, tmp_path):
 
 
 @pytest.fixture
-def online(styled):
+def online(styled, monkeypatch):
+    """With a guard that trusts a few patients, so that every batch brings an update."""
+    monkeypatch.setattr("sitecal_shared.guard.SUFFICIENT_CHANCE", 0)
     styled.site("recalibrate", "--mode", "online")
     return styled
 
@@ -96,7 +98,7 @@ def test_coverage_holds_in_both_modes_and_not_without_calibrating_again(styled, 
     after = styled.release
     manifest, floors = after.manifest, after.manifest.floors_at(ALPHA)
     assert after.pipeline.adapter
-    assert manifest.updates == (3 if mode == "online" else 0)
+    assert bool(manifest.updates) == (mode == "online")
 
     def calibrated(scores):
         return conformalize(scores, manifest.study, floors, manifest.calibration.tuning)

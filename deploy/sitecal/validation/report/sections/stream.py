@@ -163,7 +163,9 @@ def interventions(findings: Findings) -> Section | None:
         sentence = f"{title}: predictions vary by {phrase(findings, key)} under interventions"
         if findings.get(fall(key)) and key.variant != reference:
             sentence += f", a fall of {phrase(findings, fall(key))} from {reference}"
-        answers.setdefault(key.variant, f"{sentence}.")
+        # Unadapted, variants that differ only in adapting are the same model.
+        if key.condition != Condition.UNADAPTED:
+            answers.setdefault(key.variant, f"{sentence}.")
     note = (
         "A patient's tiles are given four other styles, and the variance of each probability is "
         f"summed over the classes. The fall is from {reference}, which at a left-out hospital is "
