@@ -10,11 +10,18 @@ from sitecal_shared.conformal.guarantee import Guarantee
 from sitecal_shared.metrics.rates import Rate
 from sitecal_shared.report.masks import mask_lines
 from sitecal_shared.report.wording import percent, percent_interval
+from sitecal_shared.settings.output import OutputSettings
+from sitecal_shared.study import Study
 
 if TYPE_CHECKING:
     from sitecal_client.release.pipeline import Pipeline
 
 LINE_WIDTH = 88
+DOMAIN_SCORES = {
+    "mahalanobis": "the Mahalanobis distance from the training data",
+    "probability": "1 minus the tiles' mean top probability",
+    "uncertainty": "the uncertainty of the surest tiles",
+}
 
 
 def certificate_text(manifest: Manifest, pipeline: "Pipeline", issue: Issue) -> str:
@@ -49,7 +56,7 @@ def certificate_text(manifest: Manifest, pipeline: "Pipeline", issue: Issue) -> 
         ),
         "The pipeline": [
             f"SHA-256: {manifest.pipeline_sha256}",
-            *(about_locked_model(study) if study.model.locked else _model(pipeline, issue)),
+            *(about_locked_model(study) if study.model.locked else _model(pipeline, study, issue)),
         ],
     }
     return sections_text(sections)
@@ -74,7 +81,10 @@ def guarantee_sections(
         "Calibration certificate": heading,
         "What is guaranteed": [guarantee.sentence],
         **({} if held_out.masks else {"Class by class": [c.sentence for c in guarantee.classes]}),
-        "Measured on held-out patients": _measured(held_out),
+        "Measured on held-out patients": [
+            *_measured(held_out),
+            *filter(None, [guarantee.how_measured]),
+        ],
         **({"Measured on test patients": _measured(test)} if test else {}),
         "Conditions": [*notes, *conditions, "This is research software, not a medical device."],
     }
@@ -84,11 +94,30 @@ def sections_text(sections: Mapping[str, Iterable[str]]) -> str:
     return "\n".join(_section(title, lines) for title, lines in sections.items())
 
 
-def _model(pipeline: "Pipeline", issue: Issue) -> list[str]:
+def _model(pipeline: "Pipeline", study: Study, issue: Issue) -> list[str]:
     return [
         _input(pipeline),
         f"Head: {pipeline.model.head}, at temperature {pipeline.temperature:.2f}",
+        f"Output layer: {_output(pipeline.model)}",
+        *([] if pipeline.model.segments else _screening(pipeline, study)),
         f"Adaptation: {issue.adaptation.verdict}. {issue.adaptation.reason}",
+    ]
+
+
+def _output(model: OutputSettings) -> str:
+    if model.swag_rounds:
+        return f"{model.output}, with SWAG over {model.swag_rounds} rounds"
+    return model.output + (f", in an ensemble of {model.members}" if model.members > 1 else "")
+
+
+def _screening(pipeline: "Pipeline", study: Study) -> list[str]:
+    method = study.elimination.method
+    if method != "none" and not pipeline.tile_filter:
+        method = f"none; the study tried {method}, and kept every tile"
+    return [
+        f"Elimination of ambiguous tiles: {method}",
+        f"Domain score, which the drift alarm and any domain check read: "
+        f"{DOMAIN_SCORES[pipeline.ood_score]}",
     ]
 
 

@@ -1,21 +1,20 @@
 """A site's decisions under the study's rule, and under the rules that reports compare it with."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from sitecal_client.release.predictions import without_guarantee
 from sitecal_shared.arrays import Flags
 from sitecal_shared.conformal.calibration import (
     Calibration,
     conformalize,
-    leave_one_out,
     shared_threshold_decisions,
     study_with,
 )
 from sitecal_shared.conformal.federation import Floors
-from sitecal_shared.conformal.patients import Decisions, ItemScores, Reason, Scores
+from sitecal_shared.conformal.own_patients import decide_own
+from sitecal_shared.conformal.patients import Decisions, ItemScores, Scores
 from sitecal_shared.conformal.tuning import UNTUNED, Tuning
 from sitecal_shared.metrics.rules import RuleOutcome, compare_rule
 from sitecal_shared.study import Study
@@ -33,16 +32,8 @@ class CalibrationData:
         """A calibration patient's set comes from the thresholds of the others."""
         given = self.scores.take(self.calibrates), study, self.floors[study.calibration.alpha]
         calibration = conformalize(*given, self.tuning)
-        decisions = calibration.predict(self.scores)
-        left_out = leave_one_out(*given, self.tuning, contributed=self.contributed)
-        if not calibration.guarantee.holds:
-            # Without one out-of-domain patient the rest might have one, but the site has none.
-            left_out = without_guarantee(left_out, left_out.passed)
-        elif (bound := calibration.evidence.error_bound) and not bound.holds:
-            # Likewise without one wrong label.
-            reasons = np.where(left_out.reported, Reason.LOW_CONFIDENCE, left_out.reasons)
-            left_out = replace(left_out, reasons=reasons)
-        return calibration, decisions.replacing(self.calibrates, left_out)
+        own = decide_own(calibration, *given, contributed=self.contributed)
+        return calibration, calibration.predict(self.scores).replacing(self.calibrates, own)
 
 
 def compare_rules(
@@ -71,14 +62,19 @@ def _rules(data: CalibrationData, study: Study) -> Iterator[tuple[str, float, De
     def under(**changes: object) -> Decisions:
         return data.decide(study_with(study, **changes))[1]
 
-    decisions = under()
+    calibration, decisions = data.decide(study)
     yield own.guarantee, own.alpha, decisions
     for mode in ("auto", "overall", "class"):
         if mode != own.guarantee:
             yield mode, own.alpha, under(guarantee=mode, group=None)
     floors = data.floors[own.alpha]
     shared = shared_threshold_decisions(
-        data.scores, study, floors, data.tuning, passed=decisions.passed
+        data.scores,
+        study,
+        floors,
+        data.tuning,
+        passed=decisions.passed,
+        least_confidence=calibration.least_confidence,
     )
     yield "shared", own.alpha, shared
     for alpha in own.alphas[1:]:

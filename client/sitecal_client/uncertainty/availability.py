@@ -22,7 +22,7 @@ def caveats(study: Study, posterior: Mapping[str, Singles]) -> list[str]:
         "uncertainty here leaves that variance out, and a low epistemic figure means nothing."
     ]
     if usable_ood_score(study, posterior) != study.calibration.ood_score:
-        notes.append("For the same reason, its domain check uses the Mahalanobis distance.")
+        notes.append("For the same reason, its domain score is the Mahalanobis distance.")
     return notes
 
 

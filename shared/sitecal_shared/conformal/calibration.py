@@ -45,21 +45,34 @@ class Calibration(Record):
             self.classes,
             self.levels,
             gate="none" if self.gate is None else self.gate.source,
-            defers=self.tuning.deferral is not None,
+            deferral=self.tuning.deferral,
         )
 
+    @property
+    def least_confidence(self) -> float | None:
+        """The probability that a label needs to be reported, under a bound on wrong reports."""
+        return bound.least_confidence if (bound := self.evidence.error_bound) else None
+
     def predict(self, scores: Scores) -> Decisions:
-        by_label = label_scores(scores, self.settings.score, len(self.classes))
-        thresholds, bound = np.array(self.thresholds), self.evidence.error_bound
+        return self.decide(scores, self.sets(scores), passing(self.gate, scores.ood))
+
+    def sets(self, scores: Scores) -> Flags:
+        """By the thresholds alone."""
+        thresholds = np.array(self.thresholds)
         if self.levels:
             thresholds = thresholds[checked_levels(scores.level, len(self.levels))]
+        return np.asarray(
+            label_scores(scores, self.settings.score, len(self.classes)) <= thresholds
+        )
+
+    def decide(self, scores: Scores, sets: Flags, passed: Flags) -> Decisions:
         return decide(
             scores,
-            by_label <= thresholds,
-            passed=passing(self.gate, scores.ood),
+            sets,
+            passed=passed,
             guaranteed=self.evidence.shortfall is None,
             deferred=self.tuning.defers(scores, self.settings),
-            least_confidence=bound.least_confidence if bound else None,
+            least_confidence=self.least_confidence,
         )
 
 
@@ -126,7 +139,7 @@ def leave_one_out(
     *,
     contributed: bool | Flags = True,
 ) -> Decisions:
-    """Decide each calibration patient as `conformalize` on the others would.
+    """Decide each calibration patient as `conformalize` on the others would, without `max_error`.
 
     The patient's count is also taken out of the histograms behind `floors`, unless the site
     never `contributed` to them or has items, whose floors stay as they are.
@@ -141,8 +154,6 @@ def leave_one_out(
         return decide(scores, sets, passed=passed, guaranteed=holds, deferred=deferred)
     thresholds = np.full(by_label.shape, -math.inf)
     guaranteed = np.zeros(len(scores), dtype=np.bool_)
-    test = ErrorTest.of(scores, settings, tuning.confidences)
-    least = test.least_confidences_without(passed & ~deferred) if test else None
 
     for others_gate, chosen in gates_without(scores, settings, tuning.gate).items():
         passes = passing(others_gate, scores.ood)
@@ -153,8 +164,6 @@ def leave_one_out(
         )
         wanted = chosen[sample.rows]
         thresholds[sample.rows[wanted]] = table[wanted]
-        if test and least is not None:
-            least[chosen] = test.least_confidences_without(passes & ~deferred)[chosen]
 
     # Out-of-domain patients who pass are only counted, so any one stands for them all.
     strangers = np.flatnonzero(passed & (scores.labels == OUT_OF_DOMAIN))
@@ -165,20 +174,29 @@ def leave_one_out(
         thresholds[strangers] = table[checked_levels(scores.level[strangers], len(table))]
         guaranteed[strangers] = calibration.evidence.shortfall is None
     return decide(
-        scores,
-        by_label <= thresholds,
-        passed=passed,
-        guaranteed=guaranteed,
-        deferred=deferred,
-        least_confidence=least,
+        scores, by_label <= thresholds, passed=passed, guaranteed=guaranteed, deferred=deferred
     )
 
 
 def shared_threshold_decisions(
-    scores: Scores, study: Study, floors: Floors, tuning: Tuning = UNTUNED, *, passed: Flags
+    scores: Scores,
+    study: Study,
+    floors: Floors,
+    tuning: Tuning = UNTUNED,
+    *,
+    passed: Flags,
+    least_confidence: float | None = None,
 ) -> Decisions:
-    """What one threshold for the whole federation would decide. For comparison only."""
+    """What one threshold for the whole federation would decide. For comparison only.
+
+    The site's gate, deferral and bound on wrong reports apply, as under its own thresholds.
+    """
     floors.check(study)
-    sets = label_scores(scores, study.calibration.score, len(study.classes)) <= floors.pooled
-    deferred = tuning.defers(scores, study.calibration)
-    return decide(scores, sets, passed=passed, guaranteed=True, deferred=deferred)
+    return decide(
+        scores,
+        label_scores(scores, study.calibration.score, len(study.classes)) <= floors.pooled,
+        passed=passed,
+        guaranteed=True,
+        deferred=tuning.defers(scores, study.calibration),
+        least_confidence=least_confidence,
+    )

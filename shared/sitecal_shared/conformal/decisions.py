@@ -1,5 +1,6 @@
 """From sets of labels to reporting or referring, under one calibration or many at once."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,7 +38,7 @@ def decide(
     passed: Flags,
     guaranteed: bool | Flags,
     deferred: Flags,
-    least_confidence: float | Floats | None = None,
+    least_confidence: float | None = None,
 ) -> Decisions:
     """A patient who fails the gate gets no labels, so nobody can count them as covered.
 
@@ -62,6 +63,7 @@ def decide(
         Reason.DEFERRED: verdicts.deferred,
         Reason.EMPTY: sizes == 0,
         Reason.MULTIPLE: sizes > 1,
+        Reason.NO_ERROR_BOUND: passed & (least_confidence == math.inf),
         Reason.LOW_CONFIDENCE: passed,
     }
     first = np.array(list(applies.values())).argmax(axis=0)

@@ -111,13 +111,6 @@ class ErrorTest:
         candidates = self.candidates(patients)
         return self._last_pass(candidates, *self.counts(eligible, candidates))
 
-    def least_confidences_without(self, eligible: Flags) -> Floats:
-        """For each patient, as all the others would set it."""
-        candidates = self.candidates(np.array([len(eligible) - 1]))
-        selected, wrong = self.counts(eligible[None], candidates)
-        own = eligible[:, None] & (self.confidence[:, None] >= candidates)
-        return self._last_pass(candidates, selected - own, wrong - (own & self.wrong[:, None]))
-
     def bound(self, eligible: Flags) -> ErrorBound:
         """Where every patient calibrates."""
         patients = np.array([len(eligible)])

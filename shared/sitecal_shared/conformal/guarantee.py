@@ -1,4 +1,4 @@
-"""What a calibration guarantees, for the certificate and the report. It holds no threshold."""
+"""What a calibration guarantees, for the certificate and the report. It holds nobody's score."""
 
 from typing import Literal
 
@@ -38,4 +38,5 @@ class Guarantee(Record):
     classes: tuple[ClassGuarantee, ...]
     sentence: str  # the guarantee, or why there is none, in plain words
     notes: tuple[str, ...]  # further facts in plain words: the gate, risk control, assumptions
+    how_measured: str = ""  # what the figures for its calibration patients are, in plain words
     error_bound: ErrorGuarantee | None = None  # where the study asks for one

@@ -97,6 +97,7 @@ class Reason(StrEnum):
     NO_GUARANTEE = "no-guarantee"
     DEFERRED = "deferred"  # among the most uncertain
     LOW_CONFIDENCE = "low-confidence"  # one label, but below what the bound on errors asks
+    NO_ERROR_BOUND = "no-error-bound"  # one label, but the site has shown no such bound at all
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What the sentences of a certificate have in common."""
 
-from decimal import Decimal
+from decimal import ROUND_CEILING, Decimal
 
 ASSUMPTION = (
     "The guarantee assumes that new patients come from the same population as the calibration "
@@ -16,6 +16,13 @@ def all_but(share: float) -> str:
 
 def percent(share: float) -> str:
     return _percent(Decimal(str(share)))
+
+
+def at_least(probability: float) -> str:
+    """Rounded up, with two figures of what it lacks: 0.99975 gives '99.975%'."""
+    exact = Decimal(str(probability))
+    step = Decimal(1).scaleb(min((1 - exact).adjusted() - 1, -3))
+    return _percent(exact.quantize(step, ROUND_CEILING))
 
 
 def _percent(share: Decimal) -> str:

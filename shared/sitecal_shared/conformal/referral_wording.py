@@ -2,7 +2,7 @@
 
 from sitecal_shared.conformal.error_bound import ErrorBound, fewest_selected
 from sitecal_shared.conformal.guarantee import ErrorGuarantee
-from sitecal_shared.conformal.phrases import all_but, count, percent
+from sitecal_shared.conformal.phrases import all_but, at_least, count, percent
 from sitecal_shared.settings.calibration import CalibrationSettings
 
 
@@ -11,7 +11,8 @@ def describe_error_bound(bound: ErrorBound, risk: float, delta: float) -> ErrorG
     seen = f"{count(bound.selected, 'confident calibration')}, with {bound.wrong:,} wrong"
     needed: int | None = 0
     if bound.holds:
-        sentence = f"With {all_but(delta)} confidence, {claim}. That rests on {seen}."
+        sentence = f"With {all_but(delta)} confidence, {claim}. That rests on {seen}. "
+        sentence += reporting_rule(bound)
     else:
         sentence = (
             f"No label is reported, because this site cannot yet show, with {all_but(delta)} "
@@ -28,26 +29,31 @@ def describe_error_bound(bound: ErrorBound, risk: float, delta: float) -> ErrorG
     )
 
 
-def error_bound_note(settings: CalibrationSettings) -> str:
+def reporting_rule(bound: ErrorBound) -> str:
+    if not bound.least_confidence:
+        return "The likeliest label is reported whatever its probability, unless a check refers it."
+    return f"To be reported, a label needs a probability of {at_least(bound.least_confidence)}."
+
+
+def error_bound_notes() -> tuple[str, ...]:
     return (
-        "The bound on wrong reports is for all diagnoses together, and assumes that other diseases "
-        "stay no more common than in calibration. A reported patient's set is cut to their "
-        "likeliest label, and the guarantees for sets, class by class too, are for the set before "
-        f"that cut. So at most {percent(settings.alpha)} of patients are referred with a set that "
-        "misses their diagnosis, but the sets as shown may miss more."
+        "The limit on wrong reports is for all diagnoses together: a rare one may be wrong more "
+        "often. It assumes that other diseases stay no more common than in calibration.",
+        "A report shows only the likeliest label, even if the set had others. The guarantee for "
+        "sets counts those others too, so for a reported patient, go by the limit on wrong reports.",
     )
 
 
-def deferral_note(settings: CalibrationSettings, share: float, *, has_cutoff: bool) -> str:
-    if not has_cutoff:
+def deferral_note(settings: CalibrationSettings, share: float, cutoff: float | None) -> str:
+    if cutoff is None:
         return (
             f"Nobody is deferred: the study asks for the most uncertain {percent(share)}, but this "
-            "site has too few tuning patients to say who they are."
+            f"site has too few tuning patients with any {settings.defer_by} uncertainty to say who "
+            "they are."
         )
     return (
-        f"A patient whose {settings.defer_by} uncertainty would be among the highest "
-        f"{percent(share)} of this site's "
-        "tuning patients is deferred: referred, whatever their set. They keep that set, and the "
-        "guarantee for sets counts them. It does not hold for the deferred alone, or for the rest "
-        "alone."
+        f"A patient whose {settings.defer_by} uncertainty is above {cutoff:g} is deferred: "
+        f"referred, whatever their set. That is about the highest {percent(share)} of this site's "
+        "tuning patients. They keep their set, and the guarantee for sets counts them. It does not "
+        "hold for the deferred alone, or for the rest alone."
     )

@@ -132,27 +132,28 @@ class _Site:
     def under_own(self, floors: Floats, mixture: Floats, study: Study) -> Tally:
         if self.calibrates.all():
             return Tally.untested(*self.calibrates.shape)
-        scores, tuning = self.hospital.scores, self.hospital.tuning
+        tuning = self.hospital.tuning
         found = site_thresholds(self.sample, study, floors, mixture, tuning.expected_counts)
-        least = None
-        if test := ErrorTest.of(scores, study.calibration, tuning.confidences):
-            eligible = self.calibrates & self.passed & ~tuning.defers(scores, study.calibration)
-            least = test.least_confidences(eligible, self.calibrates.sum(axis=1))[:, None]
-        return self._tally(found.table, found.shortfalls == 0, study, least)
+        return self._tally(found.table, found.shortfalls == 0, study)
 
     def under_shared(self, thresholds: Floats, study: Study) -> Tally:
         if self.calibrates.all():
             return Tally.untested(*self.calibrates.shape)
-        return self._tally(thresholds[:, None], np.ones(len(thresholds), np.bool_), study, None)
+        return self._tally(thresholds[:, None], np.ones(len(thresholds), np.bool_), study)
 
-    def _tally(self, table: Floats, holds: Flags, study: Study, least: Floats | None) -> Tally:
+    def _tally(self, table: Floats, holds: Flags, study: Study) -> Tally:
+        scores, tuning, least = self.hospital.scores, self.hospital.tuning, None
+        deferred = tuning.defers(scores, study.calibration)
+        if test := ErrorTest.of(scores, study.calibration, tuning.confidences):
+            eligible = self.calibrates & self.passed & ~deferred
+            least = test.least_confidences(eligible, self.calibrates.sum(axis=1))[:, None]
         return tally(
-            self.hospital.scores,
+            scores,
             self.by_label,
             table,
             tested=~self.calibrates,
             passed=self.passed,
             holds=holds,
-            deferred=self.hospital.tuning.defers(self.hospital.scores, study.calibration),
+            deferred=deferred,
             least_confidence=least,
         )

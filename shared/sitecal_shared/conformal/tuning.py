@@ -51,10 +51,12 @@ def settle(
 
 
 def deferral_cutoff(scores: Scores, settings: CalibrationSettings) -> float | None:
-    """What a new patient exceeds with the chance asked for. None from too few patients."""
+    """What a new patient exceeds with the chance asked for. None if they cannot tell."""
     if settings.defer is None or rank(len(scores), settings.defer) > len(scores):
         return None
-    # A new patient exceeds the k-th of n with chance 1 − k/(n + 1), which is Weibull's position.
     uncertainty = scores.uncertainty(settings.defer_by)
+    if not uncertainty.any():  # as is SNGP's variance, at a site that trained nobody
+        return None
+    # A new patient exceeds the k-th of n with chance 1 − k/(n + 1), which is Weibull's position.
     cutoff = np.quantile(uncertainty, 1 - settings.defer, method="weibull")
     return float(f"{cutoff:.4g}")  # so that it is nobody's own value

@@ -1,4 +1,4 @@
-"""A calibration's guarantee in plain words, for pathologists. It never sees a threshold."""
+"""A calibration's guarantee in plain words, for pathologists. It never sees a score."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -11,7 +11,7 @@ from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.conformal.referral_wording import (
     deferral_note,
     describe_error_bound,
-    error_bound_note,
+    error_bound_notes,
 )
 from sitecal_shared.conformal.risk import fewest_for_domain, fewest_for_risk
 from sitecal_shared.settings.calibration import CalibrationSettings
@@ -30,7 +30,7 @@ def describe(
     levels: tuple[str, ...],
     *,
     gate: GateSource,
-    defers: bool,
+    deferral: float | None,
 ) -> Guarantee:
     words = _Words(
         evidence,
@@ -62,7 +62,8 @@ def describe(
             words.for_class(label, name, level, seen) for (level, (label, name)), seen in cells
         ),
         sentence=sentence,
-        notes=words.notes(defers=defers),
+        notes=words.notes(deferral),
+        how_measured=words.how_measured(),
         error_bound=bound,
     )
 
@@ -87,15 +88,35 @@ class _Words:
 
     @property
     def needed(self) -> int:
-        """In-domain patients, enough to meet every requirement at once."""
-        if self.evidence.shortfall is None:
-            return 0
+        return 0 if self.evidence.shortfall is None else max(self.enough - self.patients, 1)
+
+    @property
+    def enough(self) -> int:
+        """In-domain patients, to meet every requirement at once."""
         evidence, settings, least = self.evidence, self.settings, [self.fewest]
         if evidence.out_of_domain is not None:
             least.append(fewest_for_domain(evidence.out_of_domain, settings.alpha))
         if settings.miss_risk is not None and evidence.largest_cost is not None:
             least.append(fewest_for_risk(settings.miss_risk, evidence.largest_cost))
-        return max(max(least) - self.patients, 1)
+        return max(least)
+
+    def how_measured(self) -> str:
+        if self.evidence.shortfall is not None:
+            return "With no guarantee, every patient counts as referred."
+        text = "Each calibration patient's set comes from the thresholds of the others."
+        if self.patients <= self.enough:
+            text += (
+                " This site has none to spare, so where the others alone have no guarantee, their "
+                f"widest threshold is used. Coverage may then read under {self.coverage}."
+            )
+        if self.evidence.error_bound:
+            text += " Who is referred is this release's own decision, as in daily use."
+        if self.evidence.error_bound and self.evidence.error_bound.holds:
+            text += (
+                " These patients set the probability needed to report, so their share of wrong "
+                "labels may flatter it: go by the guaranteed limit."
+            )
+        return text
 
     def promise(self) -> str:
         settings = self.settings
@@ -187,7 +208,7 @@ class _Words:
             return "own"
         return "none" if self.settings.guarantee == "auto" else "always"
 
-    def notes(self, *, defers: bool) -> tuple[str, ...]:
+    def notes(self, deferral: float | None) -> tuple[str, ...]:
         evidence, settings, notes = self.evidence, self.settings, [self._gate_note()]
         if evidence.shortfall == "patients":
             notes.append(
@@ -202,14 +223,14 @@ class _Words:
             )
         if evidence.shortfall is not None:
             return tuple(notes)
-        if evidence.out_of_domain is None:
-            notes.append("A case with any other diagnosis may still be reported, and then wrongly.")
-        else:
+        notes.append("A case with any other diagnosis may still be reported, and then wrongly.")
+        if evidence.out_of_domain is not None:
             notes.append(
-                f"Risk control counts every out-of-domain case that is not caught as a miss "
-                f"({evidence.out_of_domain:,} in calibration), and still keeps {self.coverage} "
-                "on average, provided that such cases stay as common as they were in calibration. "
-                "That average includes the chance of having seen more, and referring everyone."
+                f"In calibration, {count(evidence.out_of_domain, 'out-of-domain')} got past the checks. "
+                f"Risk control counts any who get past as misses, and still keeps {self.coverage} "
+                "on average, provided that they stay as common as in calibration. That average is "
+                "over the calibrations that this site might have had, so this one may cover less "
+                "if it happened to see few such cases."
             )
         if settings.miss_risk is not None:
             notes.append(
@@ -217,9 +238,9 @@ class _Words:
                 f"study sets, is at most {settings.miss_risk:g} a patient on average."
             )
         if evidence.error_bound and evidence.error_bound.holds:
-            notes.append(error_bound_note(settings))
+            notes.extend(error_bound_notes())
         if settings.defer is not None:
-            notes.append(deferral_note(settings, settings.defer, has_cutoff=defers))
+            notes.append(deferral_note(settings, settings.defer, deferral))
         return (*notes, ASSUMPTION)
 
     def _gate_note(self) -> str:
@@ -240,5 +261,5 @@ class _Words:
         elif self.patients <= self.fewest:
             cause = f"setting one takes at least {count(self.fewest + 1, 'calibration')}"
         else:
-            cause = "every calibration patient is equally far from the training data"
+            cause = "every calibration patient has the same domain score"
         return f"There is no domain check, because {cause}. Unfamiliar cases are not screened out."
