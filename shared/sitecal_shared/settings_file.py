@@ -81,4 +81,4 @@ def validated(kind: type[R], settings: Mapping[str, Any], *, source: object) -> 
     try:
         return kind.model_validate(settings)
     except ValidationError as error:
-        raise SitecalError(f"Mend these settings in {source}:\n{explain(error)}") from error
+        raise SitecalError(f"Mend these settings in {source}:\n{explain(error, kind)}") from error

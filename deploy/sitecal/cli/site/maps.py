@@ -27,7 +27,12 @@ def export_maps(
 
     store = open_store(folder)
     if not (history := case_history(store, patient)):
-        raise SitecalError(f"No watched patient is called {patient!r}. See `sitecal site cases`.")
+        raise SitecalError(
+            f"No watched patient is called {patient!r}; `sitecal site cases` lists them. Maps are "
+            "only for patients whom the watcher predicted, and not a study or `site predict`. To "
+            "get one, add them to the case list and features that [watch] in site.toml names, "
+            "and let `sitecal site run` predict them."
+        )
     case, maps, log = history.case, SlideMaps(store), Access(folder).log
     written = 0
     for slide in (slide.name for slide in case.slides):
