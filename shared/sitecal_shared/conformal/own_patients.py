@@ -21,7 +21,7 @@ def decide_own(
     *,
     contributed: bool | Flags,
 ) -> Decisions:
-    """Sets come from the other patients' thresholds, and all that is all-or-nothing from the release.
+    """Sets come from the other patients' thresholds, but whether to report from the release.
 
     One patient more or fewer can gain or lose the guarantee, or the bound on wrong reports. Left
     to the others, those would describe another release, and pick out the patients it can spare.

@@ -40,7 +40,7 @@ def error_bound_notes() -> tuple[str, ...]:
         "The limit on wrong reports is for all diagnoses together: a rare one may be wrong more "
         "often. It assumes that other diseases stay no more common than in calibration.",
         "A report shows only the likeliest label, even if the set had others. The guarantee for "
-        "sets counts those others too, so for a reported patient, go by the limit on wrong reports.",
+        "sets counts those others too, so for a report, go by the limit on wrong reports.",
     )
 
 

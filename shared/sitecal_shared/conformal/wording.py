@@ -226,11 +226,11 @@ class _Words:
         notes.append("A case with any other diagnosis may still be reported, and then wrongly.")
         if evidence.out_of_domain is not None:
             notes.append(
-                f"In calibration, {count(evidence.out_of_domain, 'out-of-domain')} got past the checks. "
-                f"Risk control counts any who get past as misses, and still keeps {self.coverage} "
-                "on average, provided that they stay as common as in calibration. That average is "
-                "over the calibrations that this site might have had, so this one may cover less "
-                "if it happened to see few such cases."
+                f"In calibration, {count(evidence.out_of_domain, 'out-of-domain')} got past the "
+                "checks. Risk control counts any who get past as misses, and still keeps "
+                f"{self.coverage} on average, provided that such cases stay as common as in "
+                "calibration. That average is over the calibrations that this site might have "
+                "had, so this one may cover less if it happened to see few such cases."
             )
         if settings.miss_risk is not None:
             notes.append(
