@@ -8,11 +8,12 @@ from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.publication import PublishTable
 from sitecal_shared.publication.layout import Layout
 from sitecal_shared.publication.rows import METRIC_NAMES
+from sitecal_shared.settings.images import BackboneSettings
 from sitecal_shared.settings.publication import Part
 
 
 def about_model(folder: SiteFolder, settings: SiteSettings, proposal: Proposal) -> tuple[str, ...]:
-    """Empty for a study that trains its own."""
+    """Empty for a study that trains a head on embeddings."""
     unmarked = "Patients whom the split column marks train or tune neither calibrate nor test it."
     if locked := proposal.study.model.locked:
         try:
@@ -25,7 +26,7 @@ def about_model(folder: SiteFolder, settings: SiteSettings, proposal: Proposal) 
             unmarked,
         )
     if not (model := proposal.model):
-        return ()
+        return _about_backbone(backbone) if (backbone := proposal.study.model.backbone) else ()
     took_part = folder.study(model.study_id).splits.exists()
     return (
         f"That of {model.study_name!r} (study {model.study_id}), trained by "
@@ -52,6 +53,8 @@ def about_publication(folder: SiteFolder, policy: Policy, proposal: Proposal) ->
     if asked.metrics:
         metrics = "; ".join(METRIC_NAMES[metric] for metric in asked.metrics)
         lines.append(("metrics", f"On {who}, with 95% intervals: {metrics}."))
+    if "auroc" in asked.metrics:
+        lines.append(("metrics", "Whether the AUROC leaves out any small class, but not which."))
     shown = [
         line if part in policy.published_parts else f"Refused by this site's policy: {line}"
         for part, line in lines
@@ -69,3 +72,14 @@ def about_publication(folder: SiteFolder, policy: Policy, proposal: Proposal) ->
             "a few, subtracting the two tables reveals those few."
         )
     return tuple(shown)
+
+
+def _about_backbone(backbone: BackboneSettings) -> tuple[str, ...]:
+    start = "from scratch"
+    if backbone.sha256:
+        start = f"from this site's own copy of the weights with SHA-256 {backbone.sha256}"
+    return (
+        f"{backbone.name}, from this site's own timm, is trained on its pixels, {start}.",
+        "Its weights are summed with the running means and variances of its layers. Where a sum "
+        "below speaks of embeddings, they are twelve figures for each image's stain and texture.",
+    )
