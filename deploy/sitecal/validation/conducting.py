@@ -9,6 +9,7 @@ import pandas as pd
 
 from sitecal.simulation.output import BAGS
 from sitecal.simulation.slides import part_of
+from sitecal.validation.earlier import keep_earlier
 from sitecal.validation.jobs import pending_jobs
 from sitecal.validation.manifest import MANIFEST, Manifest, Request, versions
 from sitecal.validation.materials import SCRATCH, Bench, lay_out
@@ -84,7 +85,7 @@ def conduct(
     lay_out(out, prepared.materials, prepared.cases, prepared.outside)
     bench = Bench(out)
     jobs = pending_jobs(bench)
-    _record(out, request, prepared)
+    _record(out, request, prepared, earlier)
     if jobs:
         run_jobs(bench, jobs, workers, part_of(progress, embedding, 1))
     return plan
@@ -98,11 +99,13 @@ def _require_same(out: Path, differences: list[str]) -> None:
         )
 
 
-def _record(out: Path, request: Request, prepared: Prepared) -> None:
+def _record(out: Path, request: Request, prepared: Prepared, earlier: Manifest | None) -> None:
     plan = prepared.materials.plan
     seeds = tuple(map(plan.repeat_seed, range(plan.design.repeats)))
     manifest = Manifest(
         versions=versions(), request=request, repeat_seeds=seeds, digests=prepared.digests
     )
+    if earlier and earlier.model_dump(mode="json") != manifest.model_dump(mode="json"):
+        keep_earlier(out)
     save_document(out / MANIFEST, manifest)
     save_plan(out, plan)

@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from sitecal_client.cases.splits import SHARES
 from sitecal_shared.limits import MAX_SITES
@@ -68,9 +68,15 @@ class Variant(Record):
     note: str = ""  # such as how it departs from a paper
     inputs_sha256: str  # of the data that it reads, and of what decides their splits
 
+    @field_validator("study", mode="before")
+    @classmethod
+    def _spelt_out(cls, study: object) -> object:
+        return study.model_dump() if isinstance(study, Study) else study
+
     @property
     def fingerprint(self) -> str:
-        content = self.model_dump_json(include={"study", "inputs_sha256"})
+        """Of the settings as the plan spells them out, so a saved plan always finds its runs."""
+        content = self.model_dump_json(include={"study", "inputs_sha256"}, exclude_unset=True)
         return hashlib.sha256(content.encode()).hexdigest()[:12]
 
 

@@ -1,6 +1,7 @@
 """Jobs shared among worker processes. Each has one thread, so their number changes no result."""
 
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -71,12 +72,17 @@ def _start(bench: Bench, gpu: str | None) -> subprocess.Popen[bytes]:
 
 def _require_success(worker: subprocess.Popen[bytes], line: bytes, key: RunKey) -> None:
     if not line:
-        raise SitecalError(
-            f"The worker on {_described(key)} ended with status {worker.wait()}. If memory ran "
-            f"out, use fewer --workers. {_KEPT}"
-        )
+        raise SitecalError(f"The worker on {_described(key)} {_fate(worker.wait())} {_KEPT}")
     if error := News.model_validate_json(line).error:
         raise SitecalError(f"In {_described(key)}: {error}\n{_KEPT}")
+
+
+def _fate(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "was killed, as happens when memory runs out. Use fewer --workers."
+    if status < 0:
+        return f"crashed: {signal.strsignal(-status)}."
+    return f"ended with status {status}, and printed why on standard error."
 
 
 def _described(key: RunKey) -> str:

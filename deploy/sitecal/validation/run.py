@@ -17,6 +17,7 @@ from sitecal.simulation.inputs import (
 )
 from sitecal.simulation.slides import part_of
 from sitecal.validation.conducting import INPUTS, conduct, held
+from sitecal.validation.earlier import REPORT
 from sitecal.validation.frames import kept
 from sitecal.validation.manifest import MANIFEST, Manifest, Request, Sources
 from sitecal.validation.plan import Arm, Design, Plan
@@ -209,4 +210,4 @@ def _reported(out: Path, plan: Plan, progress: Progress) -> Validation:
     from sitecal.validation.report.write import write_report  # matplotlib is slow to import
 
     summary = write_report(out, part_of(progress, _RUNNING, 1))
-    return Validation(plan, summary, out / "report.html", out / MANIFEST)
+    return Validation(plan, summary, out / REPORT, out / MANIFEST)

@@ -75,7 +75,28 @@ def changed_study(base: Study, change: Change) -> Study:
             f"The variant {change.name!r} changes {listing(differing)}, so its patients could not "
             "be paired with the others'. Run it as a study of its own."
         )
+    _refuse_unmeasured(base, study, change.name)
     return study
+
+
+def _refuse_unmeasured(base: Study, study: Study, name: str) -> None:
+    """A change that no figure could show would be reported as making no difference."""
+    own, asked = base.calibration.alpha, study.calibration.alpha
+    if asked != own:
+        raise SitecalError(
+            f"The variant {name!r} sets calibration.alpha, but every variant is measured at the "
+            f"design's levels of α. Remove it, and add --set 'design.alphas=[{own:g}, {asked:g}]'."
+        )
+    unmeasured = {
+        "adaptation.mode": study.adaptation.mode != base.adaptation.mode,
+        "adaptation.batch": study.adaptation.batch != base.adaptation.batch,
+        "publication": study.publication != base.publication,
+    }
+    if changed := [key for key, differs in unmeasured.items() if differs]:
+        raise SitecalError(
+            f"The variant {name!r} changes {listing(changed)}, which only a real site uses, so no "
+            "figure could differ. Remove that from the variant."
+        )
 
 
 def refuse_unsupported(study: Study) -> None:

@@ -7,6 +7,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 
+import torch
+
 from sitecal.validation import arms
 from sitecal.validation.jobs import Job, News
 from sitecal.validation.left_out import left_out
@@ -50,6 +52,10 @@ def main(out: str) -> None:
                 news = News()
             except (SitecalError, OSError) as error:
                 news = News(error=str(error))
+            except (MemoryError, torch.OutOfMemoryError):
+                news = News(error="Memory ran out. Use fewer --workers.")
+            except ImportError as error:
+                news = News(error=f"{error!r}. Install sitecal again, with the extras in use.")
             channel.write(news.model_dump_json().encode() + b"\n")
 
 

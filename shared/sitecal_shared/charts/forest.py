@@ -40,6 +40,7 @@ class Forest:
 
     rows: Sequence[str]
     panels: Sequence[Panel]
+    patients: Sequence[int] = ()  # for each row
 
     @property
     def inches(self) -> tuple[float, float]:
@@ -60,7 +61,10 @@ class Forest:
             axes.tick_params(labelsize=_POINTS)
             axes.tick_params(axis="y", left=False)
         places = range(len(self.rows))
-        panels[0].set_yticks(places, list(map(self._label, self.rows)))
+        labels = list(map(self._label, self.rows))
+        for row, patients in enumerate(self.patients):
+            labels[row] += f" (n = {patients:,})"
+        panels[0].set_yticks(places, labels)
         panels[0].set_ylim(len(self.rows) - 0.5, -0.5)
         if len(names) > 1:
             handles = [

@@ -12,6 +12,7 @@ import numpy as np
 
 from sitecal_shared.arrays import Floats
 from sitecal_shared.metrics.rates import ERROR_LEVEL, Estimate
+from sitecal_shared.metrics.weights import ratio
 from sitecal_shared.seeds import derived_seed
 
 MOST_DRAWS = 1000
@@ -84,9 +85,24 @@ def share_interval(
     Resampling 30 patients who are all right would leave no doubt. So each limit allows for one
     more patient, of the kind that is worst for it. For a plain count, that is Clopper-Pearson.
     """
+    return _between(values.clip(0, 1), *_with_one_more(values, patients), error_level)
+
+
+def reduction_interval(
+    shares: Floats, patients: float, baseline: Floats, baseline_patients: float
+) -> Estimate | None:
+    """For 1 − share ÷ baseline, where each is a share as in `share_interval`."""
+    fewer, more = _with_one_more(shares, patients)
+    higher = _with_one_more(baseline, baseline_patients)[1]
+    values = 1 - ratio(shares.clip(0, 1), baseline)
+    return _between(values, 1 - ratio(more, baseline), 1 - ratio(fewer, higher), ERROR_LEVEL)
+
+
+def _with_one_more(values: Floats, patients: Floats | float) -> tuple[Floats, Floats]:
+    """A share's draws with one more patient who does not count, and with one who does."""
     kept = patients / (patients + _unseen_weights(len(values)))
-    shares = values.clip(0, 1)
-    return _between(shares, shares * kept, shares * kept + 1 - kept, error_level)
+    fewer = values.clip(0, 1) * kept
+    return fewer, fewer + 1 - kept
 
 
 def recentred(values: Floats) -> Floats:

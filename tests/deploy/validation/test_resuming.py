@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 import subprocess
@@ -7,6 +8,8 @@ import time
 import h5py
 import pytest
 
+from sitecal.validation import pool, run
+from sitecal.validation.plan import Variant
 from sitecal.validation.run import revalidate
 from sitecal_shared.errors import SitecalError
 from tests.deploy.validation.studies import PLAIN, assert_same_scores, here, stamps, validate
@@ -58,6 +61,58 @@ def test_more_repeats_and_variants_reuse_what_is_done(cohort, finished, copy):
     held_out = [set(own["patient"]) for _, own in rows.groupby("repeat")]
     assert len(held_out) == 3
     assert held_out[0] != held_out[1] != held_out[2]
+
+
+def test_a_narrower_command_keeps_the_earlier_outputs(cohort, copy):
+    (copy / "figures").mkdir()
+    for name in ("report.html", "results.csv", "figures/training.svg"):
+        (copy / name).write_text(name)
+    names = ("report.html", "results.csv", "figures/training.svg", "manifest.json", "plan.json")
+    before = {name: (copy / name).read_bytes() for name in names}
+    validate(*cohort, copy, **STUDY)
+    assert not (copy / "earlier").exists()
+    validate(*cohort, copy, settings=PLAIN)
+    validate(*cohort, copy, **STUDY)
+    assert {name: (copy / "earlier/1" / name).read_bytes() for name in names} == before
+    assert sorted(path.name for path in (copy / "earlier").iterdir()) == ["1", "2"]
+    assert not (copy / "report.html").exists()
+
+
+def test_a_saved_plan_finds_its_runs_when_studies_gain_a_setting(finished):
+    written = finished.plan.variants[0].model_dump(mode="json")
+    del written["study"]["training"]["precision"]
+    content = {name: written[name] for name in ("study", "inputs_sha256")}
+    then = hashlib.sha256(json.dumps(content, separators=(",", ":")).encode()).hexdigest()
+    assert then.startswith(Variant.model_validate(written).fingerprint)
+
+
+@pytest.mark.parametrize(
+    ("setting", "cure"),
+    [
+        ({"calibration.alpha": 0.2}, r"design.alphas=\[0.1, 0.2\]"),
+        ({"adaptation.batch": 64}, "only a real site uses"),
+    ],
+)
+def test_a_variant_that_no_figure_would_show_is_refused(cohort, tmp_path, setting, cure):
+    with pytest.raises(SitecalError, match=cure):
+        validate(*cohort, tmp_path, variants=[{"name": "Same", "settings": setting}])
+
+
+@pytest.mark.parametrize(
+    ("death", "memory"),
+    [("import no_such_module", False), ("import os; os.kill(os.getpid(), 9)", True)],
+)
+def test_memory_is_blamed_only_for_a_worker_that_was_killed(
+    cohort, tmp_path, monkeypatch, death, memory
+):
+    def start(*_):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return subprocess.Popen([sys.executable, "-c", death], **pipes)
+
+    monkeypatch.setattr(pool, "_start", start)
+    with pytest.raises(SitecalError, match="The worker on") as failure:
+        run.validate(*cohort, tmp_path, compare="federated", repeats=1, workers=1)
+    assert ("memory" in str(failure.value)) == memory
 
 
 def test_a_variant_that_is_changed_under_its_name_runs_again(cohort, copy):

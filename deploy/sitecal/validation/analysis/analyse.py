@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from sitecal.validation.analysis.book import Book
@@ -16,11 +17,13 @@ from sitecal.validation.analysis.domain import measure_domain
 from sitecal.validation.analysis.findings import TUNING, Findings, Key
 from sitecal.validation.analysis.measure import Measure
 from sitecal.validation.analysis.newcomers import measure_newcomers
+from sitecal.validation.analysis.ranges import possible
 from sitecal.validation.analysis.stream import measure_variance
 from sitecal.validation.analysis.uncertainty import count_cost, defer, detect_errors
 from sitecal.validation.plan import Arm, Plan
-from sitecal.validation.runs import Run, RunKey, load_run, load_runs, run_keys
-from sitecal_shared.roles import Split
+from sitecal.validation.runs import OUTSIDE, Run, RunKey, load_run, load_runs, run_keys
+from sitecal_shared.conformal.patients import OUT_OF_DOMAIN
+from sitecal_shared.roles import Role, Split
 
 
 def analyse(out: Path, plan: Plan, progress: Callable[[str, float], None]) -> Findings:
@@ -41,7 +44,8 @@ def analyse(out: Path, plan: Plan, progress: Callable[[str, float], None]) -> Fi
             reference = measures
         else:
             measures |= dict(against_reference(measures, reference, findings.reference.variant))
-        findings.figures |= {key: measure.finding() for key, measure in measures.items()}
+        for key, measure in measures.items():
+            findings.figures[key] = measure.finding(*possible(key, len(plan.study.classes)))
     return findings
 
 
@@ -50,9 +54,23 @@ def _reader(findings: Findings) -> Callable[[RunKey], Run]:
         run = load_run(findings.out, findings.plan, key)
         for site, why in run.facts.skipped.items():
             findings.skipped.setdefault((key.variant, key.arm, site), why)
+        _take_census(findings, run)
         return run
 
     return read
+
+
+def _take_census(findings: Findings, run: Run) -> None:
+    """A run has no row for a training patient, but it has their counts."""
+    classes, rows = len(findings.plan.study.classes), run.patients
+    for site, facts in run.facts.sites.items():
+        if facts.role is Role.TRAIN:
+            findings.training_sites.add(site)
+        if site not in findings.census:
+            own = rows[(rows["site"] == site) & (rows["split"] != OUTSIDE)]
+            others = own["label"][(own["split"] != Split.TUNE) & (own["label"] >= 0)]
+            counts = np.bincount(others, minlength=classes) + (facts.tuning.expected_counts or 0)
+            findings.census[site] = [*counts.tolist(), int((own["label"] == OUT_OF_DOMAIN).sum())]
 
 
 def _measure_repeat(

@@ -1,14 +1,16 @@
 """Figures made from other figures: paired differences, reductions, and summaries of hospitals."""
 
 from collections import defaultdict
+from dataclasses import replace
 
-from sitecal.validation.analysis.book import Book
-from sitecal.validation.analysis.findings import OWN, TUNING, Key, Scope
+from sitecal.validation.analysis.book import FEWEST_RESAMPLED, Book
+from sitecal.validation.analysis.findings import FEWEST_FOR_VERDICT, OWN, TUNING, Key, Scope
 from sitecal.validation.analysis.measure import Measure, combined, difference, lowest, mean_of
 from sitecal.validation.analysis.stream import FALL, FALL_FROM_REFERENCE, STEADINESS, variance_falls
 from sitecal.validation.analysis.subgroups import Entries, by_class, fairness, worst_class
 from sitecal.validation.plan import Arm
 from sitecal_shared.arrays import Floats
+from sitecal_shared.metrics.bootstrap import reduction_interval
 from sitecal_shared.metrics.weights import ratio
 
 Measures = dict[Key, Measure]
@@ -74,13 +76,22 @@ def _over_hospitals(measures: Measures) -> Entries:
 
 def _error_reductions(measures: Measures, plain: Measures, model: Key, metric: str) -> Entries:
     """By how much error among reported cases is below that of `model` reporting every case."""
-
-    def reduction(reported_error: Floats, accuracy: Floats) -> Floats:
-        return 1 - ratio(reported_error.clip(min=0), 1 - accuracy)
-
     for key, measure in list(measures.items()):
         if (key.metric, key.arm, key.rule, key.condition) != ("reported_error", model.arm, OWN, ""):
             continue
         accuracy = plain.get(model.but(metric="accuracy", hospital=key.hospital))
-        if accuracy and accuracy.value < 1:
-            yield key.but(metric=metric), combined(reduction, measure, accuracy)
+        enough = (measure.patients or 0) >= FEWEST_FOR_VERDICT
+        if enough and not key.minus and accuracy and accuracy.value < 1:
+            yield key.but(metric=metric), _reduction(measure, accuracy)
+
+
+def _reduction(reported: Measure, accuracy: Measure) -> Measure:
+    def reduction(reported_error: Floats, right: Floats) -> Floats:
+        return 1 - ratio(reported_error.clip(0, 1), 1 - right)
+
+    errors = 1 - accuracy.values
+    return replace(
+        combined(reduction, reported, accuracy),
+        limits=reduction_interval(reported.values, reported.effective, errors, accuracy.effective),
+        sparse=bool(errors[0] * (accuracy.patients or 0) < FEWEST_RESAMPLED - 1e-9),
+    )

@@ -19,6 +19,7 @@ from sitecal_shared.roles import Split
 from sitecal_shared.seeds import derived_seed
 
 SHARED_RULES: tuple[Rule, ...] = get_args(SharedRule)
+CALIBRATING = "calibrating_patients"
 _SPLITS_AT_ONCE = 1000
 
 
@@ -72,6 +73,9 @@ def calibrate_repeatedly(book: Book, key: Key, run: Run, patients: pd.DataFrame)
     compared = book.is_reference and run.key.arm is Arm.FEDERATED
     rules: tuple[Rule, ...] = (own, "overall", *SHARED_RULES) if compared else (own,)
     pools = held_out_pools(book, run, patients)
+    for pool in pools if compared else ():
+        if pool.site in book.plan.hospitals:
+            book.average(key.but(metric=CALIBRATING, hospital=pool.site), repeat, pool.size, None)
     # A site on its own has no federation to lend it thresholds.
     for together in [[pool] for pool in pools] if run.key.arm is Arm.ALONE else [pools]:
         hospitals = [pool.hospital for pool in together]

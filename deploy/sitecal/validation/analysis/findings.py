@@ -3,15 +3,19 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from sitecal.validation.plan import Arm, Plan
-from sitecal_shared.metrics.rates import Estimate
+from sitecal_shared.metrics.rates import ERROR_LEVEL, Estimate
 
 OWN = "own"  # the rule that a variant's study names, calibrated at each site
 TUNING = "tuning"
+FEWEST_FOR_VERDICT = 20  # different patients
+# The summary answers this many questions with yes or no, so no such answer stands alone.
+QUESTIONS = 6
 
 
 class Scope(StrEnum):
@@ -51,11 +55,28 @@ class Finding:
     monte_carlo_error: float | None = None  # a standard error, from drawing only so many splits
     detail: str = ""  # which class or hospital is the worst
 
-    def is_above(self, limit: float) -> bool:
-        return self.interval is not None and self.interval.low > limit
+    @property
+    def is_thin(self) -> bool:
+        return (self.patients or 0) < FEWEST_FOR_VERDICT
 
-    def is_below(self, limit: float) -> bool:
-        return self.interval is not None and self.interval.high < limit
+    def side_of(self, limit: float, among: float) -> int:
+        """1 if clearly above, -1 if clearly below, and otherwise 0.
+
+        The interval is first stretched to Bonferroni's level for `among` comparisons.
+        """
+        if self.interval is None or self.is_thin:
+            return 0
+        quantile = NormalDist().inv_cdf
+        stretch = quantile(ERROR_LEVEL / 2 / max(among, 1)) / quantile(ERROR_LEVEL / 2)
+        ends = self.interval.low, self.interval.high
+        low, high = (self.value + stretch * (end - self.value) for end in ends)
+        return (low > limit) - (high < limit)
+
+    def is_above(self, limit: float, among: float = QUESTIONS) -> bool:
+        return self.side_of(limit, among) > 0
+
+    def is_below(self, limit: float, among: float = QUESTIONS) -> bool:
+        return self.side_of(limit, among) < 0
 
 
 @dataclass
@@ -66,6 +87,9 @@ class Findings:
     has_test_patients: bool  # supplied as such, and so never divided again
     figures: dict[Key, Finding] = field(default_factory=dict)
     skipped: dict[tuple[str, str, str], str] = field(default_factory=dict)  # variant, arm, site
+    # Each site's labelled patients in the first repeat: by class, and then those out of domain.
+    census: dict[str, list[int]] = field(default_factory=dict)
+    training_sites: set[str] = field(default_factory=set)
 
     @property
     def reference(self) -> Key:
@@ -77,6 +101,10 @@ class Findings:
         """The reference's own first, if the design has it."""
         own = self.plan.variants[0].study.calibration.alpha
         return tuple(sorted(dict.fromkeys(self.plan.design.alphas), key=lambda a: a != own))
+
+    @property
+    def is_federation(self) -> bool:
+        return len(self.training_sites) > 1
 
     def get(self, key: Key, **changes: Any) -> Finding | None:
         return self.figures.get(key.but(**changes))

@@ -16,6 +16,9 @@ class Measure:
     values: Floats  # the estimate, then its draws; only the estimate where no patient is drawn
     by_repeat: Floats  # NaN where a repeat has none
     patients: int | None = None
+    effective: float = (
+        1  # for a share: as many patients, equally often measured, would tell as much
+    )
     limits: Estimate | None = None  # in place of the draws' percentiles
     monte_carlo_error: float | None = None
     detail: str = ""
@@ -25,8 +28,14 @@ class Measure:
     def value(self) -> float:
         return float(self.values[0])
 
-    def finding(self) -> Finding:
+    def finding(self, least: float, most: float) -> Finding:
+        """The metric lies from `least` to `most`."""
         limits = None if self.sparse else self.limits or interval(self.values)
+        if limits:
+            low, high = max(limits.low, least), min(limits.high, most)
+            limits = Estimate(
+                value=self.value, low=min(low, self.value), high=max(high, self.value)
+            )
         repeats = self.by_repeat[~np.isnan(self.by_repeat)]
         return Finding(
             value=self.value,

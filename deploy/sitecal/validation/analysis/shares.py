@@ -87,5 +87,6 @@ class Share:
             values=values,
             by_repeat=ratio(*by_repeat),
             patients=len(np.unique(self._cohort.person[rows])),
+            effective=float(patients[0]),
             limits=share_interval(values, patients) if self._bounded else None,
         )

@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from sitecal.validation.analysis.book import Book
-from sitecal.validation.analysis.findings import Key
+from sitecal.validation.analysis.findings import FEWEST_FOR_VERDICT, Key
 from sitecal.validation.analysis.measure import Measure
-from sitecal_shared.arrays import Ints
+from sitecal.validation.analysis.ranges import possible
+from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.metrics.bootstrap import gap_between, recentred
 from sitecal_shared.metrics.detail import Detail
 from sitecal_shared.metrics.fairness import compared_levels
 from sitecal_shared.metrics.rates import MIN_PATIENTS
+from sitecal_shared.seeds import derived_seed
 
 OTHERS = "Others (merged)"
 Entries = Iterator[tuple[Key, Measure]]
@@ -47,6 +49,7 @@ def worst_class(book: Book, key: Key) -> Entries:
 
 def fairness(book: Book, key: Key) -> Entries:
     """Each level's mean over all sites, and the gap there and at each hospital that has one."""
+    most = possible(key, len(book.study.classes))[1]
     for group, levels in book.levels.items():
         names, about = book.study.levels(group), key.but(factor=group_factor(group))
         for hospitals, scope in _scopes(book):
@@ -57,7 +60,10 @@ def fairness(book: Book, key: Key) -> Entries:
                 if not hospital:
                     yield from ((about.but(level=name), mean) for name, mean in means.items())
                 if len(means) > 1:
-                    yield about.but(metric=f"{key.metric}_gap", hospital=hospital), _gap(means)
+                    yield (
+                        about.but(metric=f"{key.metric}_gap", hospital=hospital),
+                        _gap(means, most),
+                    )
 
 
 def _scopes(book: Book) -> Iterator[tuple[tuple[str, ...], Ints]]:
@@ -79,13 +85,31 @@ def _level_means(book: Book, key: Key, levels: Ints, names: tuple[str, ...]) -> 
     }
 
 
-def _gap(means: dict[str, Measure]) -> Measure:
+def _with_extremes(means: list[Measure], most: float) -> Floats:
+    """Each level's draws, with one more patient at each extreme, as Agresti and Caffo add.
+
+    Otherwise a small level whose patients were all covered would seem to leave no doubt.
+    """
+    draws = np.array([mean.values for mean in means])
+    low, high = np.random.default_rng(derived_seed(0, "gap")).standard_exponential(
+        (2, *draws.shape)
+    )
+    low[:, 0] = high[:, 0] = 0
+    patients = np.array([[mean.effective] for mean in means])
+    return np.asarray((patients * draws + high * most) / (patients + low + high))
+
+
+def _gap(means: dict[str, Measure], most: float) -> Measure:
     draws = np.array([mean.values for mean in means.values()])
     ranked = sorted(means, key=lambda name: means[name].value)
+    widened = _with_extremes(list(means.values()), most)
+    large = [(mean.patients or 0) >= FEWEST_FOR_VERDICT for mean in means.values()]
+    # Every level shows how wide a gap could be, but only large ones can show that there is one.
+    limits, shown = gap_between(widened), gap_between(widened[large])
     return Measure(
         values=recentred(np.ptp(draws, axis=0)),
         by_repeat=means[ranked[0]].by_repeat,
         patients=sum(mean.patients or 0 for mean in means.values()),
-        limits=gap_between(draws),
+        limits=limits and limits.model_copy(update={"low": shown.low if shown else 0}),
         detail=f"{ranked[-1]} above {ranked[0]}",
     )

@@ -6,6 +6,8 @@ from typing import Protocol
 
 from matplotlib.figure import Figure
 
+from sitecal_shared.charts.forest import Forest
+
 
 class Chart(Protocol):
     @property
@@ -36,8 +38,23 @@ class Plate:
     """A figure: in the page, and as figures/NAME.svg and .pdf."""
 
     name: str
-    caption: str
+    subject: str
     chart: Chart
+
+    @property
+    def caption(self) -> str:
+        """A forest's says what its marks are, as drawn."""
+        if not isinstance(self.chart, Forest):
+            return self.subject
+        series = (marks for panel in self.chart.panels for marks in panel.series.values())
+        lined = {mark.low < mark.high for marks in series for mark in marks if mark}
+        notes = {
+            "Lines are 95% intervals.": True in lined,
+            "A point without a line has too few patients of some class for an interval, or did "
+            "not vary.": False in lined,
+            "n counts different patients.": bool(self.chart.patients),
+        }
+        return " ".join([self.subject, *(note for note, holds in notes.items() if holds)])
 
 
 Block = str | Table | Plate

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from string import ascii_lowercase
 
 from markupsafe import Markup
 from matplotlib.figure import Figure
@@ -14,13 +15,12 @@ from sitecal_shared.storage.atomic import write_bytes
 _OURS = b'<svg role="img" aria-label='
 
 
-def write_figures(
-    folder: Path, sections: Sequence[Section], *, synthetic: bool
-) -> dict[str, Markup]:
+def write_figures(folder: Path, sections: Sequence[Section], *, stamp: str) -> dict[str, Markup]:
+    """A file travels without the report's banners, so each carries any `stamp`."""
     drawings = {}
     for plate in (b for section in sections for b in section.blocks if isinstance(b, Plate)):
         name, inches = plate.name, plate.chart.inches
-        draw = partial(_draw, plate.chart, synthetic)
+        draw = partial(_draw, plate.chart, stamp)
         drawings[name] = to_svg(draw, key=name, description=plate.caption, inches=inches)
         write_bytes(folder / f"{name}.svg", drawings[name].encode())
         write_bytes(folder / f"{name}.pdf", to_file(draw, inches=inches, kind="pdf"))
@@ -32,7 +32,10 @@ def write_figures(
     return drawings
 
 
-def _draw(chart: Chart, synthetic: bool, figure: Figure) -> None:
+def _draw(chart: Chart, stamp: str, figure: Figure) -> None:
     chart.draw(figure)
-    if synthetic:  # a file travels without the report's banner
-        figure.supxlabel("Synthetic data", x=0.99, ha="right", fontsize=7)
+    if len(figure.axes) > 1:
+        for axes, letter in zip(figure.axes, ascii_lowercase, strict=False):
+            axes.set_title(letter, loc="left", fontsize=9, fontweight="bold")
+    if stamp:
+        figure.supxlabel(stamp, x=0.99, ha="right", fontsize=7)

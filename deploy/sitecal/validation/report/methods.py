@@ -1,11 +1,13 @@
 """The study as a paper's methods paragraph."""
 
+import json
 from collections.abc import Iterator
 from importlib.metadata import version
 
 from sitecal.validation.analysis.domain import CALIBRATING
-from sitecal.validation.analysis.findings import Findings
-from sitecal.validation.plan import Arm, Plan
+from sitecal.validation.analysis.findings import FEWEST_FOR_VERDICT, Findings
+from sitecal.validation.plan import Arm, Plan, Variant
+from sitecal.validation.report.sections.cohort import census
 from sitecal.validation.report.wording import names
 from sitecal_shared.report.wording import counted
 
@@ -14,6 +16,8 @@ _ARMS = {
     Arm.POOLED: "training on the pooled data",
     Arm.HOSPITAL_ONLY: "a baseline that predicts its hospital’s class mix",
 }
+_ALGORITHMS = {"scaffold": "SCAFFOLD", "fedavg": "federated averaging"}
+_ADAPTATIONS = {"causal": "sitecal’s causal method", "tent": "TENT", "adacontrast": "AdaContrast"}
 _GUARANTEES = {
     "auto": "one threshold for the site, raised for each class to the site’s own threshold for "
     "that class or, where it had too few patients, the federation’s",
@@ -25,13 +29,16 @@ _GUARANTEES = {
 
 def methods_paragraph(findings: Findings) -> str:
     plan = findings.plan
-    parts = _cohort(findings), _models(plan), _calibration(findings), _further(plan)
+    parts = _cohort(findings), _models(findings), _calibration(findings), _further(plan)
     intervals = (
         f"Figures are means over repeats. Their 95% intervals come from {findings.draws:,} draws "
         "of a Bayesian bootstrap that gave each patient one weight across all repeats, splits and "
         "models, so differences are paired. They allow for each patient’s influence on the "
         "thresholds, take the trained models as given, and are not adjusted for multiple "
-        f"comparisons. The analysis used sitecal {version('sitecal')} with seed {plan.seed}."
+        "comparisons. A difference was called clear only if it rested on "
+        f"{FEWEST_FOR_VERDICT} patients or more and survived a Bonferroni widening of its "
+        "interval. "
+        f"The analysis used sitecal {version('sitecal')} with seed {plan.seed}."
     )
     return " ".join([*(sentence for part in parts for sentence in part), intervals])
 
@@ -42,9 +49,11 @@ def _all(items: list[str]) -> str:
 
 def _cohort(findings: Findings) -> Iterator[str]:
     plan, design = findings.plan, findings.plan.design
+    sizes = census(findings).groupby("class", sort=False)["patients"].sum()
     yield (
-        f"We studied {len(plan.study.classes)} classes at {counted(len(plan.sites), 'site')}, "
-        f"in {counted(design.repeats, 'repeat')}."
+        f"We studied {counted(int(sizes.sum()), 'labelled patient')} "
+        f"({'; '.join(f'{name}, {size:,}' for name, size in sizes.items())}) at "
+        f"{counted(len(plan.sites), 'site')}, in {counted(design.repeats, 'repeat')}."
     )
     if plan.synthetic:
         yield "All data were synthetic."
@@ -63,17 +72,43 @@ def _cohort(findings: Findings) -> Iterator[str]:
         yield f"Patients of {_all(merged)} count in the totals, but not as a hospital."
 
 
-def _models(plan: Plan) -> Iterator[str]:
-    reference, *others = plan.variants
-    model = reference.study.model
+def _models(findings: Findings) -> Iterator[str]:
+    reference, *others = findings.plan.variants
+    study, federated = reference.study, findings.is_federation
+    how = "at one site, so nothing was federated"
+    if federated:
+        how = (
+            f"by federated learning ({_ALGORITHMS[study.training.method]}) across "
+            f"{len(findings.training_sites)} simulated sites"
+        )
     yield (
-        f"The model (head “{model.head}”, output layer “{model.output}”) was trained by "
-        "federated learning."
+        f"The model (head “{study.model.head}”, output layer “{study.model.output}”) was trained "
+        f"for {counted(study.training.rounds, 'round')} {how}."
     )
-    if compared := [words for arm, words in _ARMS.items() if arm in reference.arms]:
+    if study.adaptation.intervenes:
+        yield "Training intervened on the style of each patient’s features."
+    if study.elimination.method != "none":
+        yield f"Ambiguous tiles were eliminated (method “{study.elimination.method}”)."
+    if method := _ADAPTATIONS.get(study.adaptation.method):
+        yield f"Each site adapted it at test time by {method}, where a guard allowed that."
+    else:
+        yield "No site adapted it at test time."
+    arms = [arm for arm in _ARMS if federated or arm is Arm.HOSPITAL_ONLY]
+    if compared := [_ARMS[arm] for arm in arms if arm in reference.arms]:
         yield f"It was compared with {_all(compared)}."
     if others:
-        yield f"The same divisions served {_all([variant.name for variant in others])}."
+        described = [_variant(variant, reference) for variant in others]
+        yield f"With it ({reference.name}), the same divisions served {_all(described)}."
+
+
+def _variant(variant: Variant, reference: Variant) -> str:
+    changes = [
+        f"{setting} = {json.dumps(value, ensure_ascii=False)}"
+        for setting, value in variant.changes.items()
+    ]
+    if variant.features:
+        changes.append(f"features from {variant.features}")
+    return f"{variant.name} ({'; '.join(changes) or f'as {reference.name}'})"
 
 
 def _calibration(findings: Findings) -> Iterator[str]:
@@ -104,13 +139,13 @@ def _calibration(findings: Findings) -> Iterator[str]:
         yield f"Learn-then-Test chose whom to report, bounding error at {settings.max_error:g}."
     if settings.defer:
         yield f"The most uncertain {100 * settings.defer:g}% were referred in any case."
-    if Arm.FEDERATED in plan.variants[0].arms:
+    if Arm.FEDERATED in plan.variants[0].arms and len(plan.sites) > 1:
         yield "Pooled, averaged and federation-wide thresholds were computed on the same splits."
 
 
 def _further(plan: Plan) -> Iterator[str]:
     design = plan.design
-    if any(Arm.LEFT_OUT in variant.arms for variant in plan.variants):
+    if len(plan.sites) > 1 and any(Arm.LEFT_OUT in variant.arms for variant in plan.variants):
         yield (
             "Each hospital was also left out of training in turn. It was measured unadapted, "
             f"adapted without labels, and adapted with {design.left_out_labelled} labelled "

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from jinja2 import ChoiceLoader, PackageLoader
 from markupsafe import Markup
 
-from sitecal.validation.analysis.findings import Findings
+from sitecal.validation.analysis.findings import FEWEST_FOR_VERDICT, Findings
 from sitecal.validation.report.blocks import Section
 from sitecal_shared.report.html import new_environment
 
@@ -23,4 +23,5 @@ def render_page(
         sections=sections,
         drawings=drawings,
         methods=methods,
+        fewest=FEWEST_FOR_VERDICT,
     )

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from sitecal.validation.analysis.findings import Findings, Key
+from sitecal_shared.conformal.ranks import fewest_patients
 
 STANDARD_ERRORS = 3  # many hospitals and levels are checked at once
 _NEARLY_ALL = 0.995
@@ -35,8 +36,16 @@ def standing(findings: Findings, key: Key) -> Standing:
         # There, a guarantee is withheld in just those splits that test few out-of-domain cases.
         value, error = 1 - missed.value, missed.monte_carlo_error
     if value + STANDARD_ERRORS * (error or 0) < target - 1e-9:
-        return Standing.FAILS if coverage.is_below(target) else Standing.SHORT
+        # Only a shortfall is looked for, so each hospital is half of a two-sided comparison.
+        among = len(findings.plan.hospitals) / 2
+        return Standing.FAILS if coverage.is_below(target, among) else Standing.SHORT
     return Standing.REFERS_ALL if referred.value >= _NEARLY_ALL else Standing.HOLDS
+
+
+def patients_needed(findings: Findings, key: Key) -> int:
+    """The fewest calibration patients who, passing the gate, give a guarantee at the key's α."""
+    settings = findings.plan.variant(key.variant).study.calibration
+    return fewest_patients(settings.model_copy(update={"alpha": key.alpha}))
 
 
 def hospitals_by_standing(findings: Findings, key: Key) -> dict[Standing, list[str]]:

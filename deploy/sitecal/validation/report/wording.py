@@ -1,14 +1,20 @@
 """How the validation report names metrics and writes figures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from sitecal.validation.analysis.findings import OWN, Finding, Findings, Key
+from sitecal.validation.analysis.findings import OWN, QUESTIONS, Finding, Findings, Key
+from sitecal.validation.analysis.ranges import RELATIVE
 from sitecal.validation.plan import Arm
-from sitecal.validation.report.blocks import Cell
-from sitecal_shared.charts.forest import Mark
+from sitecal.validation.report.blocks import Cell, Table
+from sitecal.validation.runs import Condition
+from sitecal_shared.charts.forest import Forest, Mark, Panel
+from sitecal_shared.report.wording import counted
 
 ALL_PATIENTS = "All patients"
+# Where classes are unequal these can disagree, so neither is ever quoted without the other.
+ACCURACIES = ("balanced_accuracy", "accuracy")
+BANDS = "Bands are 95% intervals, and are missing where a figure has none."
 
 
 class Metric(NamedTuple):
@@ -59,6 +65,7 @@ METRICS = {
     "scoring_ms_per_patient": Metric("Scoring, ms a patient", 2, False),
     "adaptation_applied": Metric("Guard applied it"),
     "stream_accuracy": Metric("Accuracy"),
+    "stream_balanced_accuracy": Metric("Balanced accuracy"),
     "stream_entropy": Metric("Entropy, nats", 3, False),
     "batches_to_settle": Metric("Batches to settle", 1, False),
     "stream_swing": Metric("Swing", None, False),
@@ -90,7 +97,12 @@ def cell(findings: Findings, key: Key, **changes: object) -> Cell:
     if (found := findings.get(key)) is None:
         return Cell("–")
     unit = "%" if METRICS[key.metric].digits is None and not key.minus else ""
-    return Cell(_number(found.value, key) + unit, _limits(found, key), found.detail)
+    text, note = _number(found.value, key), found.detail
+    if key.metric == "referred" and text == "100.0" and found.value < 1:
+        text = ">99.9"
+    if key.metric == "reported_error" and found.is_thin:
+        note = f"of only {counted(found.patients or 0, 'patient')}"
+    return Cell(text + unit, _limits(found, key), note)
 
 
 def phrase(findings: Findings, key: Key, **changes: object) -> str:
@@ -134,16 +146,39 @@ def lower(metric: str) -> str:
     return name if name[1].isupper() or metric in ("f1", "brier") else name[0].lower() + name[1:]
 
 
-def direction(findings: Findings, key: Key) -> int:
-    """For a difference: 1 if clearly better, -1 if clearly worse, 0 if it could be chance."""
+def direction(findings: Findings, key: Key, among: int = 1) -> int:
+    """For a difference: 1 if clearly better, -1 if clearly worse, 0 if it could be chance.
+
+    It is one `among` so many that are looked at together.
+    """
     if (found := findings.get(key)) is None:
         return 0
-    rise = found.is_above(0) - found.is_below(0)
+    rise = found.side_of(0, max(among, QUESTIONS))
     return rise if METRICS[key.metric].higher_is_better else -rise
 
 
-def change_cell(findings: Findings, key: Key) -> Cell:
-    shown, sign = cell(findings, key), direction(findings, key)
+def effect(findings: Findings, key: Key, where: str = "") -> str:
+    """For a difference: accuracy by +1.2 points (+0.4 to +2.9), a clear gain."""
+    chance = "which could be chance" + " among so many comparisons" * _borderline(
+        findings, [key], 0
+    )
+    verdict = (chance, "a clear gain", "a clear loss")[direction(findings, key)]
+    return f"{lower(key.metric)} by {phrase(findings, key)}{where}, {verdict}"
+
+
+def _borderline(findings: Findings, keys: Iterable[Key], limit: float) -> bool:
+    return any(found.side_of(limit, 1) for key in keys if (found := findings.get(key)))
+
+
+def unclear(findings: Findings, keys: Iterable[Key], limit: float = 0) -> str:
+    """For no verdict. A reader may see an interval that excludes the limit, and ask why."""
+    if _borderline(findings, keys, limit):
+        return "not clearly, allowing for the number of comparisons"
+    return "not measurably"
+
+
+def change_cell(findings: Findings, key: Key, among: int = 1) -> Cell:
+    shown, sign = cell(findings, key), direction(findings, key, among)
     note = ", ".join(filter(None, (("", "better", "worse")[sign], shown.note)))
     return Cell(shown.text, shown.interval, note, alarming=sign < 0)
 
@@ -159,6 +194,39 @@ def scopes(findings: Findings) -> dict[str, str]:
     return {"": ALL_PATIENTS} | {hospital: hospital for hospital in findings.plan.hospitals}
 
 
+def measured_at(findings: Findings, key: Key, hospital: str) -> int:
+    """The different patients behind a hospital's figures: all of them, if it was left out."""
+    at = Key(key.variant, "accuracy", hospital=hospital)
+    keys = [at.but(arm=arm) for arm in ARMS]
+    if key.arm == Arm.LEFT_OUT:
+        keys = [at.but(arm=key.arm, condition=Condition.UNADAPTED)]
+    return next((found.patients or 0 for found in map(findings.get, keys) if found), 0)
+
+
+def hospital_table(
+    findings: Findings,
+    key: Key,
+    title: str,
+    columns: Iterable[str],
+    cells: Callable[[str], Iterable[Cell | str]],
+    *,
+    note: str = "",
+    folded: bool = False,
+) -> Table:
+    """A row for each of `scopes`: its patients, then its `cells`."""
+    rows: list[list[Cell | str]] = [
+        [name, f"{measured_at(findings, key, site):,}", *cells(site)]
+        for site, name in scopes(findings).items()
+    ]
+    return Table(title, ["", "Patients", *columns], rows, note, folded)
+
+
+def hospital_forest(findings: Findings, key: Key, panels: Sequence[Panel]) -> Forest:
+    """The panels have a mark for each of `scopes`."""
+    rows = scopes(findings)
+    return Forest([*rows.values()], panels, [measured_at(findings, key, site) for site in rows])
+
+
 def _number(value: float, key: Key) -> str:
     digits, value = METRICS[key.metric].digits, round(value, 9) + 0.0
     value, digits = (100 * value, 1) if digits is None else (value, digits)
@@ -169,4 +237,10 @@ def _limits(found: Finding, key: Key) -> str:
     if found.interval is None:
         return ""
     joint = " to " if key.minus or found.interval.low < 0 else "–"
-    return _number(found.interval.low, key) + joint + _number(found.interval.high, key)
+    # A ratio to a few errors has no useful lower limit. results.csv has the number.
+    vast = key.metric in RELATIVE and found.interval.low < -1 <= found.value
+    return (
+        ("under −100" if vast else _number(found.interval.low, key))
+        + joint
+        + _number(found.interval.high, key)
+    )

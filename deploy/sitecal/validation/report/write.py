@@ -5,11 +5,14 @@ from pathlib import Path
 
 from sitecal.validation.analysis.analyse import analyse
 from sitecal.validation.analysis.findings import Findings
+from sitecal.validation.earlier import COHORT, FIGURES, METHODS, REPORT, RESULTS
 from sitecal.validation.plan import load_plan
 from sitecal.validation.report.blocks import Section
 from sitecal.validation.report.figures import write_figures
 from sitecal.validation.report.methods import methods_paragraph
 from sitecal.validation.report.page import render_page
+from sitecal.validation.report.sections.cohort import census, cohort
+from sitecal.validation.report.sections.control import control
 from sitecal.validation.report.sections.domain import domain
 from sitecal.validation.report.sections.guarantee import guarantee
 from sitecal.validation.report.sections.newcomers import newcomers
@@ -23,10 +26,10 @@ from sitecal_shared.spreadsheet import write_inert_csv
 from sitecal_shared.storage.atomic import published, write_bytes
 from sitecal_shared.text import printable
 
-REPORT, RESULTS, METHODS, FIGURES = "report.html", "results.csv", "methods.txt", "figures"
-
 # In the report's order. Each returns None where the study did not measure its subject.
 SECTIONS: tuple[Callable[[Findings], Section | None], ...] = (
+    control,
+    cohort,
     training,
     guarantee,
     reporting,
@@ -45,13 +48,16 @@ _MEASURING = 0.8  # of the work
 def write_report(out: Path, progress: Callable[[str, float], None]) -> str:
     """Returns a summary for the terminal."""
     findings = analyse(out, load_plan(out), lambda doing, done: progress(doing, _MEASURING * done))
-    with published(out / RESULTS) as draft:
-        write_inert_csv(findings.table(), draft, encoding="utf-8-sig")
+    for name, table in {RESULTS: findings.table(), COHORT: census(findings)}.items():
+        with published(out / name) as draft:
+            write_inert_csv(table, draft, encoding="utf-8-sig")
     methods = methods_paragraph(findings)
     write_bytes(out / METHODS, f"{methods}\n".encode())
     progress("Drawing the figures", _MEASURING)
     sections = [section for build in SECTIONS if (section := build(findings))]
-    drawings = write_figures(out / FIGURES, sections, synthetic=findings.plan.synthetic)
+    plan = findings.plan
+    stamps = ["Synthetic data"] * plan.synthetic + ["Labels shuffled"] * plan.design.shuffle_labels
+    drawings = write_figures(out / FIGURES, sections, stamp=". ".join(stamps))
     write_bytes(out / REPORT, render_page(findings, sections, drawings, methods).encode())
     progress("Report written", 1)
     return _summary(findings, sections)

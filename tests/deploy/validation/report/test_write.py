@@ -15,7 +15,7 @@ from sitecal.validation.report.write import SECTIONS, write_report
 from sitecal_shared.study import Study
 from tests.browser import chromium, screenshots, watched_page
 from tests.deploy.validation.made_up import Site, findings_of, store
-from tests.deploy.validation.stored import write_study
+from tests.deploy.validation.stored import SITES, write_study
 
 HOSTILE = "=<script>alert(1)</script> $x^$ {{ 7*7 }}"
 
@@ -62,6 +62,42 @@ def test_figures_have_a_journals_widths_and_real_text(written):
         assert b"/FontFile2" in figure.with_suffix(".pdf").read_bytes()
 
 
+def test_figures_have_panel_letters_and_each_hospitals_patients(written):
+    table = pd.read_csv(written[0] / "results.csv")
+    hard = table.query("hospital == 'Hard' and metric == 'accuracy' and arm == 'federated'")
+    texts = set(ElementTree.parse(written[0] / "figures/training.svg").getroot().itertext())
+    assert {"a", "b", "c", f"Hard (n = {hard['patients'].iloc[0]:.0f})"} <= texts
+
+
+def test_the_cohort_counts_training_patients_too(written):
+    cohort = pd.read_csv(written[0] / "cohort.csv").groupby("site")["patients"].sum()
+    assert cohort.to_dict() == {site: size for site, (size, *_) in SITES.items()}
+    methods = (written[0] / "methods.txt").read_text()
+    for fact in (
+        "600 labelled patients (a, ",
+        "30 rounds",
+        "SCAFFOLD",
+        "causal",
+        "Sharper (name = ",
+    ):
+        assert fact in methods
+
+
+def test_adapting_is_judged_on_both_accuracies(written):
+    (line,) = (line for line in written[1].splitlines() if "Adapting without labels" in line)
+    assert "changes balanced accuracy by" in line
+    assert "changes accuracy by" in line
+    assert line.count("at worst") == 2
+
+
+def test_no_limit_is_impossible(written):
+    table = pd.read_csv(written[0] / "results.csv").query("minus.isna()")
+    assert table.query("metric == 'set_size'")["high"].max() <= 3
+    assert (
+        table.query("metric not in ('nll', 'brier', 'set_size', 'set_size_gap')")["high"].max() <= 1
+    )
+
+
 def test_the_summary_names_the_hospital_where_a_pooled_threshold_fails(written):
     assert written[1].startswith("Synthetic data")
     assert "A pooled threshold fails at Hard (" in written[1]
@@ -95,13 +131,14 @@ def test_users_names_stay_text_in_the_table_the_figures_and_the_terminal(hostile
 )
 def test_the_answer_on_federating_follows_the_data(tmp_path, alone, answer):
     skills = {Arm.FEDERATED: 1, Arm.ALONE: alone}
-    findings = findings_of(tmp_path, {"One": Site(300, 1.2)}, skills=skills, splits=5)
+    sites = {"One": Site(200, 1.2), "Two": Site(200, 1.2)}
+    findings = findings_of(tmp_path, sites, skills=skills, splits=5)
     assert training(findings).answers[0].startswith(answer)
 
 
 def test_referring_everyone_is_never_called_coverage(tmp_path):
     section = guarantee(findings_of(tmp_path, {"One": Site(40, 2)}, alphas=(0.01,)))
-    assert "none reports a case" in section.answers[0]
+    assert "hardly a case is reported" in section.answers[0]
     assert "fails nowhere" not in section.answers[0]
 
 
@@ -131,7 +168,7 @@ def test_an_earlier_plans_figure_goes_and_the_users_own_stays(tmp_path, written)
     for name in ("roc.svg", "roc.pdf"):
         (tmp_path / name).write_bytes((written[0] / "figures" / name).read_bytes())
     (tmp_path / "mine.svg").write_text("<svg/>")
-    write_figures(tmp_path, [], synthetic=False)
+    write_figures(tmp_path, [], stamp="")
     assert [path.name for path in tmp_path.iterdir()] == ["mine.svg"]
 
 

@@ -7,14 +7,14 @@ from sitecal.validation.analysis.findings import OWN, Findings, Key
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
 from sitecal.validation.report.wording import cell, names, phrase
-from sitecal_shared.charts.forest import Forest, Panel
+from sitecal_shared.charts.forest import Panel
 
 _OUTCOMES = (
     "coverage",
     "guaranteed",
     "missed",
-    "in_domain_reported",
     "out_of_domain_reported",
+    "in_domain_reported",
     "reported_error",
 )
 _NOTE = (
@@ -82,12 +82,13 @@ def _defences(findings: Findings, key: Key) -> Table:
 
 def _hospitals(findings: Findings, key: Key) -> Table:
     pairs = [(metric, name) for metric in ("missed", "in_domain_reported") for name in DEFENCES]
-    rows: list[list[Cell | str]] = [
-        [site, *(cell(findings, key, hospital=site, metric=m, condition=c) for m, c in pairs)]
-        for site in findings.plan.hospitals
-    ]
+
+    def cells(site: str) -> list[Cell]:
+        return [cell(findings, key, hospital=site, metric=m, condition=c) for m, c in pairs]
+
     columns = [f"{wording.METRICS[metric].name}: {name}" for metric, name in pairs]
-    return Table(f"At each hospital, α = {key.alpha:g}", ["", *columns], rows, folded=True)
+    title, note = f"At each hospital, α = {key.alpha:g}", "Patients are those in domain."
+    return wording.hospital_table(findings, key, title, columns, cells, note=note, folded=True)
 
 
 def _plate(findings: Findings, key: Key) -> Plate:
@@ -105,7 +106,7 @@ def _plate(findings: Findings, key: Key) -> Plate:
 
     panels = [panel("missed", 100 * findings.alphas[0]), panel("in_domain_reported", None)]
     caption = (
-        f"With outside cases mixed in, at α = {key.alpha:g}, with 95% intervals. Misses should lie "
+        f"With outside cases mixed in, at α = {key.alpha:g}. Misses should lie "
         "left of the dashed line; referring everyone misses nobody, and shows on the right."
     )
-    return Plate("out-of-domain", caption, Forest(list(scopes.values()), panels))
+    return Plate("out-of-domain", caption, wording.hospital_forest(findings, key, panels))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from sitecal.validation.analysis.coverage import CALIBRATING
 from sitecal.validation.analysis.findings import OWN, Findings, Key
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
@@ -9,11 +10,12 @@ from sitecal.validation.report.standing import (
     STANDARD_ERRORS,
     Standing,
     hospitals_by_standing,
+    patients_needed,
     standing,
 )
 from sitecal.validation.report.wording import RULES, cell, names, phrase
-from sitecal_shared.charts.forest import Forest, Panel
-from sitecal_shared.report.wording import counted, target
+from sitecal_shared.charts.forest import Panel
+from sitecal_shared.report.wording import target
 
 SHARED = ("pooled", "averaged", "shared")
 _OUTCOMES = ("coverage", "worst_class_coverage", "set_size", "referred", "reported_error")
@@ -22,7 +24,8 @@ _REFERS_ALL = Cell("Refers all")
 LEGEND = (
     "Coverage counts patients who passed the gate, in splits that gave a guarantee. “Short” is "
     f"below the target by more than {STANDARD_ERRORS} Monte Carlo errors; “fails” is so far below "
-    "that the whole interval is. A hospital that refers all its patients has shown nothing."
+    "that the whole interval is, even when widened for the number of hospitals. A hospital that "
+    "refers all its patients has shown nothing."
 )
 
 
@@ -36,31 +39,59 @@ def guarantee(findings: Findings) -> Section | None:
     for alpha in alphas:
         at_alpha = key.but(alpha=alpha)
         blocks += [_rules(findings, at_alpha), _hospitals(findings, at_alpha, alpha != alphas[0])]
-    return Section("guarantee", "Does the guarantee hold at every hospital?", answers, blocks)
+    where = " at every hospital" if len(findings.plan.hospitals) > 1 else ""
+    return Section("guarantee", f"Does the guarantee hold{where}?", answers, blocks)
 
 
 def _answer(findings: Findings, key: Key) -> str:
+    sentences = [f"At α = {key.alpha:g}.", *own_thresholds(findings, key)]
+    if len(findings.plan.sites) > 1:
+        sentences += _shared_failures(findings, key)
+    return " ".join(sentences)
+
+
+def own_thresholds(findings: Findings, key: Key) -> Iterator[str]:
     own = hospitals_by_standing(findings, key)
     holds, refers = own[Standing.HOLDS], own[Standing.REFERS_ALL]
-    below = own[Standing.FAILS] + own[Standing.SHORT]
-    total, goal = len(holds) + len(refers) + len(below), target(key.alpha or 0)
-    if below:
-        verdict = f"No: under their own thresholds, coverage is below {goal} at {names(below)}"
-        if findings.has_test_patients:
-            verdict += ", which on a fixed set of test patients can be chance"
-    elif not holds:
-        verdict, refers = "Nothing is shown: under their own thresholds, none reports a case", []
-    else:
-        where = "every hospital" if not refers else f"{len(holds)} of {counted(total, 'hospital')}"
-        verdict = (
-            f"{'Where cases are reported' if refers else 'Yes'}: under their own thresholds, "
-            f"coverage reaches {goal} at {where}, within Monte Carlo error"
+    goal = target(key.alpha or 0)
+    if below := own[Standing.FAILS] + own[Standing.SHORT]:
+        chance = ", which on a fixed set of test patients can be chance"
+        yield (
+            f"No: under sites’ own thresholds, coverage is below {goal} at {names(below)}"
+            f"{chance * findings.has_test_patients}."
         )
-    sentences = [f"At α = {key.alpha:g}. {verdict}."]
-    if refers:
-        sentences.append(f"Every patient is referred at {names(refers)}.")
-    sentences.append(f"In all, {phrase(findings, key, metric='referred')} are referred.")
-    return " ".join([*sentences, *_shared_failures(findings, key)])
+    elif holds:
+        where = f", at {holds[0]}" * (len(findings.plan.sites) > 1)
+        if len(holds) > 1:
+            where = f", at each of the {len(holds)} hospitals{' that report any' * bool(refers)}"
+        yield (
+            f"Yes{', wherever cases are reported' * bool(refers)}: under sites’ own thresholds, "
+            f"coverage reaches {goal}, within Monte Carlo error{where}."
+        )
+    else:
+        yield "Nothing is shown: under sites’ own thresholds, hardly a case is reported."
+    yield from _why_all_are_referred(findings, key, refers)
+    yield f"In all, {phrase(findings, key, metric='referred')} are referred."
+
+
+def _why_all_are_referred(findings: Findings, key: Key, sites: list[str]) -> Iterator[str]:
+    needed, sizes = patients_needed(findings, key), {}
+    for site in sites:
+        own = findings.get(findings.reference, metric=CALIBRATING, hospital=site)
+        size = key.calibration_patients or (own.value if own else 0)
+        # Just above the number needed, the gate leaves too few in most splits.
+        guaranteed = findings.get(key, metric="guaranteed", hospital=site)
+        if size < needed or (size < 1.5 * needed and guaranteed and guaranteed.value < 0.5):
+            sizes[site] = round(size)
+    if sizes:
+        has = " to ".join(map(str, sorted({min(sizes.values()), max(sizes.values())})))
+        yield (
+            f"For want of calibration patients, all cases are referred at "
+            f"{names(list(sizes), most=3)}, which is no failure of coverage: a hospital needs "
+            f"{needed} who pass the gate, and calibrates here on {has}."
+        )
+    if others := [site for site in sites if site not in sizes]:
+        yield f"All or nearly all cases are referred at {names(others)}, so coverage shows nothing."
 
 
 def _shared_failures(findings: Findings, key: Key) -> Iterator[str]:
@@ -68,11 +99,14 @@ def _shared_failures(findings: Findings, key: Key) -> Iterator[str]:
     for rule in SHARED:
         shared = key.but(rule=rule, metric="coverage")
         found = hospitals_by_standing(findings, shared)
-        fails = [f"{s} ({cell(findings, shared, hospital=s).text})" for s in found[Standing.FAILS]]
+        fails, short = (
+            [f"{site} ({cell(findings, shared, hospital=site).text})" for site in found[kind]]
+            for kind in (Standing.FAILS, Standing.SHORT)
+        )
         subject = described.get(rule, "The federation’s threshold")
         if fails:
             yield f"{subject} fails at {names(fails)}."
-        elif short := found[Standing.SHORT]:
+        elif short:
             yield f"{subject} is short at {names(short)}, which could be chance."
         elif found[Standing.HOLDS]:
             yield f"{subject} fails nowhere."
@@ -114,17 +148,18 @@ def _rules(findings: Findings, key: Key) -> Table:
 
 
 def _hospitals(findings: Findings, key: Key, folded: bool) -> Table:
-    rules, rows = _compared(findings, key), []
-    for site in findings.plan.hospitals:
+    rules = _compared(findings, key)
+
+    def cells(site: str) -> list[Cell | str]:
         own = findings.get(key, metric="coverage", hospital=site)
         error = own.monte_carlo_error if own else None
-        row: list[Cell | str] = [site]
-        row += [coverage_cell(findings, key.but(rule=rule, hospital=site)) for rule in rules]
-        row.insert(2, "–" if error is None else f"{100 * error:.2f}")
-        rows.append(row)
-    columns = ["", *(RULES[rule] for rule in rules)]
-    columns.insert(2, "Its Monte Carlo error, points")
-    return Table(f"Coverage at each hospital, α = {key.alpha:g}", columns, rows, folded=folded)
+        first, *rest = (coverage_cell(findings, key.but(rule=r, hospital=site)) for r in rules)
+        return [first, "–" if error is None else f"{100 * error:.2f}", *rest]
+
+    columns = [RULES[rule] for rule in rules]
+    columns.insert(1, "Its Monte Carlo error, points")
+    title = f"Coverage at each hospital, α = {key.alpha:g}"
+    return wording.hospital_table(findings, key, title, columns, cells, folded=folded)
 
 
 def _plates(findings: Findings, alphas: list[float]) -> Iterator[Plate]:
@@ -142,12 +177,14 @@ def _plates(findings: Findings, alphas: list[float]) -> Iterator[Plate]:
         return Panel(f"{wording.axis(metric)}\nα = {alpha:g}", series, goal)
 
     captions = {
-        "coverage": "Mean coverage under each threshold, with 95% intervals. The dashed line is "
-        "the target. A hollow mark refers every patient, and a missing one had no guarantee.",
-        "referred": "Patients referred under each threshold, with 95% intervals.",
+        "coverage": "Mean coverage under each threshold. The dashed line is the target. A hollow "
+        "mark refers all or nearly all patients, and a missing one had no guarantee.",
+        "referred": "Patients referred under each threshold.",
     }
     for start in range(0, len(alphas), _PANELS):
         for metric, caption in captions.items():
             panels = [panel(metric, alpha) for alpha in alphas[start : start + _PANELS]]
             name = f"{metric}-{start // _PANELS + 1}" if start else metric
-            yield Plate(name, caption, Forest(list(scopes.values()), panels))
+            yield Plate(
+                name, caption, wording.hospital_forest(findings, findings.reference, panels)
+            )

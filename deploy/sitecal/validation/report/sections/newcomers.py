@@ -1,20 +1,20 @@
 """What happens at a new hospital?"""
 
 from collections.abc import Iterator
+from functools import partial
 
 from sitecal.validation.analysis.findings import OWN, Findings, Key, Scope
 from sitecal.validation.plan import Arm
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
-from sitecal.validation.report.sections.guarantee import coverage_cell
+from sitecal.validation.report.sections.guarantee import coverage_cell, own_thresholds
 from sitecal.validation.report.standing import Standing, hospitals_by_standing
-from sitecal.validation.report.wording import cell, change_cell, direction, names, phrase
+from sitecal.validation.report.wording import cell, change_cell, names, phrase
 from sitecal.validation.runs import Condition
 from sitecal_shared.charts.curves import CurvePanel, Curves
-from sitecal_shared.charts.forest import Forest, Mark, Panel
-from sitecal_shared.report.wording import counted
+from sitecal_shared.charts.forest import Mark, Panel
 
-_METRICS = ("accuracy", "balanced_accuracy")
+_METRICS = wording.ACCURACIES
 _BORROWED = ("pooled", "shared")
 
 
@@ -50,11 +50,14 @@ def _changes_of(findings: Findings, plain: Key) -> dict[str, Key]:
 
 
 def _adapting(findings: Findings, plain: Key) -> Iterator[str]:
+    def means(key: Key) -> str:
+        found = (key.but(metric=metric, scope=Scope.MEAN) for metric in _METRICS)
+        return names([f"{wording.lower(at.metric)} {phrase(findings, at)}" for at in found])
+
     member = Key(plain.variant, "accuracy", scope=Scope.MEAN)
     yield (
-        "Left out of training and unadapted, hospitals have a mean accuracy of "
-        + phrase(findings, plain, scope=Scope.MEAN)
-        + (f", against {phrase(findings, member)} as members." if findings.get(member) else ".")
+        f"Left out of training and unadapted, hospitals average {means(plain)}"
+        + (f"; as members, {means(member)}." if findings.get(member) else ".")
     )
     labels = findings.plan.design.left_out_labelled
     for condition, subject in {
@@ -63,20 +66,20 @@ def _adapting(findings: Findings, plain: Key) -> Iterator[str]:
         Condition.LABELLED: f"With {labels} labels and the guard, adapting",
     }.items():
         change = plain.but(condition=condition, minus=Condition.UNADAPTED)
-        mean, worst = change.but(scope=Scope.MEAN), findings.get(change, scope=Scope.WORST)
-        if worst is None:
+        mean = change.but(scope=Scope.MEAN)
+        if not findings.get(mean):
             continue
         applied = findings.get(mean, metric="adaptation_applied", minus="")
         if applied and applied.value == 0:
             yield f"{subject} changes nothing: no adapter was applied."
             continue
-        verdict = ("has no clear effect on", "raises", "lowers")[direction(findings, mean)]
-        balanced = phrase(findings, mean, metric="balanced_accuracy")
-        yield (
-            f"{subject} {verdict} accuracy: {phrase(findings, mean)} on average, and "
-            f"{cell(findings, change, scope=Scope.WORST).text} at worst, at {worst.detail}. "
-            f"Mean balanced accuracy changes by {balanced}."
-        )
+        worst = {m: cell(findings, change, metric=m, scope=Scope.WORST) for m in _METRICS}
+        effects = [
+            f"{wording.effect(findings, mean.but(metric=metric), ' on average')}, and by "
+            f"{shown.text} at worst ({shown.note})"
+            for metric, shown in worst.items()
+        ]
+        yield f"{subject} changes {'. It changes '.join(effects)}."
 
 
 def _sizes(findings: Findings, plain: Key) -> dict[int, Key]:
@@ -98,31 +101,23 @@ def _calibrating(findings: Findings, plain: Key) -> Iterator[str]:
             f"{names(fails) or 'none of them'}."
         )
     for size, key in _sizes(findings, plain).items():
-        found = hospitals_by_standing(findings, key)
-        below = found[Standing.FAILS] + found[Standing.SHORT]
-        tried = len(findings.plan.hospitals) - len(found[Standing.UNKNOWN])
-        yield (
-            f"With {size} calibration patients of its own, the target is reached at "
-            f"{len(found[Standing.HOLDS])} of {counted(tried, 'hospital')}"
-            + (f", missed at {names(below)}" if below else "")
-            + (
-                f", with none reported at {names(refers)}"
-                if (refers := found[Standing.REFERS_ALL])
-                else ""
-            )
-            + f", and {phrase(findings, key)} of patients are referred."
-        )
+        said = " ".join(own_thresholds(findings, key))
+        yield f"Do {size} calibration patients of its own give a guarantee? {said}"
 
 
 def _changes(findings: Findings, plains: list[Key]) -> Table:
     rows: list[list[Cell | str]] = []
     cells = [(metric, scope) for metric in _METRICS for scope in Scope]
+    among = dict.fromkeys(Scope, len(plains)) | {Scope.WORST: len(findings.plan.hospitals)}
     for plain in plains:
         prefix = f"{plain.variant}: " if len(plains) > 1 else ""
         levels = (cell(findings, plain, metric=metric, scope=scope) for metric, scope in cells)
         rows.append([f"{prefix}Unadapted", *levels, ""])
         for title, key in _changes_of(findings, plain).items():
-            changes = (change_cell(findings, key.but(metric=m, scope=scope)) for m, scope in cells)
+            changes = (
+                change_cell(findings, key.but(metric=m, scope=scope), among[scope])
+                for m, scope in cells
+            )
             applied = cell(findings, key, metric="adaptation_applied", scope=Scope.MEAN, minus="")
             rows.append([prefix + title, *changes, applied])
     columns = [f"{wording.METRICS[metric].name}: {scope}" for metric, scope in cells]
@@ -131,19 +126,18 @@ def _changes(findings: Findings, plains: list[Key]) -> Table:
 
 
 def _hospitals(findings: Findings, plain: Key) -> Table:
-    changes = _changes_of(findings, plain)
-    rows: list[list[Cell | str]] = [
-        [
-            site,
-            cell(findings, Key(plain.variant, plain.metric, hospital=site)),
-            cell(findings, plain, hospital=site),
-            *(change_cell(findings, key.but(hospital=site)) for key in changes.values()),
-        ]
-        for site in findings.plan.hospitals
-    ]
+    changes, among = _changes_of(findings, plain), len(findings.plan.hospitals)
+
+    def cells(site: str) -> Iterator[Cell]:
+        yield cell(findings, Key(plain.variant, plain.metric, hospital=site))
+        yield cell(findings, plain, hospital=site)
+        for key in changes.values():
+            yield change_cell(findings, key.but(hospital=site), among if site else 1)
+
     title = f"{wording.METRICS[plain.metric].name} at each hospital, and its change in points"
-    columns = ["", "As a member", "Left out, unadapted", *changes]
-    return Table(title, columns, rows, folded=plain.metric != _METRICS[0])
+    columns = ["As a member", "Left out, unadapted", *changes]
+    note = "Patients are those measured when left out. A member is measured on those it holds out."
+    return wording.hospital_table(findings, plain, title, columns, cells, note=note)
 
 
 def _plate(findings: Findings, plain: Key, changes: dict[str, Key]) -> Plate:
@@ -157,9 +151,11 @@ def _plate(findings: Findings, plain: Key, changes: dict[str, Key]) -> Plate:
         return Panel(wording.axis(metric, change=True), series, 0)
 
     caption = (
-        f"What adapting changes at each left-out hospital ({plain.variant}), with 95% intervals."
+        f"What adapting changes at each left-out hospital ({plain.variant}). Patients whose labels "
+        "it used are not measured."
     )
-    return Plate("adaptation", caption, Forest(list(scopes.values()), list(map(panel, _METRICS))))
+    chart = wording.hospital_forest(findings, plain, list(map(panel, _METRICS)))
+    return Plate("adaptation", caption, chart)
 
 
 def _calibration(findings: Findings, plain: Key) -> Iterator[Block]:
@@ -183,7 +179,7 @@ def _calibration(findings: Findings, plain: Key) -> Iterator[Block]:
         ]
         caption = (
             f"A new hospital calibrating the unadapted model at α = {first:g}. Each grey line is a "
-            "hospital. The blue line, with its 95% interval, pools those with enough patients."
+            f"hospital. The blue line pools those with enough patients. {wording.BANDS}"
         )
         chart = Curves("Calibration patients at the hospital", panels, doubling=True)
         yield Plate("new-hospital-calibration", caption, chart)
@@ -191,13 +187,10 @@ def _calibration(findings: Findings, plain: Key) -> Iterator[Block]:
         f"{wording.RULES[rule]}, from the others": plain.but(rule=rule, calibration_patients=0)
         for rule in _BORROWED
     } | {f"Own, from {size}": key for size, key in sizes.items()}
+
+    def cells(alpha: float, site: str) -> list[Cell]:
+        return [coverage_cell(findings, k.but(alpha=alpha, hospital=site)) for k in keys.values()]
+
     for alpha in findings.alphas:
-        rows: list[list[Cell | str]] = [
-            [
-                title,
-                *(coverage_cell(findings, k.but(alpha=alpha, hospital=s)) for k in keys.values()),
-            ]
-            for s, title in wording.scopes(findings).items()
-        ]
-        title = f"Coverage at a new hospital, α = {alpha:g}"
-        yield Table(title, ["", *keys], rows, folded=alpha != first)
+        title, row = f"Coverage at a new hospital, α = {alpha:g}", partial(cells, alpha)
+        yield wording.hospital_table(findings, plain, title, keys, row, folded=alpha != first)

@@ -6,6 +6,7 @@ from sitecal.validation.analysis.findings import OWN, Findings, Key
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Cell, Section, Table
 from sitecal.validation.report.wording import cell, phrase
+from sitecal_shared.report.wording import counted
 
 _CONFORMAL = ("coverage", "set_size", "referred", "reported_error")
 
@@ -23,14 +24,23 @@ def reporting(findings: Findings) -> Section | None:
 
 
 def _reduction(findings: Findings, key: Key) -> str:
-    if not findings.get(key, metric="reported_error"):
+    if not (error := findings.get(key, metric="reported_error")):
         return f"At α = {key.alpha:g}, no case is reported."
+    referred = phrase(findings, key, metric="referred")
+    if error.is_thin:
+        return (
+            f"At α = {key.alpha:g}, too few are reported to tell: {referred} are referred, and "
+            f"only {counted(error.patients or 0, 'patient')} ever got a label."
+        )
     reduction = key.but(metric="error_reduction")
-    verdict = ("not measurably", "yes", "no")[wording.direction(findings, reduction)]
+    unclear = wording.unclear(findings, [reduction])
+    if not (found := findings.get(reduction)) or not found.interval:
+        unclear = "too few errors to tell"
+    verdict = (unclear, "yes", "no")[wording.direction(findings, reduction)]
+    relative = f", a relative reduction of {phrase(findings, reduction)}" if found else ""
     return (
-        f"At α = {key.alpha:g}, {verdict}: {phrase(findings, key, metric='reported_error')} of "
-        f"reported cases are wrong, a relative reduction of {phrase(findings, reduction)}, with "
-        f"{phrase(findings, key, metric='referred')} referred."
+        f"At α = {key.alpha:g}, {verdict}: with {referred} referred, "
+        f"{phrase(findings, key, metric='reported_error')} of reported cases are wrong{relative}."
     )
 
 

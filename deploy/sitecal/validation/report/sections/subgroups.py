@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sitecal.validation.analysis.findings import OWN, Findings, Key
+from sitecal.validation.analysis.findings import OWN, QUESTIONS, Findings, Key
 from sitecal.validation.analysis.subgroups import OTHERS, group_factor
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
@@ -29,7 +29,8 @@ def classes(findings: Findings) -> Section | None:
         return None
     weakest = min(found, key=lambda name: found[name].value)
     covered = {name: findings.get(coverage, level=name) for name in found}
-    below = [name for name, figure in covered.items() if figure and figure.is_below(1 - alpha)]
+    among = len(found) / 2  # only a shortfall is looked for
+    below = [name for name, own in covered.items() if own and own.is_below(1 - alpha, among)]
     answer = (
         f"Sensitivity is lowest for {weakest}, at "
         f"{phrase(findings, key, metric='sensitivity', level=weakest)}."
@@ -53,8 +54,9 @@ def classes(findings: Findings) -> Section | None:
         )
         for at in (*columns[:2], coverage)
     ]
-    caption = f"Each class against the rest, with 95% intervals. Coverage is at α = {alpha:g}."
-    blocks = Table("Each class", titles, rows), Plate("classes", caption, Forest([*found], panels))
+    caption = f"Each class against the rest. Coverage is at α = {alpha:g}."
+    chart = Forest([*found], panels, [figure.patients or 0 for figure in found.values()])
+    blocks = Table("Each class", titles, rows), Plate("classes", caption, chart)
     return Section("classes", "Which classes are hard?", [answer], blocks)
 
 
@@ -93,13 +95,14 @@ def _gap(key: Key) -> Key:
 
 
 def _gaps(findings: Findings, groups: list[str]) -> Iterator[str]:
+    among = max(len(groups) * len(_MEASURES), QUESTIONS)
     for group in groups:
         keys = map(_gap, _keys(findings, findings.reference.but(factor=group_factor(group))))
         gaps = {key: found for key in keys if (found := findings.get(key))}
         clear = [
             f"the {wording.lower(key.metric)} is {phrase(findings, key)}, with {found.detail}"
             for key, found in gaps.items()
-            if found.is_above(0)
+            if found.is_above(0, among)
         ]
         if not gaps:
             yield f"By {group}, too few patients to say."

@@ -9,9 +9,10 @@ from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
 from sitecal.validation.report.wording import ARMS, cell, change_cell, direction, names, phrase
 from sitecal_shared.charts.curves import CurvePanel, Curves
-from sitecal_shared.charts.forest import Forest, Panel
+from sitecal_shared.charts.forest import Panel
+from sitecal_shared.report.wording import counted
 
-HEADLINE = ("balanced_accuracy", "accuracy", "auroc")
+HEADLINE = (*wording.ACCURACIES, "auroc")
 _ALL = (
     *("auroc", "auprc", "accuracy", "balanced_accuracy", "f1", "sensitivity", "specificity"),
     *("sensitivity_at_90_specificity", "ppv", "npv", "ece", "brier", "nll"),
@@ -25,11 +26,17 @@ def training(findings: Findings) -> Section | None:
     if not arms:
         return None
     compared = [arm for arm in arms if findings.get(_gain(key, arm), metric="accuracy")]
+    if not findings.is_federation:  # every way of training is then the same
+        compared = [arm for arm in compared if arm is Arm.HOSPITAL_ONLY]
     blocks: list[Block] = [_overall(findings, arms), _plate(findings, arms), *_roc(findings, arms)]
     if compared:
         blocks.append(_differences(findings, compared))
     blocks += [_by_hospital(findings, arms, metric) for metric in HEADLINE]
-    title = "Does federating help?" if compared else "How good is the model?"
+    title = (
+        "Does federating help?"
+        if {Arm.ALONE, Arm.POOLED} & set(compared)
+        else "How good is the model?"
+    )
     return Section("training", title, list(_answers(findings, arms, compared)), blocks)
 
 
@@ -45,23 +52,23 @@ def _answers(findings: Findings, arms: list[Arm], compared: list[Arm]) -> Iterat
     scores = [
         f"{wording.lower(m)} {phrase(findings, key, arm=arms[0], metric=m)}" for m in HEADLINE
     ]
-    yield f"{ARMS[arms[0]]} training gives {names(scores)}."
+    if findings.is_federation or arms[0] is Arm.HOSPITAL_ONLY:
+        yield f"{ARMS[arms[0]]} training gives {names(scores)}."
+    else:
+        yield f"The model gives {names(scores)}. Only one site trained, so nothing was federated."
     if Arm.ALONE in compared:
-        yield _where_it_helps(findings, _gain(key, Arm.ALONE))
+        yield " ".join(_where_it_helps(findings, _gain(key, Arm.ALONE)))
     if Arm.POOLED in compared:
-        gain = _gain(key, Arm.POOLED).but(metric=HEADLINE[0])
-        verdict = ("cannot be told from", "beats", "falls short of")[direction(findings, gain)]
-        yield (
-            f"In balanced accuracy, federated training {verdict} training on pooled data: "
-            f"{phrase(findings, gain)}."
-        )
+        gains = (_gain(key, Arm.POOLED).but(metric=metric) for metric in wording.ACCURACIES)
+        changes = "; and ".join(wording.effect(findings, gain) for gain in gains)
+        yield f"Against training on pooled data, federating changes {changes}."
     if Arm.HOSPITAL_ONLY in compared:
         gain = _gain(key, Arm.HOSPITAL_ONLY).but(metric="auroc")
         beats = "" if direction(findings, gain) > 0 else ", so it has not been shown to know more"
         yield (
             "Knowing only the hospital, and no slide, gives an AUROC of "
             f"{phrase(findings, key, arm=Arm.HOSPITAL_ONLY, metric='auroc')}. "
-            f"The federated model differs from that by {phrase(findings, gain)}{beats}."
+            f"The trained model differs from that by {phrase(findings, gain)}{beats}."
         )
 
 
@@ -70,7 +77,9 @@ def _against_alone(findings: Findings, gain: Key) -> str:
     if {1, -1} <= signs:
         verdict = "It depends on the metric."
     elif signs == {0}:
-        verdict = "Not measurably."
+        verdict = (
+            wording.unclear(findings, (gain.but(metric=m) for m in HEADLINE)).capitalize() + "."
+        )
     elif -1 in signs:
         verdict = "No: it does harm."
     else:
@@ -80,15 +89,18 @@ def _against_alone(findings: Findings, gain: Key) -> str:
     return f"{verdict} Against each site training alone, federating changes {names(changes)}."
 
 
-def _where_it_helps(findings: Findings, gain: Key) -> str:
-    gain = gain.but(metric="accuracy")
-    measured = [site for site in findings.plan.hospitals if findings.get(gain, hospital=site)]
-    signs = {site: direction(findings, gain.but(hospital=site)) for site in measured}
-    helps, harms = ([site for site in measured if signs[site] == sign] for sign in (1, -1))
-    return (
-        f"Of {len(measured)} hospitals that could train alone, accuracy is clearly higher "
-        f"federated at {names(helps) or 'none'}, and clearly lower at {names(harms) or 'none'}."
-    )
+def _where_it_helps(findings: Findings, gain: Key) -> Iterator[str]:
+    hospitals = findings.plan.hospitals
+    measured = [site for site in hospitals if findings.get(gain, metric="accuracy", hospital=site)]
+    yield f"{counted(len(measured), 'hospital')} could train alone."
+    for metric in wording.ACCURACIES:
+        keys = {site: gain.but(metric=metric, hospital=site) for site in measured}
+        signs = {site: direction(findings, key, len(hospitals)) for site, key in keys.items()}
+        helps, harms = ([site for site in measured if signs[site] == sign] for sign in (1, -1))
+        yield (
+            f"{wording.METRICS[metric].name} is clearly higher federated at "
+            f"{names(helps) or 'none'}, and clearly lower at {names(harms) or 'none'}."
+        )
 
 
 def _overall(findings: Findings, arms: list[Arm]) -> Table:
@@ -110,29 +122,30 @@ def _overall(findings: Findings, arms: list[Arm]) -> Table:
 
 def _differences(findings: Findings, arms: list[Arm]) -> Table:
     key, pairs = findings.reference, [(arm, m) for arm in arms[:2] for m in HEADLINE[1::-1]]
-    rows: list[list[Cell | str]] = [
-        [
-            title,
-            *(
-                change_cell(findings, _gain(key, arm).but(metric=m, hospital=site))
-                for arm, m in pairs
-            ),
-        ]
-        for site, title in wording.scopes(findings).items()
-    ]
+    among = len(findings.plan.hospitals)
+
+    def cells(site: str) -> Iterator[Cell]:
+        for arm, metric in pairs:
+            at = _gain(key, arm).but(metric=metric, hospital=site)
+            yield change_cell(findings, at, among if site else 1)
+
     columns = [f"{wording.METRICS[m].name}, against {ARMS[arm].lower()}" for arm, m in pairs]
     note = "On the patients whom both models scored. Differences in percentages are in points."
-    return Table("What federating changes", ["", *columns], rows, note)
+    return wording.hospital_table(
+        findings, key, "What federating changes", columns, cells, note=note
+    )
 
 
 def _by_hospital(findings: Findings, arms: list[Arm], metric: str) -> Table:
     key = findings.reference.but(metric=metric)
-    rows: list[list[Cell | str]] = [
-        [site, *(cell(findings, key, arm=arm, hospital=site) for arm in arms)]
-        for site in findings.plan.hospitals
-    ]
-    title = f"{wording.METRICS[metric].name} at each hospital"
-    return Table(title, ["", *(ARMS[arm] for arm in arms)], rows, folded=True)
+    return wording.hospital_table(
+        findings,
+        key,
+        f"{wording.METRICS[metric].name} at each hospital",
+        (ARMS[arm] for arm in arms),
+        lambda site: (cell(findings, key, arm=arm, hospital=site) for arm in arms),
+        folded=True,
+    )
 
 
 def _plate(findings: Findings, arms: list[Arm]) -> Plate:
@@ -148,8 +161,8 @@ def _plate(findings: Findings, arms: list[Arm]) -> Plate:
         }
         return Panel(wording.axis(metric), series)
 
-    caption = "Ways of training, measured on held-out patients, with 95% intervals."
-    return Plate("training", caption, Forest(list(scopes.values()), list(map(panel, HEADLINE))))
+    chart = wording.hospital_forest(findings, key, list(map(panel, HEADLINE)))
+    return Plate("training", "Ways of training, measured on held-out patients.", chart)
 
 
 def _roc(findings: Findings, arms: list[Arm]) -> Iterator[Plate]:
@@ -161,4 +174,5 @@ def _roc(findings: Findings, arms: list[Arm]) -> Iterator[Plate]:
     if any(curves.values()):
         panel = CurvePanel(wording.axis(key.metric), curves, diagonal=True)
         caption = "ROC curves of each class against the rest, averaged over classes and repeats."
+        caption += f" {wording.BANDS}"
         yield Plate("roc", caption, Curves("100 − specificity, %", [panel]))

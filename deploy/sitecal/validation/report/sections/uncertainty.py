@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sitecal.validation.analysis.book import FEWEST_RESAMPLED
 from sitecal.validation.analysis.curves import CONFIDENCE_BIN
-from sitecal.validation.analysis.findings import Findings, Key
+from sitecal.validation.analysis.findings import QUESTIONS, Findings, Key
 from sitecal.validation.analysis.uncertainty import CONFIDENT, KEPT, KEPT_SHARES
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Cell, Plate, Section, Table
@@ -55,7 +55,9 @@ def _answers(findings: Findings, key: Key) -> list[str]:
     if detection is None:
         finding = "That cannot be measured: it takes both right and wrong answers."
     else:
-        verdict = "Better than chance" if detection.is_above(0.5) else "Not measurably"
+        unclear = wording.unclear(findings, [key.but(metric="error_detection_auroc")], 0.5)
+        sides = (unclear.capitalize(), "Better than chance", "Worse than chance")
+        verdict = sides[detection.side_of(0.5, QUESTIONS)]
         finding = (
             f"{verdict if detection.interval else 'Too few errors to be sure'}: uncertainty "
             "finds errors with an AUROC of "
@@ -94,7 +96,7 @@ def _plate(findings: Findings, keys: list[Key]) -> Plate:
         )
         for start in range(0, max(len(others), 1), _CURVES_IN_PANEL)
     ]
-    caption = "Risk against coverage: the error among the least uncertain, with 95% intervals."
+    caption = f"Risk against coverage: the error among the least uncertain. {wording.BANDS}"
     return Plate("risk-coverage", caption, Curves("Patients kept, %", panels))
 
 
@@ -109,7 +111,8 @@ def _reliability(findings: Findings) -> Plate:
     curves = {key.variant: wording.curve(findings, key, bins)}
     panel = CurvePanel(wording.axis(key.metric), curves, diagonal=True)
     caption = (
-        f"Reliability of {key.variant}, with 95% intervals, in bins of confidence that have "
-        f"{FEWEST_RESAMPLED} patients or more. The dotted line is perfect calibration."
+        f"Reliability of {key.variant}, in bins of confidence that have "
+        f"{FEWEST_RESAMPLED} patients or more. The dotted line is perfect calibration. "
+        f"{wording.BANDS}"
     )
     return Plate("reliability", caption, Curves("Probability of the likeliest class, %", [panel]))

@@ -1,5 +1,7 @@
 """Which part matters?"""
 
+from collections.abc import Iterator
+
 from sitecal.validation.analysis.findings import OWN, Findings, Key
 from sitecal.validation.plan import Arm
 from sitecal.validation.report import wording
@@ -9,10 +11,11 @@ from sitecal.validation.runs import Condition
 from sitecal_shared.charts.forest import Forest, Panel
 
 _CONFORMAL = ("referred", "reported_error")
+_PAIRS = (wording.ACCURACIES, _CONFORMAL)  # either of two would mislead without the other
 _CAUTION = (
-    "Paired on the same patients and splits; percentages differ in points. About one in twenty "
-    "differences will look clear by chance. To choose settings, use the tuning patients’ figures "
-    "in results.csv, and not these."
+    "Paired on the same patients and splits; percentages differ in points. “Better” and “worse” "
+    "allow for the number of differences in this table. To choose settings, use the tuning "
+    "patients’ figures in results.csv, and not these."
 )
 
 
@@ -22,32 +25,34 @@ def variants(findings: Findings) -> Section | None:
     if not others or not columns:
         return None
     changes = {name: _paired(columns, name, reference) for name in others}
+    among = len(others) * len(columns)
     levels: list[list[Cell | str]] = [
         [name, *(cell(findings, key, variant=name) for key in columns.values())]
         for name in (reference, *others)
     ]
     differences: list[list[Cell | str]] = [
-        [name, *(change_cell(findings, key) for key in keys.values())]
+        [name, *(change_cell(findings, key, among) for key in keys.values())]
         for name, keys in changes.items()
     ]
     note = f"Referrals and error among reported cases are at α = {findings.alphas[0]:g}."
     blocks: list[Block] = [
         Table("Each variant", ["", *columns], levels, note),
         Table(f"Each variant minus {reference}", ["", *columns], differences, _CAUTION),
-        _plate(findings, changes),
+        *_plates(findings, changes),
     ]
-    answers = [_summary(findings, changes)]
-    answers += [f"{name}: {_effects(findings, keys)}." for name, keys in changes.items()]
+    answers = [_summary(findings, changes, among)]
+    answers += [f"{name}: {_effects(findings, keys, among)}." for name, keys in changes.items()]
     return Section("variants", "Which part matters?", answers, blocks)
 
 
 def _columns(findings: Findings) -> dict[str, Key]:
     key = findings.reference
-    keys = [key.but(metric=metric) for metric in ("balanced_accuracy", "accuracy", "auroc", "ece")]
+    keys = [key.but(metric=metric) for metric in (*wording.ACCURACIES, "auroc", "ece")]
     keys += [key.but(metric=m, rule=OWN, alpha=findings.alphas[0]) for m in _CONFORMAL]
     columns = {wording.METRICS[key.metric].name: key for key in keys}
-    new = key.but(metric="accuracy", arm=Arm.LEFT_OUT, condition=Condition.ADAPTED)
-    columns["Accuracy at a new hospital"] = new
+    new = key.but(arm=Arm.LEFT_OUT, condition=Condition.ADAPTED)
+    for metric in wording.ACCURACIES:
+        columns[f"{wording.METRICS[metric].name} at a new hospital"] = new.but(metric=metric)
     return {title: key for title, key in columns.items() if findings.get(key)}
 
 
@@ -55,9 +60,9 @@ def _paired(columns: dict[str, Key], name: str, reference: str) -> dict[str, Key
     return {title: key.but(variant=name, minus=reference) for title, key in columns.items()}
 
 
-def _summary(findings: Findings, changes: dict[str, dict[str, Key]]) -> str:
+def _summary(findings: Findings, changes: dict[str, dict[str, Key]], among: int) -> str:
     signs = {
-        name: frozenset(direction(findings, key) for key in keys.values()) - {0}
+        name: frozenset(direction(findings, key, among) for key in keys.values()) - {0}
         for name, keys in changes.items()
     }
     kinds = {
@@ -71,28 +76,33 @@ def _summary(findings: Findings, changes: dict[str, dict[str, Key]]) -> str:
     return f"Each variant is compared with {findings.reference.variant}. {' '.join(listed)}"
 
 
-def _effects(findings: Findings, keys: dict[str, Key]) -> str:
-    clear = [
+def _effects(findings: Findings, keys: dict[str, Key], among: int) -> str:
+    clear = {key for key in keys.values() if direction(findings, key, among)}
+    partners = {key.but(metric=m) for key in clear for p in _PAIRS if key.metric in p for m in p}
+    effects = [
         f"{wording.lower(key.metric)}{' at a new hospital' if key.condition else ''} "
-        + phrase(findings, key)
+        f"{phrase(findings, key)}{'' if key in clear else ', which could be chance'}"
         for key in keys.values()
-        if direction(findings, key)
+        if key in clear | partners
     ]
-    return "; ".join(clear) or "no difference that could not be chance"
+    return "; ".join(effects) or "no difference that could not be chance"
 
 
-def _plate(findings: Findings, changes: dict[str, dict[str, Key]]) -> Plate:
+def _plates(findings: Findings, changes: dict[str, dict[str, Key]]) -> Iterator[Plate]:
     first = next(iter(changes.values()))
-    shown = [title for title, key in first.items() if key.metric != "accuracy" or key.condition]
-    panels = [
-        Panel(
-            ("New hospital’s\n" if first[title].condition else "")
-            + wording.axis(first[title].metric, change=True),
-            {"": [wording.mark(findings, keys[title]) for keys in changes.values()]},
-            0,
-        )
-        for title in shown
-        if first[title].metric not in ("auroc", "reported_error")
-    ]
-    caption = f"Each variant minus {findings.reference.variant}, paired, with 95% intervals."
-    return Plate("variants", caption, Forest(list(changes), panels))
+    for name, condition, where in (
+        ("variants", "", "on held-out patients"),
+        ("variants-at-a-new-hospital", Condition.ADAPTED, "left out and adapted without labels"),
+    ):
+        panels = [
+            Panel(
+                wording.axis(key.metric, change=True),
+                {"": [wording.mark(findings, keys[title]) for keys in changes.values()]},
+                0,
+            )
+            for title, key in first.items()
+            if key.condition == condition and key.metric not in ("auroc", "reported_error")
+        ]
+        if any(mark for panel in panels for mark in panel.series[""]):
+            caption = f"Each variant minus {findings.reference.variant}, paired, {where}."
+            yield Plate(name, caption, Forest(list(changes), panels))

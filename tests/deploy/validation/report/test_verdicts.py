@@ -1,0 +1,102 @@
+"""A verdict says no more than the patients behind it can show."""
+
+import numpy as np
+import pytest
+
+from sitecal.validation.analysis.findings import OWN, Finding, Key
+from sitecal.validation.plan import Arm
+from sitecal.validation.report.blocks import Plate
+from sitecal.validation.report.methods import methods_paragraph
+from sitecal.validation.report.sections.control import control
+from sitecal.validation.report.sections.guarantee import guarantee
+from sitecal.validation.report.sections.reporting import reporting
+from sitecal.validation.report.sections.training import training
+from sitecal.validation.report.wording import phrase
+from sitecal_shared.charts.forest import Forest, Mark, Panel
+from sitecal_shared.metrics.rates import Estimate
+from tests.deploy.validation.made_up import STUDY, Site, findings_of
+
+SETS = Key("Default", rule=OWN, alpha=0.1)
+
+
+def shuffled(_, rows):
+    return rows.assign(label=np.random.default_rng(1).permutation(rows["label"]))
+
+
+def test_a_verdict_needs_patients_and_allows_for_other_comparisons():
+    def found(low, patients):
+        return Finding(1, Estimate(value=1, low=low, high=2), patients)
+
+    assert found(0.1, 100).is_above(0, among=1)
+    assert not found(0.1, 100).is_above(0)
+    assert found(0.3, 100).is_above(0)
+    assert not found(0.3, 100).is_above(0, among=100)
+    assert not found(0.9, 19).is_above(0)
+
+
+@pytest.mark.parametrize(("edit", "answer"), [(shuffled, "Yes."), (None, "No: look for a leak.")])
+def test_a_control_passes_only_if_nothing_was_learnt(tmp_path, edit, answer):
+    findings = findings_of(tmp_path, {"One": Site(200, 2)}, edit=edit, shuffle_labels=True)
+    assert control(findings).answers[0].startswith(answer)
+
+
+def test_a_few_reported_patients_show_nothing_however_often_they_are_reported(tmp_path):
+    def ten_are_easy(_, rows):
+        right = np.where(np.arange(len(rows)) < 10, 0.99, np.tile([0.49, 0.51], 100))
+        second = np.where(rows["label"], right, 1 - right)
+        return rows.assign(**{"p:a": 1 - second, "p:b": second})
+
+    findings = findings_of(tmp_path, {"One": Site(200, 1)}, edit=ten_are_easy)
+    answer = reporting(findings).answers[0]
+    assert "too few are reported to tell: 95." in answer
+    assert "only 10 patients" in answer
+    assert findings.get(SETS, metric="error_reduction") is None
+
+
+def test_a_reduction_from_few_errors_has_a_printable_interval(tmp_path):
+    findings = findings_of(tmp_path, {"One": Site(80, 2)}, alphas=(0.05,))
+    key = SETS.but(metric="error_reduction", alpha=0.05)
+    findings.figures[key] = Finding(0.559, Estimate(value=0.559, low=-49.3, high=0.819), 80)
+    assert phrase(findings, key) == "55.9% (under −100 to 81.9)"
+
+
+def test_a_small_level_without_errors_is_no_gap(tmp_path):
+    study = STUDY.model_copy(update={"groups": {"g": ("x", "y")}})
+
+    def flawless_few(_, rows):
+        few = np.arange(len(rows)) < 22
+        return rows.assign(
+            **{"group:g": few.astype(int), "label": np.where(few, rows["p:b"] > 0.5, rows["label"])}
+        )
+
+    findings = findings_of(tmp_path, {"One": Site(900, 2)}, study=study, edit=flawless_few)
+    gap = findings.get(Key("Default", "accuracy_gap", factor="group: g"))
+    assert gap.value > 0.05
+    assert gap.interval.low == 0
+
+
+def test_one_site_is_no_federation(tmp_path):
+    skills = {Arm.FEDERATED: 1, Arm.ALONE: 1, Arm.POOLED: 1}
+    findings = findings_of(tmp_path, {"One": Site(100, 2)}, skills=skills, splits=20)
+    sections = training(findings), guarantee(findings)
+    said = " ".join(text for section in sections for text in (section.title, *section.answers))
+    assert "nothing was federated" in said
+    for claim in ("federating", "every hospital", "pooled"):
+        assert claim not in said + methods_paragraph(findings)
+
+
+def test_a_hospital_too_small_to_calibrate_is_no_failure_and_is_told_its_need(tmp_path):
+    findings = findings_of(tmp_path, {"Big": Site(200, 2), "Small": Site(24, 2)}, alphas=(0.05,))
+    answer = guarantee(findings).answers[0]
+    assert "Yes, wherever cases are reported" in answer
+    assert "at Small, which is no failure of coverage: a hospital needs 19" in answer
+    assert "calibrates here on 12." in answer
+
+
+def test_a_caption_claims_only_the_intervals_that_are_drawn():
+    def caption(*marks):
+        return Plate("", "", Forest(["row"] * len(marks), [Panel("", {"": marks})])).caption
+
+    assert "95%" not in caption(Mark(1, 1, 1))
+    assert "without a line" not in caption(Mark(1, 0, 2), None)
+    assert "without a line" in caption(Mark(1, 0, 2), Mark(1, 1, 1))
