@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.metrics.bootstrap import interval, patient_weights
 from sitecal_shared.metrics.evaluation import headline_counts
 from sitecal_shared.metrics.ranking import ranking_metrics
-from sitecal_shared.metrics.rates import clopper_pearson, nearest, round_down, round_up
+from sitecal_shared.metrics.rates import ERROR_LEVEL, nearest, round_down, round_up
 from sitecal_shared.metrics.tables import Tables
 from sitecal_shared.publication.small_cells import Bands, complement, ranged
 from sitecal_shared.publication.table import Cell, Measurement, Ranged
@@ -56,7 +57,12 @@ def measurements(
     declared = study.publication.metrics
     if "auroc" in declared:
         figures["auroc"] = _auroc(scores.take(scores.labels >= 0), smallest, seed)
-    overall = (Measurement(metric=m, figure=f) for m in declared if (f := figures.get(m)))
+    some_small = bool(confusion.sum(axis=1).min() < smallest)
+    overall = (
+        Measurement(metric=metric, figure=figure, fewer_classes=metric == "auroc" and some_small)
+        for metric in declared
+        if (figure := figures.get(metric))
+    )
     each_class = (
         Measurement(metric="sensitivity", of_class=number, figure=figure)
         for number, figure in sensitivities.items()
@@ -82,17 +88,32 @@ def _auroc(scores: Scores, smallest: int, seed: int) -> Ranged | None:
     # From a model that gives few distinct answers, AUROC is little more than a count of errors.
     if len(classes) < 2 or len(np.unique(scores.probabilities, axis=0)) < smallest:
         return None
-    weights = patient_weights(len(scores), seed)
-    areas = [
-        ranking_metrics(scores.probabilities[:, c], scores.labels == c, weights)["auroc"]
-        for c in classes
-    ]
-    found = interval(np.mean(areas, axis=0))
+    weights = patient_weights(len(scores) + 1, seed)
+    areas = np.array(
+        [
+            ranking_metrics(scores.probabilities[:, c], scores.labels == c, weights[1:])["auroc"]
+            for c in classes
+        ]
+    )
+    found = interval(areas.mean(axis=0))
     if found is None:
         return None
-    # Resampling shows no misranking that these patients lack, so near 1 it is too sure. Allow for
-    # the share of the rarest class that they could have missed, ranked at chance.
-    rarest = Bands.of(counts[classes].min(), smallest, published=False).fewest
-    unseen = 1 - clopper_pearson(rarest, rarest)[0]
-    low, value = min(found.low, 1 - unseen / 2), nearest(found.value, AUROC_STEPS)
+    # Sizes by band alone, so that the limit gives none away.
+    sizes, rests = (
+        np.array([Bands.of(n, smallest, published=False).fewest for n in numbers])
+        for numbers in (counts[classes], len(scores) - counts[classes])
+    )
+    low = min(found.low, _allowing_for_one_more(areas[:, 1:], sizes, rests, weights[0, 1:]))
+    value = nearest(found.value, AUROC_STEPS)
     return ranged(round_down(low, AUROC_STEPS), value, value, round_up(found.high, AUROC_STEPS))
+
+
+def _allowing_for_one_more(areas: Floats, sizes: Ints, rests: Ints, weight: Floats) -> float:
+    """The lower limit, had there been one more patient of the rarest class, ranked at chance.
+
+    Resampling shows no misranking that these patients lack, so near 1 it is too sure. That patient
+    is one of the rarest class in its own AUROC, and only one of the rest in each other's.
+    """
+    peers = np.where(np.arange(len(sizes)) == sizes.argmin(), sizes, rests)[:, None]
+    diluted = (peers * areas + weight / 2) / (peers + weight)
+    return float(np.quantile(diluted.mean(axis=0), ERROR_LEVEL / 2))

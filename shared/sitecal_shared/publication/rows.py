@@ -1,9 +1,10 @@
 """The publication table in its readers' words: one row for each site and item."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from sitecal_shared.metrics.rates import round_down, round_up
 from sitecal_shared.publication.layout import Layout
 from sitecal_shared.publication.table import Flow, Published, Ranged
 from sitecal_shared.settings.publication import Metric, Part
@@ -19,6 +20,7 @@ METRIC_NAMES: dict[Metric, str] = {
     "reported_error": "Reported labels wrong",
 }
 FLOW, DIAGNOSIS = "Patient flow", "Diagnosis"
+FEWER_CLASSES = "†"
 
 Withheld = Literal["", "policy", "small cells"]
 
@@ -33,6 +35,27 @@ class TableRow:
     patients: int | None = None
     figure: Ranged | None = None
     withheld: Withheld = ""
+    fewer_classes: bool = False
+
+    @property
+    def heading(self) -> str:
+        if self.part == "flow":
+            return self.level.capitalize()
+        return f"{self.variable}, {self.level}" if self.level else self.variable
+
+    @property
+    def estimate(self) -> str:
+        """Of a metric that is shown. The table and the forest plot write it alike."""
+        assert self.figure
+        ends = dict.fromkeys(f"{end:.2f}" for end in (self.figure.least, self.figure.most))
+        return " to ".join(ends) + FEWER_CLASSES * self.fewer_classes
+
+    @property
+    def interval(self) -> str:
+        """Rounded outwards."""
+        assert self.figure
+        low, high = round_down(self.figure.low + 1e-9, 100), round_up(self.figure.high - 1e-9, 100)
+        return f"{low:.2f}–{high:.2f}"
 
 
 def site_rows(study: Study, site: str, own: Published) -> list[TableRow]:
@@ -76,14 +99,15 @@ def _characteristics(layout: Layout, site: str, own: Published) -> Iterator[Tabl
 
 
 def _metrics(study: Study, layout: Layout, site: str, own: Published) -> Iterator[TableRow]:
-    figures = {(given.metric, given.of_class): given.figure for given in own.metrics}
+    figures = {(given.metric, given.of_class): given for given in own.metrics}
     for metric in layout.settings.metrics:
         levels = enumerate(study.classes) if metric == "sensitivity" else [(None, "")]
         for number, level in levels:
-            figure = figures.pop((metric, number), None)
-            why = _why(own, "metrics", figure)
-            yield TableRow(
-                site, "metrics", METRIC_NAMES[metric], level, figure=figure, withheld=why
-            )
+            given = figures.pop((metric, number), None)
+            row = TableRow(site, "metrics", METRIC_NAMES[metric], level)
+            if given is None:
+                yield replace(row, withheld=_why(own, "metrics", None))
+            else:
+                yield replace(row, figure=given.figure, fewer_classes=given.fewer_classes)
     if figures:
         raise ValueError("an undeclared metric")

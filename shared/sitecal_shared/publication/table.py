@@ -51,6 +51,7 @@ class Measurement(Record):
     metric: Metric
     of_class: int | None = Field(default=None, ge=0, lt=MAX_CLASSES)
     figure: Ranged
+    fewer_classes: bool = False  # an AUROC that leaves out classes under the smallest cell
 
 
 class Published(Record):
