@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from sitecal.validation.analysis.book import Book
+from sitecal.validation.analysis.book import FEWEST_RESAMPLED, Book
 from sitecal.validation.analysis.cohort import rows_of
 from sitecal.validation.analysis.findings import Key
 from sitecal.validation.analysis.measure import Measure, combined
@@ -17,6 +17,7 @@ from sitecal_shared.metrics.stream import batches_to_settle, swing
 from sitecal_shared.metrics.weights import ratio
 
 STEADINESS = ("batches_to_settle", "stream_swing")
+BALANCED = "stream_balanced_accuracy"
 FALL = "intervention_variance_fall"
 FALL_FROM_REFERENCE = "intervention_variance_fall_from_reference"
 
@@ -73,6 +74,13 @@ def _enter(book: Book, key: Key, repeat: int, arrived: pd.DataFrame, *found: Flo
             kind = {"bounded": values.dtype == bool, "by_hospital": not where.level}
             share = book.share(where.but(metric=metric), **kind)
             share.add(repeat, rows[among], values[among], np.ones(among.sum()))
+    later, labels = parts[key], arrived["label"].to_numpy()
+    if classes := [later & (labels == label) for label in np.unique(labels[later])]:
+        weights = book.cohort.weights_of(rows)
+        recalls = [found[0][own] @ weights[own] / weights[own].sum(axis=0) for own in classes]
+        sparse = min(own.sum() for own in classes) < FEWEST_RESAMPLED
+        where = key.but(metric=BALANCED)
+        book.average(where, repeat, np.mean(recalls, axis=0), rows[later], sparse=sparse)
 
 
 def measure_settling(book: Book, key: Key, run: Run) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sitecal.validation.analysis.findings import Findings, Key, Scope
-from sitecal.validation.analysis.stream import FALL, FALL_FROM_REFERENCE, STEADINESS
+from sitecal.validation.analysis.stream import BALANCED, FALL, FALL_FROM_REFERENCE, STEADINESS
 from sitecal.validation.plan import Arm
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
@@ -36,10 +36,16 @@ def stream(findings: Findings) -> Section | None:
 
 def _answer(findings: Findings, key: Key) -> str:
     change, free = key.but(minus=Condition.UNADAPTED), key.but(condition=Condition.UNGUARDED)
+    guarded, unguarded = (
+        " and ".join(
+            f"{wording.lower(metric)} by {phrase(findings, change, metric=metric, condition=guard)}"
+            for metric in (BALANCED, key.metric)
+        )
+        for guard in _GUARDS
+    )
     answer = (
-        f"{key.variant}, adapting after every {streams.BATCH} patients, changes accuracy on the "
-        f"next by {phrase(findings, change)}, or "
-        f"{phrase(findings, change, condition=free.condition)} without the guard."
+        f"{key.variant}, adapting after every {streams.BATCH} patients, changes the next ones’ "
+        f"{guarded}; or, without the guard, {unguarded}."
     )
     settles = free.but(metric="batches_to_settle", scope=Scope.MEAN)
     if not findings.get(settles):
@@ -50,12 +56,17 @@ def _answer(findings: Findings, key: Key) -> str:
     )
 
 
+def _accuracies(findings: Findings, key: Key) -> Iterator[Cell]:
+    for at in (key.but(metric=BALANCED), key):
+        yield cell(findings, at)
+        yield change_cell(findings, at.but(minus=Condition.UNADAPTED))
+
+
 def _settling(findings: Findings, keys: list[Key]) -> Table:
     rows: list[list[Cell | str]] = [
         [
             f"{key.variant}, {guard}",
-            cell(findings, key, condition=condition),
-            change_cell(findings, key.but(condition=condition, minus=Condition.UNADAPTED)),
+            *_accuracies(findings, key.but(condition=condition)),
             cell(findings, key, condition=condition, metric="stream_entropy"),
             *(
                 cell(findings, key, condition=condition, metric=metric, scope=Scope.MEAN)
@@ -73,7 +84,8 @@ def _settling(findings: Findings, keys: list[Key]) -> Table:
         f"{streams.MOST_BATCHES - 1} means that it had not. The swing is that accuracy's standard "
         "deviation between updates."
     )
-    columns = ["", "Accuracy", "Change in points", *wording.titles(("stream_entropy", *STEADINESS))]
+    columns = ["", "Balanced accuracy", "Change in points", "Accuracy", "Change in points"]
+    columns += wording.titles(("stream_entropy", *STEADINESS))
     return Table("Each batch, predicted before the adapter has seen it", columns, rows, note)
 
 
@@ -91,8 +103,8 @@ def _curves(findings: Findings, keys: list[Key]) -> Plate:
 
     panels = [panel(m, c) for c in _GUARDS for m in ("stream_accuracy", "stream_entropy")]
     caption = (
-        "Left-out hospitals' batches in turn, with 95% intervals. Each has other patients, and "
-        "small hospitals run out first, so read a curve against the unadapted one."
+        "Left-out hospitals' batches in turn. Each has other patients, and "
+        f"small hospitals run out first, so read a curve against the unadapted one. {wording.BANDS}"
     )
     return Plate("stream", caption, Curves("Batch", panels))
 
@@ -154,7 +166,7 @@ def interventions(findings: Findings) -> Section | None:
             title,
             cell(findings, key),
             cell(findings, fall(key)),
-            cell(findings, key, metric="accuracy"),
+            *(cell(findings, key, metric=metric) for metric in wording.ACCURACIES),
         ]
         for title, key in keys.items()
     ]
@@ -172,5 +184,6 @@ def interventions(findings: Findings) -> Section | None:
         "unadapted; a negative one is a rise. A model that ignored its input would not vary at "
         "all, so read it with accuracy."
     )
-    table = Table("Under interventions", ["", "Variance", "Fall", "Accuracy"], rows, note)
+    columns = ["", "Variance", "Fall", *wording.titles(wording.ACCURACIES)]
+    table = Table("Under interventions", columns, rows, note)
     return Section("interventions", "Do predictions depend on style?", [*answers.values()], [table])
