@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from sitecal_client.external.discloses import disclosed_by
 from sitecal_client.ledger import ALONE, MASKED, SIMULATED, Disclosure, Ledger
 from sitecal_client.stages.session import Session
 from sitecal_shared.errors import listing
@@ -126,7 +127,8 @@ class DisclosureGate:
 
 
 def _disclosure(message: bytes, proposal: Proposal, step: Step, **facts: Any) -> Disclosure:
-    return Disclosure.of(message, **_study(proposal), step=step.name, what=step.discloses, **facts)
+    what = disclosed_by(type(step), proposal.study)
+    return Disclosure.of(message, **_study(proposal), step=step.name, what=what, **facts)
 
 
 def _study(proposal: Proposal | None) -> dict[str, str]:

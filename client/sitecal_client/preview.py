@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import tomli_w
 
+from sitecal_client.external.discloses import disclosed_by
 from sitecal_client.external.preview import about_model, about_publication
 from sitecal_client.folder import SiteFolder
 from sitecal_client.ledger import Ledger
@@ -51,7 +52,7 @@ def preview(folder: SiteFolder, proposal: Proposal) -> Preview:
         for step in asked
         if issubclass(step, SumStep) and step not in skipped
     ]
-    named = [step.discloses for step in asked if not issubclass(step, SumStep)]
+    named = [disclosed_by(step, study) for step in asked if not issubclass(step, SumStep)]
     figures = ", ".join(figure.replace("_", " ") for figure in policy.named_figures) or "none"
     if study.publication:
         drift = " and drift" if "drift" in settings.policy.named_figures else ""

@@ -35,10 +35,19 @@ def file_folds(paths: Sequence[Path], frame: pd.DataFrame) -> pd.DataFrame:
 
 def _files_in(folder: Path) -> list[Path]:
     """CLAM writes each fold three times: as lists, as flags, and as counts."""
-    found = {path.stem: path for path in folder.glob("splits_*.csv")}
+    tables = (path for path in folder.glob("[!.]*") if fold(path.suffix) == ".csv")
+    found = {name: path for path in tables if "splits_" in (name := fold(path.stem))}
     folds = {name.removesuffix("_bool") for name in found if not name.endswith("_descriptor")}
     if not folds:
-        raise SitecalError(f"{folder} has no files such as splits_0.csv. Name each split file.")
+        raise SitecalError(
+            f"{folder} has no files such as splits_0.csv or lung_splits_0.csv. "
+            "Name each split file."
+        )
+    if len(sets := sorted({name.rpartition("splits_")[0] for name in folds})) > 1:
+        raise SitecalError(
+            f"{folder} holds several sets of splits: {listing(f'{s}splits_*' for s in sets)}. "
+            "Name each file of the set that you mean."
+        )
     return [found.get(name) or found[f"{name}_bool"] for name in sorted(folds, key=natural_order)]
 
 

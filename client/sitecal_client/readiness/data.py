@@ -41,6 +41,8 @@ def check_study(inputs: Inputs) -> Finding:
     study = inputs.given_study()
     if study is None:
         return ok("None given, so the classes are the table's and every setting is the default.")
+    if inputs.asked_study is None:
+        return ok(f"None given, so this checks {inputs.locked()}, with {listing(study.classes)}.")
     joining = " It is finished, so this site would not train." if inputs.late else ""
     return ok(f"{study.name!r}, with the classes {listing(study.classes)}.{joining}")
 

@@ -17,6 +17,7 @@ from sitecal_client.cases.cohort import Cohort, build_cohort
 from sitecal_client.cases.inference import infer_classes
 from sitecal_client.cases.words import respell, word_key
 from sitecal_client.enrolment.probe import Probe, probe
+from sitecal_client.external.implied import implied_study
 from sitecal_client.external.splits import marking_earlier_patients
 from sitecal_client.external.supplied import Answers, site_answers
 from sitecal_client.folder import SiteFolder, SiteSettings
@@ -86,6 +87,8 @@ class Inputs:
             ]
             self.asked_study = offers[-1].code if offers else None
         if self.asked_study is None:
+            with suppress(AlreadyReported):
+                return implied_study(self.folder, self.settings())
             return None
         path = Path(self.asked_study)
         if path.is_file() or path.suffix.lower() == ".toml":
