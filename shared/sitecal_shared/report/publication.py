@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from sitecal_shared.charts.site_forest import SiteForest
+from sitecal_shared.charts.published_forest import SiteForest
+from sitecal_shared.publication.forest import site_forest
 from sitecal_shared.publication.layout import Layout
-from sitecal_shared.publication.rows import DIAGNOSIS, FLOW, METRIC_NAMES, TableRow, site_rows
-from sitecal_shared.publication.table import Ranged
+from sitecal_shared.publication.rows import DIAGNOSIS, FLOW, TableRow, site_rows
 from sitecal_shared.report.sites import list_sites
 from sitecal_shared.results import Results
 from sitecal_shared.settings.publication import Part
@@ -56,14 +56,7 @@ class PublicationTable:
 
     @property
     def forest(self) -> SiteForest | None:
-        """None where no site could publish a metric."""
-        panels: dict[str, dict[str, Ranged | None]] = {}
-        for row in self.rows:
-            if row.part == "metrics":
-                panels.setdefault(_heading(row), {})[row.site] = row.figure
-        target = {METRIC_NAMES["coverage"]: 1 - self.results.study.calibration.alpha}
-        shown = {name: figures for name, figures in panels.items() if any(figures.values())}
-        return SiteForest(shown, target, synthetic=self.results.synthetic) if shown else None
+        return site_forest(self.results, self.rows)
 
     @property
     def file_names(self) -> tuple[str, ...]:
@@ -80,7 +73,7 @@ class PublicationTable:
         frame = pd.DataFrame(
             {name: getattr(row, name) for name in ("site", "part", "variable", "level", "patients")}
             | {column: row.figure and getattr(row.figure, end) for column, end in ends.items()}
-            | {"withheld": row.withheld}
+            | {"withheld": row.withheld, "note": "fewer classes" * row.fewer_classes}
             for row in self.rows
         )
         out = io.BytesIO()
@@ -89,7 +82,7 @@ class PublicationTable:
 
     def _grid(self, title: str, part: Part) -> Grid:
         rows = self._by_site(part)
-        return Grid(title, tuple(map(_heading, next(iter(rows.values()), ()))), rows)
+        return Grid(title, tuple(row.heading for row in next(iter(rows.values()), ())), rows)
 
     def _by_site(self, part: Part, variable: str | None = None) -> dict[str, list[TableRow]]:
         rows: dict[str, list[TableRow]] = {}
@@ -97,9 +90,3 @@ class PublicationTable:
             if row.part == part and variable in (None, row.variable):
                 rows.setdefault(row.site, []).append(row)
         return rows
-
-
-def _heading(row: TableRow) -> str:
-    if row.part == "flow":
-        return row.level.capitalize()
-    return f"{row.variable}, {row.level}" if row.level else row.variable

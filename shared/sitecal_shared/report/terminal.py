@@ -25,11 +25,11 @@ def summary_table(results: Results) -> RenderableType:
     patients = "Held out" if results.exact else "Patients"
     table = _table(patients, "Guarantee", "Covered", "Referred", "Wrong")
     sites = list_sites(results)
-    shown = sites
+    shown, tabled = sites, results.study.publication and not results.exact
     if len(sites) > MOST_ROWS:
         shown = [site for site in sites if site.summary.guaranteed][:MOST_ROWS]
     for site in shown:
-        covered, referred, wrong = _rates(site.figures)
+        covered, referred, wrong = [""] * 3 if tabled else _rates(site.figures)
         table.add_row(
             Text(short_label(site.summary.name, NAME_WIDTH)),
             _held_out(site.figures) if isinstance(site.figures, Evaluation) else site.patients,
@@ -63,7 +63,7 @@ def summary_table(results: Results) -> RenderableType:
         notes.append("Shadow: tried, and not applied for want of evidence.")
     notes.append("Wrong: of the labels reported. A dash: too few patients.")
     notes.append("Rates are of held-out patients; the report gives their intervals.")
-    if results.study.publication and not results.exact:
+    if tabled:
         notes.append("Each site's own figures are in the report's publication table alone.")
     return _with_notes(table, notes, results)
 
