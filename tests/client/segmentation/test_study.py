@@ -166,7 +166,7 @@ def test_the_check_counts_patients_with_masks(study, tmp_path):
 def test_what_cannot_draw_masks_refuses_by_name(north, glands, tmp_path):
     with pytest.raises(SitecalError, match="segmentation"):
         recalibrate(Store(north))
-    with pytest.raises(SitecalError, match="does not support.*decoder"):
+    with pytest.raises(SitecalError, match=r"does not support.*decoder"):
         sitecal.validate(*glands, tmp_path / "out", study=SETTINGS)
     assert not (tmp_path / "out").exists()
 
