@@ -39,6 +39,6 @@ def test_a_day_at_the_command_line(ward, tmp_path):
     assert "It is deleted" in site("forget", "=cmd|[bold]")
     assert "Drift: no alarm" in site("status")
     ward.drift_until_the_alarm()
-    assert "needs 10 more diagnosed patient(s) who arrived after the alarm" in site("status")
+    assert "needs 9 more diagnosed patient(s) who arrived after the alarm" in site("status")
     given = "--cases", ward.list, "--features", ward.features, "--out", tmp_path / "hand.csv"
     assert "suspended" in site("predict", *given)

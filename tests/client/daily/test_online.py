@@ -232,7 +232,7 @@ def test_no_guarantee_covers_a_patient_whom_the_adapter_saw(online):
 def test_an_alarm_stops_the_updates(online):
     online.arrive(32)
     updated = online.release.name
-    online.style = -2 * NEW_STYLE
+    online.style = 2 * SCANNER
     online.arrive(100)
     assert online.release.name == updated
     assert "paused" in online.site("status")
