@@ -16,7 +16,7 @@ from sitecal.calibration.mistakes import (
 )
 from sitecal.calibration.thresholds import SiteRows, Thresholds, load_thresholds
 from sitecal.simulation.folders import tables_by_site
-from sitecal.simulation.inputs import GivenStudy, PathOrFrame, as_columns, as_table
+from sitecal.simulation.inputs import GivenStudy, PathOrFrame, as_columns, as_table, note_idle
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.inference import infer_groups
 from sitecal_client.cases.probabilities import Predicted, read_probabilities
@@ -159,6 +159,7 @@ def _study_and_table(
     settings["classes"] = predicted.classes
     chosen = validated(Study, settings, source=source)
     refuse_idle_settings(chosen)
+    note_idle(chosen, written, changes)
     if predicted.ood is None and chosen.calibration.ood_score != "probability":
         chosen = study_with(chosen, gate=False)
     return chosen, predicted

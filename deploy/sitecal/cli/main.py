@@ -69,8 +69,11 @@ def _sitecal(
     """
 
 
+_WARNINGS = WarningLines(logging.WARNING)  # one, however often a process calls `main`
+
+
 def main() -> None:
-    logging.getLogger().addHandler(WarningLines(logging.WARNING))
+    logging.getLogger().addHandler(_WARNINGS)
     # A scheduler's request to stop, or a closed terminal, tidies up as Ctrl-C does.
     for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(ending) is signal.SIG_DFL:  # and not ignored, as under nohup

@@ -11,6 +11,7 @@ from sitecal_server.shared_model import SharedModel
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.record import Record
+from sitecal_shared.settings.idle import idle_notices
 from sitecal_shared.settings_file import parse_toml
 from sitecal_shared.study import Study
 from sitecal_shared.web.access.roles import AccountRole
@@ -27,14 +28,16 @@ class Submission(Record):
     seed: int = Field(default=0, ge=0)
     model: str = Field(default="", description="A finished study, to evaluate without training.")
 
-    def study(self, model: SharedModel | None) -> Study:
+    def study(self, model: SharedModel | None) -> tuple[Study, list[str]]:
+        """With a warning for each setting that does nothing."""
         if self.text.strip() and self.file:
             raise SitecalError("There is both an uploaded file and pasted text. Give only one.")
         if not (written := self.file or self.text).strip():
             raise SitecalError("There is no study file, or it is empty. Upload one, or paste it.")
         source = "the uploaded file" if self.file else "the pasted text"
         settings = parse_toml(written.removeprefix("\ufeff"), source=source.capitalize())
-        return read_study(settings, source=source, model=model)
+        study = read_study(settings, source=source, model=model)
+        return study, list(idle_notices(study, settings))
 
 
 class ActiveSites(Record):
@@ -64,15 +67,17 @@ def add_decisions(web: WebApp, coordinator: Coordinator) -> None:
     def submit(visit: Visit, form: Submission) -> Done:
         """Queue a study. Its id is the last part of `location`."""
         model = finished_model(coordinator, form.model) if form.model else None
+        study, notices = form.study(model)
         proposal = actions.submit(
             coordinator,
-            form.study(model),
+            study,
             sites=form.sites,
             seed=form.seed,
             model=model,
             actor=visit.user.in_log,
         )
-        return _done(proposal, "Submitted. It starts when every site has approved and is online.")
+        queued = "Submitted. It starts when every site has approved and is online."
+        return _done(proposal, " ".join([queued, *notices[:5]]))
 
     @web.change("/studies/{study}/cancel", role=ADMINISTRATOR)
     def cancel(visit: Visit, study: str) -> Done:

@@ -65,6 +65,7 @@ def submit(
     from sitecal_server.service import actions
     from sitecal_server.service.submission import finished_model, read_study
     from sitecal_server.shared_model import read_model
+    from sitecal_shared.settings.idle import idle_notices
     from sitecal_shared.settings_file import parse_assignments, read_toml, with_changes
 
     written = with_changes(read_toml(study), parse_assignments(settings or ()))
@@ -77,6 +78,8 @@ def submit(
         proposal = actions.submit(
             coordinator, chosen, sites=site or (), seed=seed, model=given, actor=actor()
         )
+    for notice in idle_notices(chosen, written):
+        warn(notice)
     say(f"Submitted study {proposal.id}: {chosen.name}")
     if proposal.model:
         say(f"Model: {proposal.model.study_name}, SHA-256 {proposal.model.sha256}")
