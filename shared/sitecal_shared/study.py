@@ -181,11 +181,12 @@ class Study(Settings):
 
     @model_validator(mode="after")
     def _uncertainty_is_possible(self) -> Self:
-        if self.calibration.ood_score == "uncertainty" and not self.model.has_epistemic:
-            raise ValueError(
-                'calibration.ood_score = "uncertainty" needs a model that doubts its weights; '
-                "choose another model.output, or set model.members or model.swag_rounds"
-            )
+        for key, value in (("ood_score", "uncertainty"), ("defer_by", "epistemic")):
+            if getattr(self.calibration, key) == value and not self.model.has_epistemic:
+                raise ValueError(
+                    f'calibration.{key} = "{value}" needs a model that doubts its weights; '
+                    "choose another model.output, or set model.members or model.swag_rounds"
+                )
         if (self.model.swag_rounds or 0) > self.training.rounds:
             raise ValueError(
                 f"model.swag_rounds is {self.model.swag_rounds}; "

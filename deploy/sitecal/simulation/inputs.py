@@ -18,6 +18,7 @@ from sitecal_client.cases.inference import infer_classes, infer_groups
 from sitecal_client.cases.table import read_cases
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.settings.decoder import USUAL_CLASSES
+from sitecal_shared.settings.idle import idle_notices
 from sitecal_shared.settings_file import read_toml, validated, with_changes
 from sitecal_shared.study import Study
 from sitecal_shared.text import fold
@@ -54,12 +55,8 @@ def study_and_cases(
 ) -> tuple[Study, pd.DataFrame]:
     """Classes that the study does not name come from the table, and so do sex and race where
     there is no study at all."""
-    source: str | Path = "the study"
-    if isinstance(study, str | PathLike):
-        written = read_toml(source := Path(study))
-    else:
-        written = study.model_dump() if isinstance(study, Study) else dict(study or {})
-    settings = with_changes(written, changes)
+    source = Path(study) if isinstance(study, str | PathLike) else "the study"
+    settings = with_changes(_written(study), changes)
     refuse_external(settings)
     settings = with_backbone_pinned(settings)
     named = settings.get("groups", {})
@@ -82,6 +79,18 @@ def study_and_cases(
     if "classes" not in settings:
         settings["classes"] = _classes(frame, settings.get("out_of_domain"))
     return validated(Study, settings, source=source), frame
+
+
+def _written(study: GivenStudy) -> dict[str, object]:
+    if isinstance(study, str | PathLike):
+        return read_toml(Path(study))
+    return study.model_dump() if isinstance(study, Study) else dict(study or {})
+
+
+def note_idle(chosen: Study, study: GivenStudy, settings: Mapping[str, object] | None) -> None:
+    """Of what the user wrote, and not of a preset's settings."""
+    for notice in idle_notices(chosen, with_changes(_written(study), settings or {})):
+        log.warning("%s", notice)
 
 
 def refuse_external(settings: Mapping[str, object]) -> None:

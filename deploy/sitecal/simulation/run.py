@@ -26,6 +26,7 @@ from sitecal.simulation.inputs import (
     as_names,
     as_table,
     check_cases,
+    note_idle,
     note_unused,
     study_and_cases,
 )
@@ -111,6 +112,7 @@ def simulate(
         study=study,
         changes={**recipe_changes(as_names(preset)), **(settings or {})},
     )
+    note_idle(chosen, study, settings)
     if splits is not None:
         frame = _with_split_file(frame, Path(splits))
     check_cases(chosen, frame)
