@@ -19,7 +19,9 @@ RESNET = {
     "model.head": "tile",
     "model.backbone.name": "resnet18.a1_in1k",
     "model.backbone.pixels": 96,
-    "training.rounds": 6,
+    "training.rounds": 5,
+    "training.method": "fedavg",
+    "adaptation.steps": 0,
 }
 # TRUECAM's preset, cut short. A patch is too small to fit stains to, and has no tiles to drop.
 INCEPTION = {
