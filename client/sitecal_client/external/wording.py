@@ -11,9 +11,9 @@ def about_locked_model(study: Study) -> list[str]:
             "a bad scan, is not set aside and may be reported wrongly."
         )
     elif settings.ood_score == "probability":
-        gate = "The domain check rests on the model's highest probability alone."
+        gate = "Any domain check rests on the model's highest probability alone."
     else:
-        gate = "The domain check rests on the score that this site supplied, 'ood_score'."
+        gate = "Any domain check rests on the score that this site supplied, 'ood_score'."
     return [
         f"External model: {study.model.locked}, as this site declared. sitecal never ran it, so "
         "it cannot tell whether new probabilities come from the same model, or whether a patient "

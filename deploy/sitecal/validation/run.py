@@ -13,6 +13,7 @@ from sitecal.simulation.inputs import (
     PathOrFrame,
     as_columns,
     as_names,
+    note_idle,
     study_and_cases,
 )
 from sitecal.simulation.slides import part_of
@@ -133,6 +134,9 @@ def validate(
             changes=changes,
         )
         refuse_unsupported(chosen)
+        if not written.variants:  # which may switch a part on
+            own = {key: value for key, value in (settings or {}).items() if key in changes}
+            note_idle(chosen, study, own)
         folds = read_folds(sources, frame)
         if sources.splits or fold_column:
             design.setdefault("repeats", len(folds.splits.columns))
