@@ -17,6 +17,7 @@ from sitecal_client.folder import SiteFolder
 from sitecal_client.release.kept_bags import KeptBags
 from sitecal_client.release.manifest import load_manifest, release_names
 from sitecal_client.release.usage import read_usage
+from sitecal_shared.conformal.changes import what_changed
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
 from sitecal_shared.roles import Split
@@ -33,6 +34,7 @@ class Erasure(Record):
     slides: tuple[str, ...]
     shaped: tuple[ShapedModel, ...]  # these cannot be untrained
     replaced: dict[str, str]  # each withdrawn release, and its replacement
+    changes: dict[str, tuple[str, ...]]  # for each replacement, what it does differently
     stopped_studies: tuple[str, ...]  # unfinished, and to be submitted again
     untouched: tuple[Path, ...]  # the operator's own tables and features
 
@@ -55,7 +57,12 @@ def forget(store: Store, patient: str) -> Erasure:
 
         # First, so that from here on nothing reads them in.
         forgotten.add(patients=[patient], slides=own)
+        before = {name: load_manifest(folder, name).calibration for name in release_names(folder)}
         replaced = withdraw_releases(store, patient)
+        changes = {
+            new: tuple(what_changed(before[old], load_manifest(folder, new).calibration))
+            for old, new in replaced.items()
+        }
         KeptBags(folder).erase(patient, own)
         erase_copies(folder, patient, own)
         _erase_from_database(store, patient, forgotten)
@@ -63,6 +70,7 @@ def forget(store: Store, patient: str) -> Erasure:
         slides=tuple(own),
         shaped=shaped,
         replaced=replaced,
+        changes=changes,
         stopped_studies=tuple(stopped),
         untouched=_operators_own(folder),
     )

@@ -55,6 +55,7 @@ def create_worklist(folder: SiteFolder) -> WebApp:
         notices=partial(notices, store),
         drift_chart=lru_cache(maxsize=2)(drift_chart),
         synthetic=folder.settings().synthetic,
+        beside=words.beside,
         BLOCK=BLOCK,
         DECISIONS=words.DECISIONS,
         EXPLANATIONS=words.EXPLANATIONS,

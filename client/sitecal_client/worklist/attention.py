@@ -74,7 +74,10 @@ class SlideMaps:
             pipeline = load_pipeline(self._store.folder.pipelines, digest)
             try:
                 file, bag = self._as_predicted(case, slide, pipeline)
-                if not (layout := read_layout(file, bag.tiles)):
+                layout = read_layout(file, bag.tiles)
+                if not layout and bag.tiles == 1:
+                    raise NoMap("This slide has only one tile, so there is nothing to map.")
+                if not layout:
                     raise NoMap("This slide’s feature file has no tile coordinates to draw on.")
                 seen = SeenTiles(pipeline, bag)
                 shares = seen.attention() if attention else None

@@ -8,10 +8,12 @@ import numpy as np
 from sitecal_client.daily.cases import Prediction
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.manifest import load_issue, load_manifest, release_names
+from sitecal_shared.conformal.guarantee import ErrorGuarantee
 from sitecal_shared.conformal.nonconformity import label_scores
 from sitecal_shared.conformal.patients import Reason, Scores
 from sitecal_shared.metrics.rates import Rate
 from sitecal_shared.record import Record
+from sitecal_shared.settings.calibration import Uncertainty
 
 
 class Candidate(Record):
@@ -24,6 +26,11 @@ class Candidate(Record):
     wrong: Rate | None  # among this site's held-out patients for whom it alone was reported
 
 
+class Deferral(Record):
+    by: Uncertainty
+    cutoff: float
+
+
 class Explanation(Record):
     withdrawn: bool  # the release, as an old online update or when a patient was forgotten
     score: Literal["lac", "aps"] | None  # under lac, a score is 1 minus the probability
@@ -32,6 +39,9 @@ class Explanation(Record):
     any_label_wrong: Rate | None
     passed_domain_check: bool
     domain_cutoff: float | None  # None without a check
+    error_bound: ErrorGuarantee | None  # where the study limits wrong reports
+    needed_to_report: float | None  # the probability, where that limit is shown
+    deferral: Deferral | None
     most_uncertainty: float  # the entropy of equal probabilities
 
 
@@ -58,6 +68,10 @@ def explain(folder: SiteFolder, made: Prediction) -> Explanation:
         )
         for index, label in enumerate(classes)
     )
+    bound = calibration.guarantee.error_bound if calibration else None
+    deferral = None
+    if calibration and calibration.tuning.deferral is not None:
+        deferral = Deferral(by=calibration.settings.defer_by, cutoff=calibration.tuning.deferral)
     return Explanation(
         withdrawn=calibration is None,
         score=kind,
@@ -66,6 +80,11 @@ def explain(folder: SiteFolder, made: Prediction) -> Explanation:
         any_label_wrong=measured.reported_error if measured else None,
         passed_domain_check=made.reason != Reason.OUT_OF_DOMAIN,
         domain_cutoff=calibration.gate.cutoff if calibration and calibration.gate else None,
+        error_bound=bound,
+        needed_to_report=calibration.least_confidence
+        if calibration and bound and bound.holds
+        else None,
+        deferral=deferral,
         most_uncertainty=math.log(len(classes)),
     )
 

@@ -47,6 +47,10 @@ EXPLANATIONS = {
         "One label met this site’s threshold, but the study also limits how often a reported label "
         "is wrong, and the site has not shown that at this probability. A pathologist must decide."
     ),
+    Reason.NO_ERROR_BOUND: (
+        "The study limits how often a reported label is wrong, and this site has not yet shown "
+        "that limit. So it reports no case, however confident. A pathologist must decide."
+    ),
     Reason.NO_GUARANTEE: (
         "The site had too few calibration patients or a drift alarm, or this patient shaped the "
         "model or belongs to another site. A pathologist must decide."
@@ -59,3 +63,9 @@ def probability(value: float) -> str:
     if value < 0.001:  # a rare class's threshold can be down here
         return "<0.0001%" if value < 1e-6 else f"{100 * value:.1g}%"
     return ">99.9%" if value > 0.999 else f"{value:.1%}"
+
+
+def beside(value: float, limit: float) -> tuple[str, str]:
+    """A figure and its limit, with as many decimals as it takes to tell them apart."""
+    places = next((n for n in range(2, 9) if f"{value:.{n}f}" != f"{limit:.{n}f}"), 2)
+    return f"{value:.{places}f}", f"{limit:.{places}f}"

@@ -93,15 +93,14 @@ def forget(
     with progress_bar() as progress:
         progress("Erasing, once any step of a study has ended", 0)
         from sitecal_client.daily import forget as erasing
-        from sitecal_client.daily.releases import release_summary
 
         store = open_store(folder)
         erasure = erasing.forget(store, patient)
     say("Erased. sitecal will not read this patient in again.")
     for old, new in erasure.replaced.items():
         say(f"Release {old} rested on this patient. It is deleted, and {new} replaces it.")
-        if not (guarantee := release_summary(store, new).guarantee).holds:
-            warn(f"  {guarantee.sentence}")
+        for change in erasure.changes[new]:
+            warn(f"  {change}")
     for model in erasure.shaped:
         if model.how == "readapted":
             warn(
