@@ -67,6 +67,7 @@ def new_environment(loader: BaseLoader) -> Environment:
         percent=wording.percent,
         percent_interval=wording.percent_interval,
         target=wording.target,
+        error_limit=wording.error_limit,
         merged_name=wording.merged_name,
         counted=wording.counted,
         reason=wording.REFERRALS.get,

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from sitecal_shared.conformal.phrases import percent
 from sitecal_shared.metrics.evaluation import Evaluation
 from sitecal_shared.metrics.rates import SizeBand
 from sitecal_shared.results import PublicFigures, Results, SiteResults, SiteSummary
@@ -20,6 +21,12 @@ class ListedSite:
         if self.own and self.own.held_out.size != SizeBand.UNDER_11:
             return self.own.held_out
         return self.summary.figures
+
+    @property
+    def error_limit(self) -> str:
+        """Under `max_error`. Only the site itself knows whether it has shown the limit."""
+        bound = self.own.guarantee.error_bound if self.own else None
+        return percent(bound.max_error) if bound and bound.holds else "not shown"
 
     @property
     def patients(self) -> str:

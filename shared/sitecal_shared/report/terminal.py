@@ -11,7 +11,7 @@ from sitecal_shared.charts.labels import short_label
 from sitecal_shared.metrics.evaluation import Evaluation
 from sitecal_shared.report.masks import figure
 from sitecal_shared.report.sites import list_sites
-from sitecal_shared.report.wording import counted, percent, percent_interval, target
+from sitecal_shared.report.wording import counted, error_limit, percent, percent_interval, target
 from sitecal_shared.results import PublicFigures, Results
 from sitecal_shared.roles import AdaptationVerdict
 
@@ -23,7 +23,9 @@ def summary_table(results: Results) -> RenderableType:
     if results.held_out.masks:
         return _of_masks(results)
     patients = "Held out" if results.exact else "Patients"
-    table = _table(patients, "Guarantee", "Covered", "Referred", "Wrong")
+    settings = results.study.calibration
+    limit = ["Error limit"] if settings.max_error and results.exact else []
+    table = _table(patients, "Guarantee", "Covered", "Referred", "Wrong", *limit)
     sites = list_sites(results)
     shown, tabled = sites, results.study.publication and not results.exact
     if len(sites) > MOST_ROWS:
@@ -37,6 +39,7 @@ def summary_table(results: Results) -> RenderableType:
             covered,
             referred if site.summary.guaranteed else "all",
             wrong,
+            *(site.error_limit for _ in limit),
         )
     table.add_section()
     table.add_row(
@@ -61,6 +64,8 @@ def summary_table(results: Results) -> RenderableType:
         )
     if AdaptationVerdict.SHADOW in verdicts:
         notes.append("Shadow: tried, and not applied for want of evidence.")
+    if settings.max_error:
+        notes.append(error_limit(settings))
     notes.append("Wrong: of the labels reported. A dash: too few patients.")
     notes.append("Rates are of held-out patients; the report gives their intervals.")
     if tabled:

@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 from decimal import Decimal
 
+from sitecal_shared.conformal import phrases
 from sitecal_shared.conformal.patients import Reason
 from sitecal_shared.metrics.rates import Estimate, Rate
+from sitecal_shared.settings.calibration import CalibrationSettings
 
 REFERRALS = {
     Reason.MULTIPLE: "Several labels",
@@ -14,6 +16,7 @@ REFERRALS = {
     Reason.NO_GUARANTEE: "No guarantee",
     Reason.DEFERRED: "Among the most uncertain",
     Reason.LOW_CONFIDENCE: "Not confident enough",
+    Reason.NO_ERROR_BOUND: "Error limit not yet shown",
 }
 RULES = {
     "auto": "Site and class thresholds",
@@ -47,6 +50,17 @@ def percent_interval(estimate: Estimate) -> str:
 def target(alpha: float) -> str:
     """The coverage that alpha promises: 0.025 gives 97.5%."""
     return f"{(100 - 100 * Decimal(str(alpha))).normalize():f}%"
+
+
+def error_limit(settings: CalibrationSettings) -> str:
+    """What a study promises of reported labels."""
+    if settings.max_error is None:
+        return "That does not limit how often a reported label is wrong, so read that figure too."
+    return (
+        f"The study also limits wrong labels to {phrases.percent(settings.max_error)} of those "
+        f"reported, with {target(settings.max_error_delta)} confidence. A site that cannot yet "
+        "show that limit refers every case, even if its sets are guaranteed."
+    )
 
 
 def merged_name(labels: Sequence[str]) -> str:
