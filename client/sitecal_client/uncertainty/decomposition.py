@@ -10,6 +10,8 @@ from sitecal_client.training.slide_logits import SlideLogits
 from sitecal_shared.arrays import Floats
 from sitecal_shared.conformal.patients import entropy
 
+_FLOOR, _TOLERANCE, _MOST_SHIFTS = 1e-100, 1e-5, 100
+
 
 @dataclass(frozen=True)
 class Uncertain:
@@ -36,7 +38,28 @@ def uncertain(slides: SlideLogits, temperature: float, bias: Floats) -> Uncertai
     probabilities = patient_probabilities(slides, temperature, bias)
     if slides.draws is None:
         return Uncertain(probabilities, np.zeros(len(probabilities)), entropy(probabilities))
-    return Uncertain(probabilities, *decompose(drawn_probabilities(slides, temperature, bias)))
+    if slides.averaged:
+        return Uncertain(probabilities, *decompose(drawn_probabilities(slides, temperature, bias)))
+    # A closed form takes no account of the temperature in its variance, so neither do its draws.
+    draws = centred(drawn_probabilities(slides, 1, 0), probabilities)
+    total = entropy(probabilities)
+    aleatoric = np.minimum(entropy(draws).mean(axis=1), total)
+    return Uncertain(probabilities, total - aleatoric, aleatoric)
+
+
+def centred(draws: Floats, mean: Floats) -> Floats:
+    """Shift each row's logits, alike in every draw, until its probabilities have that `mean`."""
+    draws, rows = np.maximum(draws, _FLOOR), np.arange(len(mean))
+    for _ in range(_MOST_SHIFTS):
+        own, wanted = draws[rows], mean[rows]
+        own *= (wanted / np.maximum(own.mean(axis=1), _FLOOR))[:, None]
+        own /= own.sum(axis=2, keepdims=True)
+        draws[rows] = own
+        # Each row stops by itself, so that it does not depend on the others.
+        rows = rows[~np.isclose(own.mean(axis=1), wanted, rtol=_TOLERANCE, atol=1e-12).all(axis=1)]
+        if not len(rows):
+            break
+    return draws
 
 
 def each_row(belief: Belief, temperature: float, bias: Floats) -> Uncertain:

@@ -1,6 +1,7 @@
 """TRUECAM's two out-of-domain scores, which the head gives from a patient's tiles."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
@@ -39,9 +40,11 @@ class TileScores:
 
     def _read(self, features: Tensor, slides: Ints) -> None:
         belief = self._output.predict(features)
+        distance = belief.distance
+        if distance is not None and not belief.averaged:  # nothing here needs its draws
+            belief = replace(belief, draws=None)
         tiles = each_row(belief, *self._scaling)
         doubt = 1 - tiles.probabilities.max(axis=1)
-        distance = belief.distance
         uncertainty = tiles.epistemic if distance is None else distance.cpu().double().numpy()
         for slide in np.unique(slides).tolist():
             own = slides == slide
