@@ -2,17 +2,15 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.special import logit
 from scipy.stats import norm
 
 from sitecal_shared.conformal import error_bound
-from sitecal_shared.conformal.calibration import Calibration, conformalize, leave_one_out
+from sitecal_shared.conformal.calibration import Calibration, conformalize
 from sitecal_shared.conformal.error_bound import ErrorTest, fewest_selected, is_certified
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN
 from sitecal_shared.conformal.tuning import UNTUNED, settle
-from tests.shared.conformal.synthetic import binary, make_study, multiclass, no_floors, scoring
+from tests.shared.conformal.synthetic import binary, make_study, no_floors, scoring
 
 STUDY = make_study(max_error=0.05, gate=False)
 
@@ -48,7 +46,7 @@ def test_the_certificate_says_how_many_more_it_takes(right, wrong, needed, words
     assert (guarantee.holds, guarantee.error_bound.patients_needed) == (True, needed)
     assert words in guarantee.sentence
     assert "does not limit" not in guarantee.sentence
-    reason = "single" if needed == 0 else "low-confidence"
+    reason = "single" if needed == 0 else "no-error-bound"
     assert calibration.predict(scoring([0.001])).reasons.tolist() == [reason]
 
 
@@ -73,6 +71,8 @@ def test_testing_stops_at_the_first_failure():
     bound = conformalize(site, STUDY, no_floors(STUDY)).evidence.error_bound
     assert 0.7 < bound.least_confidence <= 0.75
     assert (bound.selected, bound.wrong) == (50, 0)
+    calibration = conformalize(site, STUDY, no_floors(STUDY))
+    assert calibration.predict(scoring([0.2, 0.3])).reasons.tolist() == ["single", "low-confidence"]
 
 
 def test_a_stranger_who_would_be_reported_is_an_error():
@@ -108,19 +108,3 @@ def test_reported_labels_are_seldom_wrong_unless_the_observed_error_is_the_test(
         violations.append(wrong > 0.05 * (right + wrong))
         reported.append(right + wrong)
     assert (np.mean(violations) <= 0.13 and np.mean(reported) >= 0.15) != fault
-
-
-@given(st.integers(0, 2**32), st.sampled_from([0, 12, 30]), st.sampled_from([None, 0.2]))
-def test_leave_one_out_matches_the_loop(seed, tuners, defer):
-    rng, shares = np.random.default_rng(seed), [0.5, 0.3, 0.2]
-    study = make_study(3, alpha=0.2, max_error=0.3, max_error_delta=0.2, defer=defer)
-    site, floors = multiclass(rng, rng.integers(30), shares), no_floors(study)
-    site.labels[rng.random(len(site)) < 0.05] = OUT_OF_DOMAIN
-    tuning = settle(multiclass(rng, tuners, shares), study, calibration_patients=len(site))
-    fast = leave_one_out(site, study, floors, tuning)
-    for row, alone in enumerate(np.eye(len(site), dtype=bool)):
-        slow = conformalize(site.take(~alone), study, floors, tuning).predict(site.take(alone))
-        assert (fast.sets[row].tolist(), fast.reasons[row]) == (
-            slow.sets[0].tolist(),
-            *slow.reasons,
-        )

@@ -98,7 +98,12 @@ def test_every_split_is_decided_as_conformalize_decides_it(seed, rule, options, 
             assert tallies[rule, alpha][index].holds[split] == holds
             own = calibration.predict(scores)
             shared = shared_threshold_decisions(
-                scores, study, floors[split], tuning, passed=own.passed
+                scores,
+                study,
+                floors[split],
+                tuning,
+                passed=own.passed,
+                least_confidence=calibration.least_confidence,
             )
             slow[rule].append(outcomes(own, scores, ~rows))
             slow["shared"].append(outcomes(shared, scores, ~rows))

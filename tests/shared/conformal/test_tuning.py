@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sitecal_shared.conformal.calibration import conformalize
+from sitecal_shared.conformal.calibration import conformalize, study_with
 from sitecal_shared.conformal.tuning import settle
 from sitecal_shared.study import Study
 from tests.shared.conformal.synthetic import binary, covered, make_study, no_floors
@@ -32,7 +32,7 @@ def test_the_most_uncertain_share_is_deferred_and_keeps_its_sets(tuners):
 
 @pytest.mark.parametrize(("kind", "row"), [("total", 1), ("epistemic", 0), ("aleatoric", 9)])
 def test_deferral_goes_by_the_chosen_uncertainty(kind, row):
-    study = make_study(defer=0.1, defer_by=kind)
+    study = study_with(make_study(defer=0.1), defer_by=kind)
     epistemic, aleatoric = np.array([0.5, 0.4] + [0] * 8), np.array([0, 0.4] + [0] * 7 + [0.6])
     tuners = replace(
         binary(np.random.default_rng(0), 10, 2), epistemic=epistemic, aleatoric=aleatoric

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sitecal_shared.conformal.patients import Reason
 from sitecal_shared.metrics.evaluation import evaluate
 from sitecal_shared.metrics.tables import group_table, tabulate
 from tests.shared.metrics.cohorts import make_outcomes, make_study
@@ -58,7 +59,7 @@ def test_the_search_finds_counts_and_exact_figures_where_they_are():
 def test_every_row_and_cell_stands_for_eleven_patients(cohort):
     study, tables, found = evaluated(*cohort)
     labels = [*study.classes, "(out of domain)"]
-    reasons = ["single", "multiple", "empty", "out-of-domain", "no-guarantee"]
+    reasons = list(Reason)
     figures = [
         (found.coverage_by_class, labels, tables["coverage"]),
         (found.reported_error_by_label, labels, tables["reported"]),
