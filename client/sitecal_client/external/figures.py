@@ -13,6 +13,7 @@ from sitecal_shared.metrics.rates import ERROR_LEVEL, nearest, round_down, round
 from sitecal_shared.metrics.tables import Tables
 from sitecal_shared.publication.small_cells import Bands, complement, ranged
 from sitecal_shared.publication.table import Cell, Measurement, Ranged
+from sitecal_shared.seeds import derived_seed
 from sitecal_shared.settings.publication import Metric
 from sitecal_shared.study import Study
 
@@ -88,10 +89,10 @@ def _auroc(scores: Scores, smallest: int, seed: int) -> Ranged | None:
     # From a model that gives few distinct answers, AUROC is little more than a count of errors.
     if len(classes) < 2 or len(np.unique(scores.probabilities, axis=0)) < smallest:
         return None
-    weights = patient_weights(len(scores) + 1, seed)
+    weights = patient_weights(len(scores), seed)
     areas = np.array(
         [
-            ranking_metrics(scores.probabilities[:, c], scores.labels == c, weights[1:])["auroc"]
+            ranking_metrics(scores.probabilities[:, c], scores.labels == c, weights)["auroc"]
             for c in classes
         ]
     )
@@ -103,17 +104,18 @@ def _auroc(scores: Scores, smallest: int, seed: int) -> Ranged | None:
         np.array([Bands.of(n, smallest, published=False).fewest for n in numbers])
         for numbers in (counts[classes], len(scores) - counts[classes])
     )
-    low = min(found.low, _allowing_for_one_more(areas[:, 1:], sizes, rests, weights[0, 1:]))
+    low = min(found.low, _allowing_for_unseen(areas[:, 1:], sizes, rests, seed))
     value = nearest(found.value, AUROC_STEPS)
     return ranged(round_down(low, AUROC_STEPS), value, value, round_up(found.high, AUROC_STEPS))
 
 
-def _allowing_for_one_more(areas: Floats, sizes: Ints, rests: Ints, weight: Floats) -> float:
-    """The lower limit, had there been one more patient of the rarest class, ranked at chance.
+def _allowing_for_unseen(areas: Floats, sizes: Ints, rests: Ints, seed: int) -> float:
+    """The lower limit, with half a patient more of the rarest class, ranked at chance.
 
-    Resampling shows no misranking that these patients lack, so near 1 it is too sure. That patient
-    is one of the rarest class in its own AUROC, and only one of the rest in each other's.
+    Resampling shows no misranking that these patients lack, so near 1 it is too sure. Half a
+    patient is Jeffreys' prior. In each other class's AUROC, that patient is only one of the rest.
     """
+    weight = np.random.default_rng(derived_seed(seed, "unseen")).gamma(0.5, size=areas.shape[1])
     peers = np.where(np.arange(len(sizes)) == sizes.argmin(), sizes, rests)[:, None]
     diluted = (peers * areas + weight / 2) / (peers + weight)
     return float(np.quantile(diluted.mean(axis=0), ERROR_LEVEL / 2))

@@ -18,7 +18,7 @@ def site_forest(results: Results, rows: Iterable[TableRow]) -> SiteForest | None
     patients = {}
     for row in rows:
         if row.part == "metrics":
-            entry = row.figure and Entry(row.figure, f"{row.estimate} ({row.interval})")
+            entry = Entry(row.figure, f"{row.estimate} ({row.interval})") if row.figure else None
             panels.setdefault(row.heading, {})[row.site] = entry
         elif row.part == "flow" and row.level == layout.evaluated and row.patients is not None:
             patients[row.site] = row.patients

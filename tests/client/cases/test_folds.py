@@ -66,6 +66,16 @@ def test_a_folder_gives_each_fold_once_and_in_order(tmp_path):
     assert list(file_folds([tmp_path], read_cases(TABLE))) == ["splits_2.csv", "splits_10.csv"]
 
 
+def test_a_folder_may_name_its_splits_but_holds_one_set(tmp_path):
+    for name in ("tcga_lung_splits_0.csv", "TCGA_lung_splits_1.CSV", "._tcga_lung_splits_0.csv"):
+        (tmp_path / name).write_text("train,test\n1,3\n")
+    found = file_folds([tmp_path], read_cases(TABLE))
+    assert list(found) == ["tcga_lung_splits_0.csv", "TCGA_lung_splits_1.CSV"]
+    (tmp_path / "kidney_splits_0.csv").write_text("train,test\n1,3\n")
+    with pytest.raises(SitecalError, match="several sets of splits"):
+        file_folds([tmp_path], read_cases(TABLE))
+
+
 def test_columns_of_splits():
     first = ["train", "", "Train", "val", "test", ""]
     folds = from_columns("Fold_*", fold_0=first, fold_1=["test"] * 2 + ["train"] * 4)

@@ -143,6 +143,12 @@ def test_it_is_checked_and_recalibrated_but_not_watched(tmp_path):
         Inbox(east, east.settings(), watch, load_release(east))
 
 
+def test_a_site_without_features_is_checked_before_any_study_is_offered(tmp_path):
+    found = dict(check_site(alone(tmp_path, tables()["North"])["East"]))
+    assert "RenalNet, version 2.1" in found["Probabilities"].text
+    assert not [subject for subject, finding in found.items() if finding.status == "failed"]
+
+
 def test_a_site_takes_no_step_of_training(tmp_path):
     folders = alone(tmp_path, tables()["North"])
     federation = Federation(

@@ -1,12 +1,18 @@
 """What sites publish, refuse and approve."""
 
+import re
 import shutil
+import tomllib
+from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
+from rich.console import Console
 from sklearn.metrics import roc_auc_score
 
 from sitecal.simulation.folders import approve_everywhere, approved_proposal, proposal_for
 from sitecal_client.approvals import Approvals
+from sitecal_client.ledger import Ledger
 from sitecal_client.preview import preview
 from sitecal_client.site import Site
 from sitecal_server.asking import SitesFailed
@@ -16,9 +22,12 @@ from sitecal_server.rounds.study import admit_site, run_study
 from sitecal_shared.protocol import wire
 from sitecal_shared.protocol.publication import PublishTable
 from sitecal_shared.publication.table import Flow
+from sitecal_shared.report.html import render_report
 from sitecal_shared.report.publication import PublicationTable
+from sitecal_shared.report.terminal import summary_table
 from sitecal_shared.results import SiteResults
 from sitecal_shared.storage.documents import load_document
+from sitecal_shared.study import Study
 from tests.external_study import (
     CLASSES,
     external_sites,
@@ -70,7 +79,46 @@ def test_a_perfect_auroc_still_has_an_interval(tmp_path):
         cases[f"p_{name}"] = 0.7 * (cases["label"] == name) + 0.3 * cases[f"p_{name}"]
     folders = external_sites(tmp_path, {"East": cases})
     auroc = figures(published(run_external(folders, publication={}))["East"])["auroc", None]
-    assert auroc.low < 0.95 < auroc.least == 1
+    assert auroc.low < 0.97 < auroc.least == 1
+
+
+def test_a_rare_class_widens_a_mean_auroc_by_its_share_alone(tmp_path):
+    cases = table("East", (140, 45, 15, 0, 0), seed=0)
+    for name in CLASSES:
+        cases[f"p_{name}"] = 0.7 * (cases["label"] == name) + 0.3 * cases[f"p_{name}"]
+    folders = external_sites(tmp_path, {"East": cases})
+    auroc = figures(published(run_external(folders, publication={}))["East"])["auroc", None]
+    assert 0.94 <= auroc.low <= 0.97
+
+
+def test_the_report_marks_a_partial_auroc_and_claims_nothing_that_was_not_done(tmp_path):
+    folders = external_sites(tmp_path)
+    results = run_external(folders, publication={}).results
+    shown = PublicationTable.of(results)
+    assert [row.site for row in shown.rows if row.fewer_classes] == ["South"]
+    texts = set(ElementTree.fromstring(shown.file("forest.svg")).itertext())
+    printed = {f"{row.estimate} ({row.interval})" for row in shown.rows if row.figure}
+    assert {"East (n = 191)", "Federation", f"~{results.held_out.auroc:.2f}", *printed} <= texts
+
+    page = render_report(results)
+    assert "†" in page
+    assert "looks unlike the training data" not in page
+    console = Console(record=True, width=100)
+    console.print(summary_table(results))
+    (east,) = (line for line in console.export_text().splitlines() if "East" in line)
+    assert " -" not in east
+
+    asked = preview(folders["East"], proposal_for(folders, external_study(publication={}), seed=0))
+    said = [*asked.named, *asked.summed]
+    said += [entry.disclosure.what for entry in Ledger(folders["East"].ledger).entries]
+    assert not [line for line in said if "embeddings" in line or "rounded" in line]
+
+
+def test_the_manuals_examples_make_one_study():
+    manual = (Path(__file__).parents[3] / "docs/external-validation.md").read_text()
+    blocks = re.findall(r"```toml\n(.*?)```", manual, flags=re.DOTALL)
+    study = "".join(block for block in blocks if "[[external]]" not in block)
+    assert Study.model_validate(tomllib.loads(study)).publication.groups == ("sex",)
 
 
 def test_what_one_site_refuses_cannot_be_had_by_subtraction(tmp_path):

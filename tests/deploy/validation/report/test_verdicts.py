@@ -10,6 +10,7 @@ from sitecal.validation.report.methods import methods_paragraph
 from sitecal.validation.report.sections.control import control
 from sitecal.validation.report.sections.guarantee import guarantee
 from sitecal.validation.report.sections.reporting import reporting
+from sitecal.validation.report.sections.subgroups import groups
 from sitecal.validation.report.sections.training import training
 from sitecal.validation.report.wording import phrase
 from sitecal_shared.charts.forest import Forest, Mark, Panel
@@ -100,3 +101,11 @@ def test_a_caption_claims_only_the_intervals_that_are_drawn():
     assert "95%" not in caption(Mark(1, 1, 1))
     assert "without a line" not in caption(Mark(1, 0, 2), None)
     assert "without a line" in caption(Mark(1, 0, 2), Mark(1, 1, 1))
+
+
+def test_a_gap_that_only_the_number_of_comparisons_puts_in_doubt_is_still_named(tmp_path):
+    study = STUDY.model_copy(update={"groups": {"g": ("x", "y")}})
+    findings = findings_of(tmp_path, {"One": Site(200, 2)}, study=study, splits=20)
+    gap = Finding(0.14, Estimate(value=0.14, low=0.02, high=0.26), 200, detail="x above y")
+    findings.figures[Key("Default", "accuracy_gap", factor="group: g")] = gap
+    assert "x above y, which among so many gaps could be chance" in groups(findings).answers[0]

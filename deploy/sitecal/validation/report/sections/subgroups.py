@@ -82,6 +82,11 @@ def groups(findings: Findings) -> Section | None:
         f"they still have under {MIN_PATIENTS}. A gap that could be chance does not show fairness."
     )
     answer = " ".join(_gaps(findings, list(study.groups)))
+    if findings.plan.design.shuffle_labels:
+        answer += (
+            " A set’s size follows from its slide and its site’s thresholds, so shuffling labels "
+            "does not remove gaps in it."
+        )
     return Section("groups", "Are groups of patients served alike?", [answer], blocks)
 
 
@@ -99,15 +104,16 @@ def _gaps(findings: Findings, groups: list[str]) -> Iterator[str]:
     for group in groups:
         keys = map(_gap, _keys(findings, findings.reference.but(factor=group_factor(group))))
         gaps = {key: found for key in keys if (found := findings.get(key))}
-        clear = [
+        seen = [
             f"the {wording.lower(key.metric)} is {phrase(findings, key)}, with {found.detail}"
+            + ("" if found.is_above(0, among) else ", which among so many gaps could be chance")
             for key, found in gaps.items()
-            if found.is_above(0, among)
+            if found.is_above(0, among=1)
         ]
         if not gaps:
             yield f"By {group}, too few patients to say."
-        elif clear:
-            yield f"By {group}, {'; '.join(clear)}."
+        elif seen:
+            yield f"By {group}, {'; '.join(seen)}."
         else:
             first = next(iter(gaps))
             size = f"the {wording.lower(first.metric)} is {phrase(findings, first)}"
