@@ -55,6 +55,10 @@ def test_the_stream_and_the_variance_reach_the_results(cohort, tmp_path):
     arrived = rows.get_group(("Full", "unguarded")).query("batch > 1")
     right = (arrived["on_arrival:label"] == arrived["label"]).mean()
     assert found["stream_accuracy", "unguarded"] == pytest.approx(right, abs=1e-6)
+    balanced = (arrived["on_arrival:label"] == arrived["label"]).groupby(arrived["label"]).mean()
+    assert found["stream_balanced_accuracy", "unguarded"] == pytest.approx(
+        balanced.mean(), abs=1e-6
+    )
     variance = rows["intervention_variance"].mean()
     fall = 1 - variance["Full", "unguarded"] / variance["Default", "unadapted"]
     metric = "intervention_variance_fall_from_reference"
