@@ -107,7 +107,7 @@ def test_sngp_says_what_each_site_holds_and_lacks(tiny, tmp_path):
     assert (west.ood_score, list(west.posterior)) == ("mahalanobis", [])
     for site, folder in folders.items():
         results = folder.studies()[0].results.read_text()
-        assert ("uses the Mahalanobis distance" in results) == (site == "West")
+        assert ("is the Mahalanobis distance" in results) == (site == "West")
 
     splits = read_table(folders["North"].root / "splits.csv")
     for split in ("train", "tune"):
