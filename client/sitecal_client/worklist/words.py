@@ -67,5 +67,6 @@ def probability(value: float) -> str:
 
 def beside(value: float, limit: float) -> tuple[str, str]:
     """A figure and its limit, with as many decimals as it takes to tell them apart."""
-    places = next((n for n in range(2, 9) if f"{value:.{n}f}" != f"{limit:.{n}f}"), 2)
-    return f"{value:.{places}f}", f"{limit:.{places}f}"
+    forms = (".2f", ".3f", ".4f", ".4g", ".6g", ".9g")  # a confident model's cut-off can be tiny
+    form = next((form for form in forms if format(value, form) != format(limit, form)), ".2f")
+    return format(value, form), format(limit, form)
