@@ -16,6 +16,7 @@ from sitecal_client.release.basis import load_basis
 from sitecal_client.release.manifest import CERTIFICATE, load_issue, load_manifest
 from sitecal_client.worklist.attention import NoMap, SlideMaps
 from sitecal_client.worklist.words import beside
+from sitecal_shared.errors import SitecalError
 from sitecal_shared.report.terminal import summary_table
 from tests.client.daily.conftest import newcomers  # noqa: F401
 from tests.client.daily.ward import Ward
@@ -101,6 +102,19 @@ def test_a_slide_of_one_tile_is_not_said_to_lack_coordinates(limited, newcomers,
         SlideMaps(ward.store).of(ward.case(patient), f"slide-of-{patient}")
 
 
+def test_a_simulation_warns_of_the_users_idle_settings_before_it_reads_features(
+    cohort, tmp_path, caplog
+):
+    settings = {"model.output": "softmax", "model.instance_weight": 0.5}
+    with pytest.raises(SitecalError):
+        sitecal.simulate(
+            cohort[0], tmp_path / "absent", tmp_path / "out", preset="truecam", settings=settings
+        )
+    assert [line.split()[0] for line in caplog.messages if "does nothing" in line] == [
+        "model.instance_weight"
+    ]
+
+
 def test_a_warning_is_printed_once_however_often_main_has_run(monkeypatch):
     monkeypatch.setattr(logging.getLogger(), "handlers", [])
     monkeypatch.setattr(sys, "argv", ["sitecal", "--version"])
@@ -113,4 +127,5 @@ def test_a_warning_is_printed_once_however_often_main_has_run(monkeypatch):
 
 def test_a_score_and_its_limit_never_read_the_same_unless_they_are():
     assert beside(0.8123, 0.8119) == ("0.8123", "0.8119")
+    assert beside(3e-9, 1e-17) == ("3e-09", "1e-17")
     assert beside(0.5, 0.5) == ("0.50", "0.50")

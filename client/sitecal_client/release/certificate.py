@@ -111,7 +111,7 @@ def _output(model: OutputSettings) -> str:
 
 
 def _screening(pipeline: "Pipeline", study: Study) -> list[str]:
-    method = study.elimination.method
+    method: str = study.elimination.method
     if method != "none" and not pipeline.tile_filter:
         method = f"none; the study tried {method}, and kept every tile"
     return [
