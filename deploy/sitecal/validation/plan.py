@@ -39,7 +39,8 @@ class Design(Settings):
     tune: Share = SHARES[1]
     # Each repeat's held-out patients are divided this often into calibration and test patients.
     splits: int = Field(default=500, ge=1, le=100_000)
-    calibration_share: Share = 0.5
+    # Deployed, a site calibrates on them all. At a half, small ones would lose their guarantee.
+    calibration_share: Share = 0.8
     # In place of that share: so many over all sites, each giving in proportion to its size.
     calibration_patients: int | None = Field(default=None, ge=1)
     alphas: tuple[Share, ...] = Field(default=REPORTED_ALPHAS, min_length=1, max_length=20)

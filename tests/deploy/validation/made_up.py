@@ -14,6 +14,7 @@ from sitecal_shared.roles import Role
 from sitecal_shared.study import Study
 
 STUDY = Study(classes=("a", "b"), calibration={"gate": False, "guarantee": "overall"})
+DESIGN = {"repeats": 1, "splits": 200, "alphas": (0.1,), "calibration_share": 0.5}
 
 
 @dataclass
@@ -57,7 +58,7 @@ def store(out, sites, *, study=STUDY, seed=0, skills=None, variants=(), edit=Non
             Variant(name=name, changes={}, study=study, arms=tuple(skills), inputs_sha256=name)
             for name in variants or ("Default",)
         ],
-        design=Design(**{"repeats": 1, "splits": 200, "alphas": (0.1,)} | design),
+        design=Design(**DESIGN | design),
         seed=seed,
         sites=tuple(sites),
         synthetic=True,
