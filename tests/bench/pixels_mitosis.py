@@ -83,19 +83,25 @@ def adapt(table, patches, scratch, asked):
     chooses = keyed_uniform(b"mitosis", list(table["patient"]), "settings") < 1 / 3
     targets, images, rows = table[chooses == asked.tuning], open_images(patches), []
     settings = CNN | ({} if asked.interventions else PLAIN) | changes(asked.set)
-    for seed in asked.seeds:
-        for source in asked.sources or sorted(set(table["site"])):
+    for source in asked.sources or sorted(set(table["site"])):
+        for seed in asked.seeds:
             own = table[table["site"] == source]
             folder = trained(own, patches, scratch / f"{source}-{seed}", settings, seed)
             for target, cases in targets[targets["site"] != source].groupby("site"):
                 found = adapted(folder, cases, images, METHODS, seed)
                 rows.append({"seed": seed, "source": source, "target": target, **found})
+        print(f"With every source so far, after {source} and {time.process_time():.0f} s:")
+        summarise(rows)
+
+
+def summarise(rows):
     found = pd.DataFrame(rows).set_index(["seed", "source", "target"])
     gains = found.sub(found["unadapted"], axis=0)
     summary = {"accuracy": found.mean(), "gain": gains.mean(), "worst": gains.min()}
     by_seed = gains.groupby("seed").mean().T.add_prefix("seed ")
     print(pd.DataFrame(summary).join(by_seed).round(1))
-    print(found.groupby("source").mean().T.round(1).to_string())
+    lead = found["causal"] - found["tent"]
+    print(f"Causal leads TENT in {(lead > 0).sum()} of {len(lead)} runs, and trails in {(lead < 0).sum()}.")
 
 
 def federate(table, patches, scratch, asked):
