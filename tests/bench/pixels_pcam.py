@@ -72,7 +72,9 @@ def main():
     for site in results.sites:
         print(f"{site.name}: adaptation {site.adaptation.verdict}, gain {site.adaptation.gain}")
     if test := results.test:
-        print(f"Test AUROC {test.auroc:.3f}, coverage {test.coverage}, referred {test.referred}")
+        print(f"Test AUROC {test.auroc:.3f}")
+        for name, rate in (("Covered, past the gate", test.coverage), ("Referred", test.referred)):
+            print(f"{name}: {rate and f'{rate.count} of {rate.total}'}")
     print(f"{time.process_time() - start:.0f} core-seconds")
 
 

@@ -14,6 +14,8 @@ from sitecal_shared.conformal.mahalanobis import distances
 
 SHARES = "class_shares"  # in `Pipeline.style`
 _DRAWS = 400
+# Standard deviations of style that the training sites' own differences account for.
+_FAMILIAR = 1
 
 
 def style_of(counts: Ints) -> dict[str, Floats]:
@@ -29,4 +31,5 @@ def chance_of_style(sample: Sample, owners: Ints) -> float:
     offsets = draws @ sums / (draws @ np.bincount(patient))[:, None]
     # The gate sees only some directions, so each descriptor is also tried alone.
     reach = np.maximum(distances(offsets, sample.source.ood_matrix), np.abs(offsets).max(axis=1))
-    return float(np.mean(reach**2 > 1 / sample.source.style[SHARES].min() - 1))
+    by_mix = np.sqrt(1 / sample.source.style[SHARES].min() - 1)
+    return float(np.mean(reach > by_mix + _FAMILIAR))
