@@ -97,7 +97,7 @@ def _config(settings: BackboneSettings) -> Any:
 
 
 @lru_cache(maxsize=2)
-def _network(settings: BackboneSettings, seed: int) -> nn.Module:
+def _network(settings: BackboneSettings, seed: int) -> Any:
     """Shared between callers, who copy it."""
     sized: dict[str, Any] = (
         {"img_size": input_pixels(settings)} if _config(settings).fixed_input_size else {}
