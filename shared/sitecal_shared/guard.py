@@ -122,9 +122,10 @@ def _by_federation(own: Evidence, federation: Evidence) -> Ruling:
 
 def _by_chance(own: Evidence, chance: float) -> Ruling:
     # An estimate from a model is never certain.
-    odds = f"The estimated chance that it helps this site is {min(max(chance, 0.01), 0.99):.0%}"
+    shown = min(max(chance, 0.01), 0.99)
+    odds = f"The estimated chance that it raises this site's overall accuracy is {shown:.0%}"
     if chance >= SUFFICIENT_CHANCE:
-        return AdaptationVerdict.APPLIED, f"{odds}."
+        return AdaptationVerdict.APPLIED, f"{odds}, which is no guarantee."
     if chance <= 1 - SUFFICIENT_CHANCE:
         return AdaptationVerdict.ROLLED_BACK, f"{odds}."
     return _undecided(own, f"{odds}, and it needs {SUFFICIENT_CHANCE:.0%}.")

@@ -76,8 +76,23 @@ def adapt_site(
             evidence += _evidence(blind, method(knowing(told), settings), tried, cohort, even)
     sample = knowing(labelled)
     candidate = method(sample, settings)
-    chance = chance_of_gain(sample, candidate.probabilities(task, rows))
-    return _judged(source, candidate, judge_newcomer(evidence, chance=chance))
+    after = candidate.probabilities(task, rows)
+    outcome = judge_newcomer(evidence, chance=chance_of_gain(sample, after))
+    if outcome.verdict is AdaptationVerdict.APPLIED:
+        account = f"{outcome.reason} {_effects(sample, after, settings)}"
+        outcome = outcome.model_copy(update={"reason": account})
+    return _judged(source, candidate, outcome)
+
+
+def _effects(sample: Sample, after: Floats, settings: AdaptationSettings) -> str:
+    changed = int((sample.unadapted.argmax(axis=1) != after.argmax(axis=1)).sum())
+    uses_mix = settings.method == "causal" and settings.class_mix and sample.source.model.local_bias
+    remedy = "; adaptation.class_mix = false lessens that" if uses_mix else ""
+    return (
+        f"It changed the likeliest label of {changed:,} of the {len(after):,} cases that it was "
+        "fitted on. This release refers their patients, since the guarantee does not cover them. "
+        f"Rare classes may lose sensitivity{remedy}."
+    )
 
 
 def _judged(source: Pipeline, candidate: Pipeline, outcome: AdaptationOutcome) -> Adapted:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import numpy as np
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from sitecal_client.adaptation.layout import require_umap, umap_layout
 from sitecal_client.adaptation.means import adapted_means
@@ -14,7 +15,15 @@ from sitecal_client.daily.at_hand import AtHand
 from sitecal_client.daily.pool import undiagnosed_arrivals
 from sitecal_client.daily.readapting import require_adaptable, unadapted
 from sitecal_client.daily.store import Store
-from sitecal_client.daily.tables import UNOBTAINABLE, Audit, cases, predicted_cases, predictions
+from sitecal_client.daily.tables import (
+    UNOBTAINABLE,
+    Audit,
+    Decision,
+    alarms,
+    cases,
+    predicted_cases,
+    predictions,
+)
 from sitecal_client.patients import Patients
 from sitecal_client.release.release import Release, load_release
 from sitecal_client.release.scoring import pipeline_task
@@ -33,7 +42,15 @@ class StreamPoint(Record):
     arrival: int  # of the last patient in it
     patients: int
     entropy: float  # their mean, in nats
+    referred: Rate | None
     accuracy: Rate | None  # of the likeliest label, among those with a diagnosis
+
+
+class Events(Record):
+    """Each is an arrival's number."""
+
+    alarms: tuple[int, ...] = ()
+    releases: tuple[int, ...] = ()  # the first patient whom another release predicted
 
 
 class Variance(Record):
@@ -48,7 +65,9 @@ def stream_points(store: Store) -> list[StreamPoint]:
     """Predictions as they were made, in order of arrival. One that an audit hides is left out."""
     with store.reading() as connection:
         rows = connection.execute(
-            select(cases.c.arrival, cases.c.diagnosis, predictions.c.probabilities)
+            select(
+                cases.c.arrival, cases.c.diagnosis, cases.c.decision, predictions.c.probabilities
+            )
             .select_from(predicted_cases)
             .where(cases.c.arrival.is_not(None), cases.c.audit.is_distinct_from(Audit.PENDING))
             .order_by(cases.c.arrival.desc())
@@ -67,10 +86,30 @@ def stream_points(store: Store) -> list[StreamPoint]:
                 arrival=batch[-1].arrival,
                 patients=size,
                 entropy=float(np.mean(doubts)),
+                referred=exact_rate(sum(row.decision == Decision.REFER for row in batch), size),
                 accuracy=exact_rate(sum(right), len(right)),
             )
         )
     return points
+
+
+def stream_events(store: Store) -> Events:
+    """Over the same arrivals as the points."""
+    first = select(func.min(predictions.c.id)).where(predictions.c.case_id == cases.c.id)
+    with store.reading() as connection:
+        rows = connection.execute(
+            select(cases.c.arrival, predictions.c.release)
+            .join_from(
+                cases, predictions, predictions.c.id == first.correlate(cases).scalar_subquery()
+            )
+            .where(cases.c.arrival.is_not(None))
+            .order_by(cases.c.arrival.desc())
+            .limit(LATEST_ARRIVALS)
+        ).all()[::-1]
+        since = alarms.c.arrival >= (rows[0].arrival if rows else 0)
+        rung = tuple(connection.scalars(select(alarms.c.arrival).where(since)))
+    changes = (new.arrival for old, new in pairwise(rows) if new.release != old.release)
+    return Events(alarms=rung, releases=tuple(changes))
 
 
 def variance_here(store: Store) -> Variance:

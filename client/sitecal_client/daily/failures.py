@@ -18,7 +18,7 @@ from sitecal_shared.conformal.patients import Reason
 def failure_ids(store: Store) -> list[int]:
     """Those whose likeliest label was not the diagnosis, most confident first.
 
-    A case that failed the domain check was given no label to be wrong.
+    Those that failed the domain check come last, since they were given no label.
     """
     labels = func.json_each(predictions.c.probabilities).table_valued("key", "value")
     likeliest = select(labels.c.key).order_by(labels.c.value.desc()).limit(1).scalar_subquery()
@@ -27,8 +27,8 @@ def failure_ids(store: Store) -> list[int]:
         .select_from(predicted_cases)
         .where(cases.c.audit == Audit.ANSWERED, cases.c.diagnosis != UNOBTAINABLE)
         .where(cases.c.decision.not_in([Decision.AUDIT, Decision.UNPROCESSED]))
-        .where(cases.c.reason != Reason.OUT_OF_DOMAIN, cases.c.diagnosis != likeliest)
-        .order_by(cases.c.confidence.desc(), cases.c.id)
+        .where(cases.c.diagnosis != likeliest)
+        .order_by(cases.c.reason == Reason.OUT_OF_DOMAIN, cases.c.confidence.desc(), cases.c.id)
     )
     with store.reading() as connection:
         return list(connection.scalars(wrong))

@@ -4,11 +4,11 @@ import threading
 from contextlib import suppress
 
 from filelock import Timeout
-from sqlalchemy import select, update
+from sqlalchemy import select
 
 from sitecal_client.daily.drift import suspending_alarm
 from sitecal_client.daily.pruning import remove_old_updates
-from sitecal_client.daily.recalibration import update_online
+from sitecal_client.daily.recalibration import note_try, update_online
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import progress
 from sitecal_client.release.manifest import load_manifest
@@ -26,14 +26,14 @@ def update_if_due(store: Store, compute: threading.Lock) -> None:
         if not _is_due(store):
             return
         # Noted first, so that an update which kills the process cannot stop prediction.
-        _note(store, last_update=_UNFINISHED, updated_at=progress.c.arrivals)
+        note_try(store, last_update=_UNFINISHED, updated_at=progress.c.arrivals)
         try:
             outcome = update_online(store)
         except SitecalError as error:
             outcome = f"It changed nothing. {error}"
         finally:
             remove_old_updates(store.folder)
-        _note(store, last_update=outcome)
+        note_try(store, last_update=outcome)
 
 
 def _is_due(store: Store) -> bool:
@@ -45,8 +45,3 @@ def _is_due(store: Store) -> bool:
     with store.reading() as connection:
         waiting = connection.execute(select(progress.c.arrivals - progress.c.updated_at)).one()[0]
         return waiting >= settings.batch and not suspending_alarm(connection, manifest)
-
-
-def _note(store: Store, **values: object) -> None:
-    with store.writing() as connection:
-        connection.execute(update(progress).values(**values))

@@ -13,7 +13,7 @@ from sitecal_client.daily.drift import latest_alarm
 from sitecal_client.daily.tables import UNOBTAINABLE, Audit, cases, predicted_cases, predictions
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.basis import Basis, load_basis
-from sitecal_client.release.manifest import Manifest
+from sitecal_client.release.manifest import Manifest, load_issue
 from sitecal_client.release.usage import load_usage
 from sitecal_shared.conformal.calibration import conformalize
 from sitecal_shared.conformal.gate import Gate
@@ -100,8 +100,11 @@ def gather_pool(connection: Connection, folder: SiteFolder, manifest: Manifest) 
     from_study = earlier.take(~earlier.audited & (not afresh))
     basis, stale = _with_known_scores(_audited(diagnosed, manifest), diagnosed, earlier, manifest)
     basis = from_study.joined(basis)
-    usage = load_usage(folder.usage(manifest.pipeline_sha256), list(basis.patients))
-    basis = basis.take(~usage["shaped"].to_numpy())
+    # The anchor has a say in which adapters are applied, and so have the patients who shaped it.
+    anchor = load_issue(folder, manifest.name).lineage.anchor
+    for digest in filter(None, (manifest.pipeline_sha256, anchor)):
+        usage = load_usage(folder.usage(digest), list(basis.patients))
+        basis = basis.take(~usage["shaped"].to_numpy())
     return Pool(
         basis=basis,
         after_alarm=alarm.id if alarm else 0,

@@ -7,19 +7,27 @@ import numpy as np
 
 from sitecal_client.adaptation.patients import FEWEST_TO_ADAPT
 from sitecal_client.adaptation.site import adapt_site, why_not
+from sitecal_client.daily.anchor import (
+    anchor_of,
+    far_move,
+    has_fresh_adapter,
+    labels_favour,
+    to_stay_near,
+)
 from sitecal_client.daily.at_hand import AtHand
-from sitecal_client.daily.pool import is_watchable, undiagnosed_arrivals
+from sitecal_client.daily.pool import Pool, is_watchable, undiagnosed_arrivals
 from sitecal_client.daily.store import Store
 from sitecal_client.folder import SiteFolder
 from sitecal_client.patients import Patients
 from sitecal_client.release.basis import Basis
 from sitecal_client.release.pipeline import Pipeline, load_pipeline, save_pipeline
 from sitecal_client.release.release import Release
-from sitecal_client.release.scoring import score_patients
+from sitecal_client.release.scoring import pipeline_task, score_patients
 from sitecal_client.release.usage import save_readapted_usage
 from sitecal_shared.conformal.patients import UNLABELLED, Scores
 from sitecal_shared.conformal.tuning import Tuning, settle
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.guard import FEWEST_TO_DECIDE_ALONE
 from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.roles import AdaptationVerdict
 from sitecal_shared.seeds import derived_seed
@@ -31,6 +39,8 @@ class Readapted:
     outcome: AdaptationOutcome
     pipeline: Pipeline | None  # None unless the guard applied it
     seen: Mapping[str, list[str]]  # patients, with their slides
+    anchor: str | None = None  # the pipeline that it had to stay near, if any
+    awaits_operator: bool = False  # who could apply it without labels
 
 
 def unadapted(pipeline: Pipeline) -> Pipeline:
@@ -50,8 +60,11 @@ def require_adaptable(release: Release) -> None:
         raise SitecalError(f"This release cannot adapt. {why.reason} Recalibrate without it.")
 
 
-def readapt(store: Store, release: Release, at_hand: AtHand, labelled: Basis) -> Readapted:
-    """`labelled` are audited patients who will not calibrate."""
+def readapt(
+    store: Store, release: Release, pool: Pool, labelled: Basis, *, online: bool = False
+) -> Readapted:
+    """`labelled` are audited patients who will not calibrate. Of `pool`, no score is read."""
+    folder, at_hand = store.folder, AtHand(store, release)
     study, source = release.manifest.study_to_predict, unadapted(release.pipeline)
     with store.reading() as connection:
         unlabelled = undiagnosed_arrivals(connection)
@@ -61,8 +74,8 @@ def readapt(store: Store, release: Release, at_hand: AtHand, labelled: Basis) ->
             raise SitecalError(
                 f"Adapting needs the features of {FEWEST_TO_ADAPT} patients who arrived since any "
                 "drift alarm and are neither audited nor diagnosed, since those calibrate. There "
-                f"are {len(patients.cohort) if patients else 0}. Wait for more, or give up some "
-                "diagnosed ones: sitecal site recalibrate --adapt --labelled 10"
+                f"are {len(patients.cohort) if patients else 0}. Wait for more. "
+                + how_to_give_labels(pool)
             )
         patients, rows = _with_labels(patients, labels), np.arange(len(patients.cohort))
         told = patients.cohort.labels >= 0
@@ -77,10 +90,33 @@ def readapt(store: Store, release: Release, at_hand: AtHand, labelled: Basis) ->
         seen = dict(zip(patients.cohort.patients, map(list, patients.cohort.slides), strict=True))
         if adapted.outcome.verdict is not AdaptationVerdict.APPLIED:
             return Readapted(adapted.outcome, None, seen)
-        scores = score_patients(adapted.pipeline, study, patients, rows, store.folder.split_key())
+        scores = score_patients(adapted.pipeline, study, patients, rows, folder.split_key())
+        # Only an operator's first adapter for patients of this kind may move freely.
+        is_first = not has_fresh_adapter(folder, release, pool)
+        earlier = [
+            pipeline.probabilities(pipeline_task(pipeline, patients), rows)
+            for pipeline in (to_stay_near(folder, release, pool) if online or not is_first else ())
+        ]
+    unproven = [p for p in earlier if not labels_favour(p, scores.probabilities, scores.labels)]
+    for before in unproven:
+        if move := far_move(before, scores.probabilities, study.classes):
+            return Readapted(
+                _held_back(adapted.outcome, move), None, seen, awaits_operator=is_first
+            )
     tuning = _retuned(source.tuning, scores, study)
     pipeline = replace(adapted.pipeline, tuning=tuning, replaced={"bias": source.bias})
-    return Readapted(adapted.outcome, pipeline, seen)
+    anchor = anchor_of(folder, release, pool) if unproven else None
+    return Readapted(adapted.outcome, pipeline, seen, anchor)
+
+
+def how_to_give_labels(pool: Pool) -> str:
+    command = f"`sitecal site recalibrate --adapt --labelled {FEWEST_TO_DECIDE_ALONE}`"
+    if pool.basis.audited.sum() >= FEWEST_TO_DECIDE_ALONE:
+        return f"To let diagnosed patients help, run {command}."
+    return (
+        f"Too few patients are diagnosed to help. Record {FEWEST_TO_DECIDE_ALONE} with "
+        f"`sitecal site audit`, and only then run {command}."
+    )
 
 
 def freeze(folder: SiteFolder, parent: Release, readapted: Readapted) -> Release:
@@ -91,6 +127,11 @@ def freeze(folder: SiteFolder, parent: Release, readapted: Readapted) -> Release
     save_readapted_usage(folder.usage(digest), usage, readapted.seen)
     manifest = parent.manifest.model_copy(update={"pipeline_sha256": digest})
     return Release(manifest.name, manifest, load_pipeline(folder.pipelines, digest))
+
+
+def _held_back(outcome: AdaptationOutcome, move: str) -> AdaptationOutcome:
+    reason = f"A new adapter would {move}, and no labels show that so large a move is right."
+    return outcome.model_copy(update={"verdict": AdaptationVerdict.SHADOW, "reason": reason})
 
 
 def _with_labels(patients: Patients, labels: Mapping[str, int]) -> Patients:

@@ -4,13 +4,23 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from sqlalchemy import update
 
 from sitecal_client.daily.at_hand import AtHand
-from sitecal_client.daily.origin import adapter_origin, declined, left_out, looser_gate, origin
+from sitecal_client.daily.origin import (
+    adapter_origin,
+    declined,
+    left_out,
+    lineage_after,
+    looser_gate,
+    new_mode,
+    origin,
+)
 from sitecal_client.daily.pool import Pool, gather_pool
 from sitecal_client.daily.pruning import remove_unreleased_adapters
 from sitecal_client.daily.readapting import Readapted, freeze, readapt, require_adaptable
 from sitecal_client.daily.store import Store
+from sitecal_client.daily.tables import progress
 from sitecal_client.release.basis import Basis, load_basis
 from sitecal_client.release.manifest import Manifest, make_current
 from sitecal_client.release.reissue import reissue
@@ -55,8 +65,13 @@ def recalibrate(
                     replace(pool, basis=pool.basis.take(~helping)),
                 )
                 _require_enough(pool, draft, lost=0, helping=len(helpers))
-                readapted = readapt(store, release, AtHand(store, release), helpers)
-            return _reissued(store, release, draft, pool, readapted)
+                readapted = readapt(store, release, pool, helpers)
+                if not readapted.pipeline:
+                    note_try(store, last_update=declined(readapted, pool))
+            new = _reissued(store, release, draft, pool, readapted)
+            if readapted and readapted.pipeline:
+                note_try(store, last_update=_made(new))
+            return new
         finally:
             remove_unreleased_adapters(folder)
 
@@ -67,14 +82,23 @@ def update_online(store: Store) -> str:
     old, pool = release.manifest, _pool(store, release)
     require_adaptable(release)
     nobody = pool.basis.take(np.zeros(len(pool.basis), np.bool_))
-    readapted = readapt(store, release, AtHand(store, release), nobody)
+    readapted = readapt(store, release, pool, nobody, online=True)
     if not readapted.pipeline:
-        return declined(readapted)
+        return declined(readapted, pool)
     audited = pool.basis.audited
     recent = audited[::-1].cumsum()[::-1] <= MOST_AUDITED_ONLINE
     pool = replace(pool, basis=pool.basis.take(recent | ~audited))
     draft = old.model_copy(update={"continues": old.series, "updates": old.updates + 1})
-    return f"It made release {_reissued(store, release, draft, pool, readapted, online=True).name}."
+    return _made(_reissued(store, release, draft, pool, readapted, online=True))
+
+
+def note_try(store: Store, **values: object) -> None:
+    with store.writing() as connection:
+        connection.execute(update(progress).values(**values))
+
+
+def _made(release: Release) -> str:
+    return f"It made release {release.name}."
 
 
 def _reissued(
@@ -102,23 +126,27 @@ def _reissued(
             "site.toml says."
         )
     _require_enough(pool, draft, lost=len(gone))
-    about = adapter_origin(readapted) + left_out(pool, lost=len(gone))
+    adapter, missing = adapter_origin(readapted, pool), left_out(pool, lost=len(gone))
     draft = draft.model_copy(update={"pipeline_sha256": scorer.manifest.pipeline_sha256})
     if draft == parent.manifest and _same(pool.basis, load_basis(folder, parent.name)):
+        if readapted and not applied:
+            raise SitecalError(f"{adapter.strip()} Release {parent.name} stays current.{missing}")
         raise SitecalError(
-            f"Release {parent.name} already rests on every patient who can calibrate.{about} "
+            f"Release {parent.name} already rests on every patient who can calibrate.{missing} "
             "Record more diagnoses, or give another --alpha."
         )
     series = {} if online else {"continues": None, "updates": 0}
     draft = draft.model_copy(update={"after_alarm": pool.after_alarm, **series})
-    tuning = pool.tuning(draft)
+    tuning, lineage = pool.tuning(draft), lineage_after(folder, parent, pool, applied)
+    about = new_mode(parent.manifest, draft) + adapter + missing + looser_gate(lineage)
     new = reissue(
         folder,
         parent.name,
         draft,
         pool.basis,
         tuning=scorer.pipeline.tuning.with_gate(tuning.gate) if applied else tuning,
-        origin=origin(draft, parent.name, pool) + about + looser_gate(parent.manifest, pool),
+        origin=origin(draft, parent.name, pool) + about,
+        lineage=lineage,
         adaptation=applied.outcome if applied else None,
     )
     make_current(folder, new.name)

@@ -1,6 +1,7 @@
 """A site's releases, and returning to an earlier one."""
 
 from sitecal_client.daily.drift import suspending_alarm
+from sitecal_client.daily.referrals import referral_warning, referrals
 from sitecal_client.daily.store import Store
 from sitecal_client.release.manifest import (
     Issue,
@@ -22,6 +23,8 @@ class ReleaseSummary(Record):
     guarantee: Guarantee
     suspended: bool  # by a drift alarm
     issue: Issue
+    referrals: str | None  # beside its parent's
+    warning: str | None  # of a large rise in them
 
     @property
     def holds(self) -> bool:
@@ -31,6 +34,7 @@ class ReleaseSummary(Record):
 def release_summary(store: Store, name: str | None = None) -> ReleaseSummary:
     """Of the named release, or the current one."""
     manifest = load_manifest(store.folder, name)
+    issue = load_issue(store.folder, manifest.name)
     with store.reading() as connection:
         alarm = suspending_alarm(connection, manifest)
     return ReleaseSummary(
@@ -40,7 +44,9 @@ def release_summary(store: Store, name: str | None = None) -> ReleaseSummary:
         current=manifest.name == current_name(store.folder),
         guarantee=manifest.calibration.guarantee,
         suspended=alarm is not None,
-        issue=load_issue(store.folder, manifest.name),
+        issue=issue,
+        referrals=referrals(issue),
+        warning=referral_warning(issue, manifest.parent),
     )
 
 
@@ -51,11 +57,16 @@ def list_releases(store: Store) -> list[ReleaseSummary]:
 
 
 def use_release(store: Store, name: str) -> ReleaseSummary:
-    """It takes up its own drift monitor where that stopped. An alarm stays in force."""
-    from sitecal_client.release.release import load_release  # torch takes seconds to import
+    """Its drift monitor catches up with the patients since. An alarm stays in force."""
+    # torch takes seconds to import
+    from sitecal_client.daily.catching_up import catch_up
+    from sitecal_client.release.release import load_release
 
     with store.folder.lock():
-        make_current(store.folder, load_release(store.folder, name).name)
+        release = load_release(store.folder, name)
+        with store.writing() as connection:
+            catch_up(connection, store.folder, release.manifest)
+            make_current(store.folder, release.name)
     return release_summary(store, name)
 
 

@@ -28,7 +28,6 @@ class Online(Record):
     updates: int
     batch: int
     waiting: int  # arrivals since an update was last tried
-    last_update: str | None  # what came of it; it may name patients
 
 
 class Standing(Record):
@@ -43,6 +42,7 @@ class Standing(Record):
     watchable: bool
     adaptable: int | None = None  # patients since the alarm; None if the study cannot adapt
     online: Online | None = None
+    last_try: str | None = None  # to adapt again, and what came of it; it may name patients
 
 
 def workload(store: Store) -> Workload:
@@ -77,12 +77,12 @@ def standing(store: Store) -> Standing | None:
             updates=manifest.updates,
             batch=study.adaptation.batch,
             waiting=state.arrivals - state.updated_at,
-            last_update=state.last_update,
         )
         return Standing(
             watchable=is_watchable(study),
             adaptable=len(undiagnosed_arrivals(connection)) if adapts else None,
             online=online if study.adaptation.mode == "online" else None,
+            last_try=state.last_update,
             release=release,
             monitored=monitored,
             drift_statistic=statistic,

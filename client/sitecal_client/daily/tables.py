@@ -155,7 +155,7 @@ progress = Table(  # one row
     Column("erasures", Integer),
     Column("last_success", Moment),
     Column("problem", Text),
-    # Online mode: the arrivals when an update was last tried, and what came of it.
+    # The arrivals when an online update was last tried, and what came of the last try to adapt.
     Column("updated_at", Integer),
     Column("last_update", Text),
 )

@@ -1,6 +1,7 @@
 """Replacing the releases that hold a forgotten patient's score or distance."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -50,9 +51,10 @@ def withdraw_releases(store: Store, patient: str) -> dict[str, str]:
     replaced = {}
     # Oldest first, so that the replacements keep their order in time.
     for manifest in sorted(manifests, key=lambda one: load_issue(folder, one.name).time):
-        pipeline = ungated.get(manifest.pipeline_sha256)
-        if pipeline or patient in load_basis(folder, manifest.name).patients:
-            replaced[manifest.name] = _replace(store, manifest, patient, pipeline)
+        anchor = load_issue(folder, manifest.name).lineage.anchor
+        regated = manifest.pipeline_sha256 in ungated or anchor in ungated
+        if regated or patient in load_basis(folder, manifest.name).patients:
+            replaced[manifest.name] = _replace(store, manifest, patient, ungated)
 
     kept = release_names(folder)
     for path in basis_file(folder, "*").parent.glob("*.parquet"):
@@ -77,8 +79,11 @@ def _without_gate(folder: SiteFolder, digest: str, patient: str) -> str:
     return new
 
 
-def _replace(store: Store, old: Manifest, patient: str, pipeline: str | None) -> str:
-    folder = store.folder
+def _replace(store: Store, old: Manifest, patient: str, ungated: Mapping[str, str]) -> str:
+    folder, pipeline = store.folder, ungated.get(old.pipeline_sha256)
+    lineage = load_issue(folder, old.name).lineage
+    if lineage.anchor and lineage.anchor in ungated:
+        lineage = lineage.model_copy(update={"anchor": ungated[lineage.anchor]})
     basis = load_basis(folder, old.name)
     tuning = UNTUNED if old.study.model.segments else old.of_sets.tuning
     if pipeline and tuning.gate and tuning.gate.source == "tuning":
@@ -91,6 +96,7 @@ def _replace(store: Store, old: Manifest, patient: str, pipeline: str | None) ->
         old.model_copy(update=changes),
         basis.take(basis.patients != patient),
         tuning=tuning,
+        lineage=lineage,
         origin=f"Replaces release {old.name}, which was withdrawn when a patient was forgotten.",
     )
     with store.writing() as connection:

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Self
 
 from sitecal_client.folder import SiteFolder
+from sitecal_client.release.lineage import Lineage
 from sitecal_client.release.sealed import digest_of, manifest_bytes, short, unseal
 from sitecal_shared.conformal.calibration import Calibration
 from sitecal_shared.conformal.federation import Floors
@@ -100,6 +101,7 @@ class Issue(Document):
     has_patient_ids: bool
     held_out: Measured
     test: Measured | None = None
+    lineage: Lineage = Lineage()
 
 
 def release_names(folder: SiteFolder) -> list[str]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.basis import Basis
+from sitecal_client.release.lineage import Lineage
 from sitecal_client.release.manifest import Manifest, Measured, load_issue
 from sitecal_client.release.pipeline import load_pipeline
 from sitecal_client.release.release import Release, publish_release
@@ -26,6 +27,7 @@ def reissue(
     *,
     tuning: Tuning,
     origin: str,
+    lineage: Lineage,
     adaptation: AdaptationOutcome | None = None,
 ) -> Release:
     """`draft` is the parent's manifest, with any change but to its calibration."""
@@ -42,6 +44,7 @@ def reissue(
             "origin": origin,
             "held_out": Measured.of(measured),
             "test": None,
+            "lineage": lineage,
         }
     )
     pipeline = load_pipeline(folder.pipelines, manifest.pipeline_sha256)

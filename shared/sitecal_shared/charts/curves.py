@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,6 +15,7 @@ from sitecal_shared.charts.svg import FAINT, INK, LINES, ONE_COLUMN, TWO_COLUMNS
 
 Curve = Mapping[float, Mark]
 _POINTS = 7.5
+_EVENT_LINES = ("solid", "dotted")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Curves:
     across: str
     panels: Sequence[CurvePanel]
     doubling: bool = False  # a logarithmic axis, with a tick at each point
+    events: Mapping[str, Sequence[float]] = field(default_factory=dict)  # up to two kinds
 
     @property
     def inches(self) -> tuple[float, float]:
@@ -40,6 +43,15 @@ class Curves:
         rows, columns = math.ceil(len(self.panels) / 2), min(len(self.panels), 2)
         for number, panel in enumerate(self.panels, 1):
             self._draw_panel(figure.add_subplot(rows, columns, number), panel)
+        if any(self.events.values()):
+            self._draw_events(figure)
+
+    def _draw_events(self, figure: Figure) -> None:
+        keys = {}
+        for (name, places), style in zip(self.events.items(), _EVENT_LINES, strict=False):
+            for axes, place in product(figure.axes, places):
+                keys[name] = axes.axvline(place, color=INK, linewidth=0.7, linestyle=style)
+        figure.axes[0].legend(keys.values(), keys, fontsize=_POINTS)
 
     def _draw_panel(self, axes: Axes, panel: CurvePanel) -> None:
         for curve in panel.background:

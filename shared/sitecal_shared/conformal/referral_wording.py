@@ -54,6 +54,7 @@ def deferral_note(settings: CalibrationSettings, share: float, cutoff: float | N
     return (
         f"A patient whose {settings.defer_by} uncertainty is above {cutoff:g} is deferred: "
         f"referred, whatever their set. That is about the highest {percent(share)} of this site's "
-        "tuning patients. They keep their set, and the guarantee for sets counts them. It does not "
+        "tuning patients or, if it adapted again in daily use, of the adapter's patients. The "
+        "deferred keep their set, and the guarantee for sets counts them. It does not "
         "hold for the deferred alone, or for the rest alone."
     )

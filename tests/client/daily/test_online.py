@@ -53,8 +53,9 @@ def styled(styled_site, tmp_path):
 
 @pytest.fixture
 def online(styled, monkeypatch):
-    """With a guard that trusts a few patients, so that every batch brings an update."""
+    """With a guard that trusts any move on a few patients, so that each batch is an update."""
     monkeypatch.setattr("sitecal_shared.guard.SUFFICIENT_CHANCE", 0)
+    monkeypatch.setattr("sitecal_client.daily.readapting.far_move", lambda *predictions: None)
     styled.site("recalibrate", "--mode", "online")
     return styled
 
@@ -88,13 +89,11 @@ def outcome(clinic, count, folder, *, gate=True):
 @pytest.mark.parametrize("mode", ["frozen", "online"])
 def test_coverage_holds_in_both_modes_and_not_without_calibrating_again(styled, mode, tmp_path):
     before = styled.release
+    styled.arrive(96)
+    assert styled.release.name == before.name
+    styled.site("recalibrate", "--adapt", "--mode", mode)
     if mode == "online":
-        styled.site("recalibrate", "--mode", "online")
-    for _ in range(3):
         styled.arrive(32)
-    if mode == "frozen":
-        assert styled.release.name == before.name
-        styled.site("recalibrate", "--adapt")
     after = styled.release
     manifest, floors = after.manifest, after.manifest.floors_at(ALPHA)
     assert after.pipeline.adapter

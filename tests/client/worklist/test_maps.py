@@ -63,8 +63,8 @@ def test_the_gallery_has_only_answered_audits_that_were_wrong_most_confident_fir
     wrong = {}
     for case in map(ward.case, patients[:12] + patients[13:17]):
         chances = case.prediction.probabilities
-        if case.reason != "out-of-domain" and max(chances, key=chances.get) != case.diagnosis:
-            wrong[case.patient] = max(chances.values())
+        if max(chances, key=chances.get) != case.diagnosis:
+            wrong[case.patient] = case.reason != "out-of-domain", max(chances.values())
     pages = [api.get("/failures", params={"page": page}).json() for page in (1, 2)]
     assert 6 < len(wrong) == pages[0]["paging"]["total"] < 16
     shown = [case["patient"] for page in pages for case in page["cases"]]

@@ -8,6 +8,7 @@ import typer
 from sitecal.cli import options
 from sitecal.cli.console import progress_bar, say
 from sitecal.cli.site.common import open_store, show_table
+from sitecal.cli.site.releases import show_referrals
 from sitecal_shared.errors import SitecalError
 
 if TYPE_CHECKING:
@@ -21,20 +22,28 @@ def adaptation(
         typer.Option(help="Draw patients before and after adapting, to a new .svg or .pdf file."),
     ] = None,
 ) -> None:
-    """Show accuracy and entropy as patients arrived, and how far predictions depend on style."""
+    """Show referrals, accuracy and entropy as patients arrived, and the effect of style."""
     store = open_store(folder)
     if umap:
         _draw(store, umap)
         return
     from sitecal_client.daily.adaptation_figures import stream_points, variance_here
     from sitecal_client.daily.releases import release_summary
+    from sitecal_client.daily.status import standing
     from sitecal_client.release.certificate import rate_text
 
-    outcome = release_summary(store).issue.adaptation
-    say(f"Adaptation: {outcome.verdict}. {outcome.reason}")
+    release, now = release_summary(store), standing(store)
+    outcome = release.issue.adaptation
+    say(f"Adaptation in release {release.name}: {outcome.verdict}. {outcome.reason}")
+    show_referrals(release)
+    if now and now.last_try:
+        say(f"The last try to adapt: {now.last_try}")
     if points := stream_points(store):
-        rows = ((f"{p.arrival:,}", f"{p.entropy:.3f}", rate_text(p.accuracy)) for p in points)
-        show_table(("Up to arrival", "Mean entropy", "Right, of the diagnosed"), rows)
+        rows = (
+            (f"{p.arrival:,}", f"{p.entropy:.3f}", rate_text(p.referred), rate_text(p.accuracy))
+            for p in points
+        )
+        show_table(("Up to arrival", "Mean entropy", "Referred", "Right, of the diagnosed"), rows)
     try:
         found = variance_here(store)
     except SitecalError as error:

@@ -38,14 +38,17 @@ def recalibrate(
     with progress_bar() as progress:
         progress("Recalibrating", 0)
         from sitecal_client.daily import recalibration
-        from sitecal_client.release.manifest import CERTIFICATE, load_issue, load_manifest
+        from sitecal_client.daily.releases import release_summary
+        from sitecal_client.release.manifest import CERTIFICATE, load_manifest
 
         store = open_store(folder)
         before = load_manifest(store.folder)
         release = recalibration.recalibrate(
             store, alpha=alpha, mode=mode, adapt=adapt, labelled=labelled
         )
-    say(f"Release {release.name} is now current. {load_issue(store.folder, release.name).origin}")
+    summary = release_summary(store, release.name)
+    say(f"Release {release.name} is now current. {summary.issue.origin}")
+    show_referrals(summary)
     if adapt and release.manifest.model == before.model:
         warn("Its pipeline is the same as before: adapting did not change it.")
     guarantee = release.manifest.calibration.guarantee
@@ -71,8 +74,16 @@ def releases(
     for release in found:
         say(f"{release.name}{' (current)' if release.current else ''}: {_about(release)}")
         say(f"  {release.issue.origin}")
+        show_referrals(release, indent="  ")
     if not found:
         say("This site has no release yet. It gets one when a study finishes.")
+
+
+def show_referrals(release: "ReleaseSummary", indent: str = "") -> None:
+    if release.referrals:
+        say(indent + release.referrals)
+    if release.warning:
+        warn(indent + release.warning)
 
 
 def _about(release: "ReleaseSummary") -> str:

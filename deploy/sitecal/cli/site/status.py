@@ -6,6 +6,7 @@ from sitecal.cli import options
 from sitecal.cli.console import say, warn
 from sitecal.cli.site.audit import show_figures
 from sitecal.cli.site.common import counts, local_time, open_store
+from sitecal.cli.site.releases import show_referrals
 
 if TYPE_CHECKING:
     from sitecal_client.daily.status import Standing
@@ -50,6 +51,7 @@ def _show_release(now: "Standing") -> None:
 
     release = now.release
     say(f"Release: {release.name}, of {release.study}, issued {local_time(release.issue.time)}.")
+    show_referrals(release)
     if release.issue.held_out.masks:
         say(f"Guarantee: {release.guarantee.sentence}")
     elif now.alarm:
@@ -74,7 +76,7 @@ def _show_release(now: "Standing") -> None:
     if online := now.online:
         pace = f"{online.waiting:,} of the next {online.batch:,} patients have arrived"
         say(f"Online: {online.updates:,} update(s); {'paused' if now.alarm else pace}.")
-        if online.last_update:
-            say(f"The last try: {online.last_update}")
+    if now.last_try:
+        say(f"The last try to adapt: {now.last_try}")
     if now.held_back:
         say(f"{now.held_back:,} diagnosed patient(s) count once every earlier audit is answered.")
