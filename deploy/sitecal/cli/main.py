@@ -1,5 +1,7 @@
 """The command's entry point, and how it ends."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -74,6 +76,8 @@ _WARNINGS = WarningLines(logging.WARNING)  # one, however often a process calls 
 
 def main() -> None:
     logging.getLogger().addHandler(_WARNINGS)
+    # Collecting every library's objects at exit is a sixth of a short command's time.
+    atexit.register(gc.freeze)
     # A scheduler's request to stop, or a closed terminal, tidies up as Ctrl-C does.
     for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(ending) is signal.SIG_DFL:  # and not ignored, as under nohup
