@@ -88,6 +88,12 @@ def judge_new_images(own: Evidence, *, chance: float) -> AdaptationOutcome:
     return _outcome(own, *(_by_own_labels(own) or _by_style(own, chance)))
 
 
+def judge_by_labels(own: Evidence) -> AdaptationOutcome:
+    """For masks, which adaptation can harm even where a site's stain does differ."""
+    reason = "Only labels can show that it improves masks, and they gave no clear evidence."
+    return _outcome(own, *(_by_own_labels(own) or _undecided(own, reason)))
+
+
 def not_adapted(verdict: AdaptationVerdict, reason: str) -> AdaptationOutcome:
     return _outcome(Evidence(), verdict, reason)
 

@@ -18,7 +18,13 @@ from sitecal_client.segmentation.tuning import brier_losses
 from sitecal_client.training.task import Standardiser, Task
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.patients import UNLABELLED
-from sitecal_shared.guard import Evidence, judge_new_images, judge_newcomer, not_adapted
+from sitecal_shared.guard import (
+    Evidence,
+    judge_by_labels,
+    judge_new_images,
+    judge_newcomer,
+    not_adapted,
+)
 from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.roles import AdaptationVerdict
 from sitecal_shared.settings.adaptation import AdaptationSettings
@@ -62,6 +68,8 @@ def adapt_site(
     if source.model.backbone:
         candidate = adapting.adapt(blind, settings)
         evidence = _evidence(blind, candidate, labelled, cohort, even)
+        if source.model.segments:
+            return _judged(source, candidate, judge_by_labels(evidence))
         chance = shift.chance_of_style(blind, cohort.owners[rows])
         return _judged(source, candidate, judge_new_images(evidence, chance=chance))
 
