@@ -10,14 +10,19 @@ from typer.testing import CliRunner
 
 import sitecal
 from sitecal.cli.main import app
+from sitecal_client.adaptation.site import adapt_site
+from sitecal_client.cases.cohort import build_cohort
 from sitecal_client.daily.forget import forget
 from sitecal_client.daily.recalibration import recalibrate
 from sitecal_client.daily.store import Store
 from sitecal_client.folder import SiteFolder
 from sitecal_client.ledger import Ledger
+from sitecal_client.patients import gather_patients, site_cases
 from sitecal_client.readiness.checks import check_site
 from sitecal_client.release.basis import load_basis
 from sitecal_client.release.manifest import CERTIFICATE, load_manifest
+from sitecal_client.release.release import load_release
+from sitecal_client.segmentation.cases import site_regions
 from sitecal_client.segmentation.predict import predict_masks
 from sitecal_server.store.records import State
 from sitecal_server.store.tables import StudyResults
@@ -101,6 +106,22 @@ def test_the_guard_judges_adaptation_on_tuning_patients_pixels(study):
     assert outcomes["North"].tuning_patients == 2
     assert 0 < abs(outcomes["North"].gain) < 1
     assert outcomes["East"].verdict == "unavailable"
+
+
+def test_a_site_that_did_not_train_is_never_adapted_without_labels(study):
+    folder = SiteFolder(study.sites["North"])
+    release, settings = load_release(folder), folder.settings()
+    own = release.manifest.study
+    frame, images = site_regions(folder, settings, own, site_cases(folder, settings, own))
+    patients = gather_patients(
+        build_cohort(frame, own), images, settings, store_folder=folder.bags, model=own.model
+    )
+    rows = np.arange(len(patients.cohort))
+    found = adapt_site(
+        release.pipeline, patients, own.adaptation, unlabelled=rows, labelled=rows[:0], seed=0
+    )
+    assert found.pipeline is release.pipeline and found.candidate.adapter
+    assert "Only labels" in found.outcome.reason
 
 
 def test_prediction_draws_the_masks_that_were_calibrated(study, glands, north, tmp_path):
