@@ -101,7 +101,7 @@ def summarise(rows):
     by_seed = gains.groupby("seed").mean().T.add_prefix("seed ")
     print(pd.DataFrame(summary).join(by_seed).round(1))
     lead = found["causal"] - found["tent"]
-    print(f"Causal leads TENT in {(lead > 0).sum()} of {len(lead)} runs, and trails in {(lead < 0).sum()}.")
+    print(f"Of {len(lead)} runs, causal leads TENT in {sum(lead > 0)}, trails in {sum(lead < 0)}")
 
 
 def federate(table, patches, scratch, asked):
