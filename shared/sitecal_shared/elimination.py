@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.special import expit
 
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN
@@ -12,7 +11,7 @@ from sitecal_shared.settings.elimination import EliminationSettings
 
 PROXY_HIDDEN = 64
 # For entropy as a share of its largest value, which crowds at both ends.
-CUTOFFS = expit(np.linspace(-12, 12, 1023)).astype(np.float32)
+CUTOFFS = (1 / (1 + np.exp(-np.linspace(-12, 12, 1023)))).astype(np.float32)
 
 
 class Trial(Record):

@@ -3,7 +3,8 @@
 from enum import StrEnum
 
 FEWEST_TO_TRAIN = 40
-CALIBRATING_SHARE = 0.35  # of a training site's patients
+SHARES = (0.5, 0.15)  # of a training site's patients, to train and to tune
+CALIBRATING_SHARE = 1 - sum(SHARES)
 
 
 class Role(StrEnum):

@@ -148,7 +148,7 @@ def test_the_coordinator_holds_and_hears_nothing_finer(done):
     replies = (wire.unpack(m, wire.Reply)[0] for m in done.messages if b'"protocol"' not in m)
     fields = {field for reply in replies for field in reply.status or ()}
     assert fields - {"status"} == {
-        *("approval", "version", "role", "size", "space", "weights", "signed"),
+        *("approval", "version", "role", "size", "space", "weights", "latent", "signed"),
         *("adaptation", "guaranteed", "figures", "fairness", "withheld_by_policy"),
         *("outline", "signature", "smallest_cell", "refused", "flow", "characteristics", "metrics"),
     }

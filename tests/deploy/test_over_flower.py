@@ -61,7 +61,9 @@ def secrets_of(cohort, folders):
             for number in set(numbers(calibration)) - set(numbers(known)):
                 if len(repr(number)) > 12:
                     secrets |= {repr(number)[:11].encode(), struct.pack("<d", number)}
-                    secrets.add(struct.pack("<q", round(number * 2**24)))
+                    fixed = struct.pack("<q", round(number * 2**24))
+                    if fixed.count(0) <= 5:  # or any small count would match it
+                        secrets.add(fixed)
     return secrets
 
 

@@ -27,7 +27,7 @@ from sitecal_client.cases.probability_columns import (
     stamp_target,
 )
 from sitecal_client.cases.reading import Table, as_text, open_table
-from sitecal_client.cases.table import _tidy, patients_from_slides
+from sitecal_client.cases.table import patients_from_slides, tidy_fields
 from sitecal_client.cases.words import word_key
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.errors import SitecalError, listing
@@ -95,9 +95,9 @@ def read_probabilities(
 
     text, numbers = _read(table, fields, [*by_class.values(), *([] if ood is None else [ood])])
     absent = [field for field in wanted if field in USUAL_NAMES or groups is not None]
-    text = _tidy(text, table.name)
+    text = tidy_fields(text, table.name)
     for other, located in zip(others, lent, strict=True):
-        text = with_details(text, _tidy(read_fields(other, located), other.name), other.name)
+        text = with_details(text, tidy_fields(read_fields(other, located), other.name), other.name)
     cases = _cases(text, absent)
     cases["label"] = cases["label"].replace(numbered_classes(table.header, by_class))
     shares = numbers[:, : len(by_class)]

@@ -14,11 +14,11 @@ from sitecal_client.cases.cohort import Cohort
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.patients import UNLABELLED
 from sitecal_shared.errors import SitecalError, listing
-from sitecal_shared.roles import FEWEST_TO_TRAIN, Role, Split
+from sitecal_shared.roles import FEWEST_TO_TRAIN, SHARES, Role, Split
 
 _BUCKETS = 10_000
 # The shares that train and tune. The rest calibrate.
-SHARES, _LATE_SHARES = (0.5, 0.15), (0.0, 0.3)
+_LATE_SHARES = (0.0, 0.3)
 _FORBIDDEN = {
     Role.TRAIN: [],
     Role.CALIBRATE: [Split.TRAIN],

@@ -75,7 +75,9 @@ def read_cases(
         located[0].pop("slide", None)
     _require_columns(tables, located, need_labels)
 
-    parts = [_tidy(read_fields(*pair), pair[0].name) for pair in zip(tables, located, strict=True)]
+    parts = [
+        tidy_fields(read_fields(*pair), pair[0].name) for pair in zip(tables, located, strict=True)
+    ]
     frame = parts[0] if slides is None else join_patients(*parts)
     has_ids = tables[0].attrs.get("patient_ids") is not False
     if "patient" not in frame:
@@ -103,7 +105,7 @@ def _require_columns(tables: list[Table], located: list[dict[str, int]], need_la
         raise no_column(tables, "label column", "Name it, or call it 'label'.")
 
 
-def _tidy(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+def tidy_fields(rows: pd.DataFrame, name: str) -> pd.DataFrame:
     for field in list(rows):
         if field in ("patient", "slide"):
             _check_ids(rows[field], name)

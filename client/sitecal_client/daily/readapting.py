@@ -65,7 +65,7 @@ def readapt(
 ) -> Readapted:
     """`labelled` are audited patients who will not calibrate. Of `pool`, no score is read."""
     folder, at_hand = store.folder, AtHand(store, release)
-    study, source = release.manifest.study_to_predict, unadapted(release.pipeline)
+    study, source = release.manifest.study.for_new_patients, unadapted(release.pipeline)
     with store.reading() as connection:
         unlabelled = undiagnosed_arrivals(connection)
     labels = dict(zip(labelled.patients, labelled.scores.labels, strict=True))

@@ -132,7 +132,7 @@ class Scorer:
 
     @contextmanager
     def gathered(self, entries: Mapping[str, Entry]) -> Iterator[Patients]:
-        study = self.release.manifest.study_to_predict
+        study = self.release.manifest.study.for_new_patients
         frame = pd.DataFrame(
             {"patient": patient, "slide": slide}
             | {GROUP_PREFIX + group: entry.level for group in study.groups}
@@ -147,7 +147,7 @@ class Scorer:
             yield patients
 
     def _score(self, entries: dict[str, Entry]) -> Scored:
-        study, key = self.release.manifest.study_to_predict, self.folder.split_key()
+        study, key = self.release.manifest.study.for_new_patients, self.folder.split_key()
         with self.gathered(entries) as patients, self.compute:
             listed, rows = patients.cohort, np.arange(len(patients.cohort))
             scores = score_patients(self.release.pipeline, study, patients, rows, key)

@@ -72,13 +72,6 @@ class Manifest(Document):
     def is_other_site(self, name: str) -> bool:
         return bool(name) and fold(name) != fold(self.site) and fold(name) in map(fold, self.sites)
 
-    @property
-    def study_to_predict(self) -> Study:
-        """Only a group that thresholds depend on has to be known of a new patient."""
-        study = self.study
-        needed = {name: of for name, of in study.groups.items() if name == study.calibration.group}
-        return study.model_copy(update={"groups": needed})
-
 
 class Measured(Record):
     referred: Rate | None

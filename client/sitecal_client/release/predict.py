@@ -60,7 +60,7 @@ def predict(
     """
     settings = folder.settings()
     release = load_release(folder, release_name)
-    study = release.manifest.study_to_predict
+    study = release.manifest.study.for_new_patients
     answers = None
     if study.model.locked:
         given, answers = read_new_answers(cases, features, slides, columns, settings, study)

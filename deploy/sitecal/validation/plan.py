@@ -7,9 +7,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sitecal_client.cases.splits import SHARES
 from sitecal_shared.limits import MAX_SITES
 from sitecal_shared.record import Record
+from sitecal_shared.roles import SHARES
 from sitecal_shared.settings.base import Name, Settings, Share
 from sitecal_shared.settings.calibration import REPORTED_ALPHAS
 from sitecal_shared.storage.documents import Document, load_document, save_document

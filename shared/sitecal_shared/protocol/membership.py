@@ -17,7 +17,7 @@ from sitecal_shared.record import Record
 from sitecal_shared.settings.base import Name
 
 # A mean over fewer patients says too much about each.
-FEWEST_IN_A_MEAN = 11
+FEWEST_IN_A_MEAN = MIN_PATIENTS
 
 
 class Holding(StrEnum):

@@ -142,7 +142,7 @@ def test_a_release_refuses_other_weights_another_mask_and_fp8(run, slides, tmp_p
         "quantisation": {"fp8": True, "setup": {"compile": False}},
     }.items():
         run("in/a.svs", part, **change)
-        patients = SimpleNamespace(store=SimpleNamespace(record=cohort_record(tmp_path / part)))
+        patients = SimpleNamespace(source=SimpleNamespace(record=cohort_record(tmp_path / part)))
         with pytest.raises(SitecalError, match=f"calibrated ones: {part} is"):
             _require_same_extraction(pipeline, patients)
 

@@ -86,7 +86,7 @@ def test_a_wrong_path_spends_no_invitation(coordinator, superlink, tmp_path):
     invitation, site = invitation_for(coordinator, "North"), SiteFolder(tmp_path / "north")
     with pytest.raises(SitecalError, match="Check --cases"):
         join(site, invitation, cases=tmp_path / "absent.csv", features=tmp_path)
-    with pytest.raises(SitecalError, match="Give --cases and --features"):
+    with pytest.raises(SitecalError, match="Give --cases, and any --features"):
         join(site, invitation)
     assert not site.root.exists()
     assert len(Registry(coordinator).invitations()) == 1

@@ -25,7 +25,9 @@ STATE = textbook.random_checkpoint(WIDTH)
 LANDMARKS, PATTERNS = 16, ((16, 1), (24, 2), (32, 4), (48, 8), (1024, 16))
 LENGTHS = [1, 40, 2, 7, 9, 10, 15, 16, 37, 70]
 
-every_pooling = pytest.mark.parametrize("name", POOLINGS)
+# The others read pixels, and are tested with their tasks.
+OF_EMBEDDINGS = sorted(set(POOLINGS) - {"tile", "decoder"})
+every_pooling = pytest.mark.parametrize("name", OF_EMBEDDINGS)
 
 
 @pytest.fixture
@@ -163,7 +165,7 @@ def test_transmils_map_is_its_class_tokens_attention(head_of, length):
     torch.testing.assert_close(pooling.attention(tiles.split(5)), expected / expected.sum())
 
 
-@pytest.mark.parametrize("name", sorted(set(POOLINGS) - {"slide-encoder"}))
+@pytest.mark.parametrize("name", sorted(set(OF_EMBEDDINGS) - {"slide-encoder"}))
 def test_a_tiles_features_are_those_of_a_bag_of_one(head_of, name):
     pooling, batch = head_of(name).pooling, batch_of([1] * 5)
     expected = expected_vectors(name, doubled(pooling), batch).float()
@@ -188,7 +190,7 @@ def test_a_transformers_dropout_has_its_own_setting(head_of, name):
     assert torch.equal(without(noisy), without(batch))
 
 
-@pytest.mark.parametrize("name", sorted(set(POOLINGS) - {"linear"}))
+@pytest.mark.parametrize("name", sorted(set(OF_EMBEDDINGS) - {"linear"}))
 @pytest.mark.parametrize("output", OUTPUTS)
 def test_every_output_trains_every_weight_of_the_pooling(head_of, name, output):
     head, batch = head_of(name, output=output), replace(batch_of([3, 20]), ops=Ops(cpu_noise(0)))

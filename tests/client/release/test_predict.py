@@ -134,6 +134,7 @@ def test_every_part_of_a_pipeline_is_stored_and_hashed(north, tmp_path, part):
         "ood_score": "probability",
         "adapter": Adapter(np.zeros(64, np.float32), np.eye(64, 2, dtype=np.float32)).arrays(),
         "posterior": {"precision": np.ones(3, np.float32)},
+        "replaced": {"bias": np.ones(3)},
         "style": {"centre": np.ones(3)},
         "tile_filter": {"cutoff": np.ones(1, np.float32)},
     }

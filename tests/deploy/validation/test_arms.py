@@ -15,7 +15,7 @@ from tests.deploy.validation.studies import PLAIN, validate
 from tests.small_study import direct_link, read_table, set_settings, site_folders
 
 NOT_LEFT_OUT = ("North", "south", "West")
-SAME_MODEL = {"adaptation.method": "none", "calibration.alpha": 0.2, "model.local_bias": False}
+SAME_MODEL = {"adaptation.method": "none", "calibration.score": "aps", "model.local_bias": False}
 
 
 @pytest.fixture(scope="module")

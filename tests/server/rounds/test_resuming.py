@@ -19,7 +19,7 @@ from sitecal_shared.protocol.proposal import Approval
 from tests.small_study import direct_link, propose, read_table, set_settings, site_folders
 
 THREE = ["East", "North", "South"]
-IN_ROUND_3 = 13  # exchanges
+IN_ROUND_3, IN_ALL = 16, 27  # exchanges
 
 
 class Killed(BaseException):
@@ -89,11 +89,11 @@ def undisturbed(cohort, tmp_path_factory):
     folders = site_folders(cohort, tmp_path_factory.mktemp("undisturbed"), only=THREE)
     link = Interrupted(direct_link(folders), 0, kill)
     outcome = run_study(link, propose(folders))
-    assert link.exchanges == 24
+    assert link.exchanges == IN_ALL
     return outcome.results, releases(folders)
 
 
-@pytest.mark.parametrize("after", range(1, 25))
+@pytest.mark.parametrize("after", range(1, IN_ALL + 1))
 def test_either_side_restarts_after_any_step_and_ends_in_the_same_release(
     folders, undisturbed, after
 ):
@@ -106,7 +106,7 @@ def test_either_side_restarts_after_any_step_and_ends_in_the_same_release(
     with pytest.raises(Killed):
         restarting = Interrupted(link, after, restart_north)
         run_study(
-            Interrupted(restarting, min(2 * after, 24), kill), proposal, checkpoints=checkpoints
+            Interrupted(restarting, min(2 * after, IN_ALL), kill), proposal, checkpoints=checkpoints
         )
     outcome = run_study(link, proposal, checkpoints=checkpoints)
     assert (outcome.results, releases(folders)) == undisturbed

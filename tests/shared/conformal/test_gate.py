@@ -48,7 +48,7 @@ def test_small_site_drops_a_twentieth_but_keeps_its_guarantee(patients, alpha, d
 
 @pytest.mark.parametrize(
     ("distances", "cause"),
-    [(np.arange(9), "at least 10 calibration patients"), (np.zeros(30), "equally far")],
+    [(np.arange(9), "at least 10 calibration patients"), (np.zeros(30), "the same domain score")],
 )
 def test_a_site_without_a_gate_is_told_why(distances, cause):
     study = make_study()

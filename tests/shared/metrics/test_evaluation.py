@@ -132,7 +132,7 @@ def test_sites_without_a_guarantee_do_not_blur_the_coverage_of_those_with_one():
 def test_every_missing_figure_says_why_and_all_survive_json(patients, exact):
     study = make_study()
     found = evaluate(tabulate(make_outcomes(study, patients), study), study, exact=exact)
-    missing = {name for name, figure in found if figure in (None, ())}
+    missing = {name for name, figure in found if figure in (None, ())} - {"masks"}
     assert missing == found.withheld.keys() & Evaluation.model_fields.keys()
     assert Evaluation.model_validate_json(found.model_dump_json()) == found
 

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sitecal.cli.console import say, warn
-from sitecal_shared.conformal.masks import NO_DOMAIN_CHECK
 from sitecal_shared.errors import listing
 
 if TYPE_CHECKING:
@@ -12,6 +11,8 @@ if TYPE_CHECKING:
 
 
 def say_drawn(drawn: "Drawn", out: Path) -> None:
+    from sitecal_shared.conformal.masks import NO_DOMAIN_CHECK
+
     if len(drawn.missing):
         warn(
             f"{len(drawn.missing):,} image(s) have no mask, and are listed with the reason in "
