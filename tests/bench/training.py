@@ -28,7 +28,8 @@ from tests.client.models.textbook import random_checkpoint, save_checkpoint
 SHAPES = {"standard": (12_000, 1024), "wide": (12_000, 1536), "small": (40, 192), "one": (1, 768)}
 CORES = os.cpu_count()
 # Each head with the plain output layer, and each other output layer on ABMIL.
-VARIANTS = {name: {"head": name} for name in POOLINGS if name != "abmil"} | {
+HEADS = [name for name in POOLINGS if name not in ("abmil", "tile", "decoder")]
+VARIANTS = {name: {"head": name} for name in HEADS} | {
     name: {"output": name} for name in OUTPUTS if name != "softmax"
 }
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from sitecal_client.bags.store import BagStore
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import Head, build_head
+from sitecal_client.training.feed import Feed
 from sitecal_client.training.feed import Standardiser as Standardiser
 from sitecal_client.training.hardware import (
     Arithmetic,
@@ -111,6 +112,12 @@ class BagTask:
         self._slides = PatientSlides(patient_slides)
         self._all_rows = self._slides.rows(store.offsets)
         self._rows: AllRows | KeptRows = self._all_rows
+        # A linear probe sees only each slide's mean, so its training need read no tile.
+        self._means: tuple[Feed, AllRows] | None = None
+        if model.head == "linear":
+            unchanged = Standardiser(np.zeros(store.width), np.ones(store.width))
+            means = Feed(standardiser(store.means).astype(np.float16), unchanged, self.device)
+            self._means = means, self._slides.rows(np.arange(len(store.offsets)))
 
     def model(self, seed: int) -> Head:
         head = build_head(
@@ -141,6 +148,19 @@ class BagTask:
         rng: np.random.Generator,
         arithmetic: Arithmetic,
     ) -> Iterator[Batch]:
+        if self._means is None or self._rows is not self._all_rows:
+            return self._tile_batches(groups, tiles, rng, arithmetic)
+        averaged = copy(self)
+        averaged._feed, averaged._rows = self._means
+        return averaged._tile_batches(groups, tiles, rng, arithmetic)
+
+    def _tile_batches(
+        self,
+        groups: Iterable[Ints],
+        tiles: int | None,
+        rng: np.random.Generator,
+        arithmetic: Arithmetic,
+    ) -> Iterator[Batch]:
         # Graphs and the CPU's bfloat16 products are set up anew for each shape.
         few_shapes = self.device.type == "cuda" or arithmetic.dtype != torch.float32
 
@@ -154,7 +174,7 @@ class BagTask:
         return self._feed.batches(selections(), arithmetic)
 
     def tile_vectors(self, patients: Ints, tiles: int, rng: np.random.Generator) -> Iterator[Batch]:
-        return self.batches([patients], tiles, rng, Arithmetic())
+        return self._tile_batches([patients], tiles, rng, Arithmetic())
 
     def judged_by(self, weights: Singles) -> "BagTask":
         return self

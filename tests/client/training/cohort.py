@@ -27,7 +27,9 @@ class Cohort:
         unused = np.zeros((len(lengths), width))
         record = ExtractionRecord(space=FeatureSpace(width=width))
         names = tuple(map(str, self.slides))
-        self.store = BagStore(names, tiles, np.cumsum([0, *lengths]), unused, unused, record)
+        offsets = np.cumsum([0, *lengths])
+        means = np.add.reduceat(tiles, offsets[:-1], dtype=float) / np.diff(offsets)[:, None]
+        self.store = BagStore(names, tiles, offsets, means, unused, record)
 
     def standardised(self):
         mean, scale = self.standardiser.mean, self.standardiser.scale

@@ -4,6 +4,7 @@ import torch
 
 from sitecal_client.models.weights import flat_weights
 from sitecal_client.training import task as task_module
+from sitecal_client.training.hardware import Arithmetic
 from sitecal_client.training.task import QUICK_TILES
 from sitecal_shared.limits import MAX_BAG_TILES
 from tests.client.models import reference
@@ -95,3 +96,18 @@ def test_first_weights_are_the_same_on_every_device():
     cohort = Cohort([1])
     on_gpu = cohort.task(torch.device("cuda")).model(3)
     assert np.array_equal(flat_weights(on_gpu), flat_weights(cohort.task().model(3)))
+
+
+def test_a_linear_probe_trains_on_each_slides_mean_of_the_tiles_that_are_kept():
+    cohort, rng = Cohort([5, 60, 7]), np.random.default_rng(0)
+    task, order = cohort.task(head="linear", patients=[[2], [0], [1]]), [2, 0, 1]
+    bags = cohort.standardised().split(cohort.lengths)
+    (batch,) = task.batches([cohort.slides], 4, rng, Arithmetic())
+    expected = torch.stack([bags[slide].mean(0) for slide in order])
+    torch.testing.assert_close(batch.tiles, expected, atol=2e-3, rtol=1e-3)
+
+    first_two = task.keeping(lambda pieces: np.arange(sum(map(len, pieces))) < 2)
+    (batch,) = first_two.batches([cohort.slides], None, rng, Arithmetic())
+    torch.testing.assert_close(batch.tiles, torch.cat([bags[slide][:2] for slide in order]))
+    (batch,) = task.tile_vectors(cohort.slides, 4, rng)
+    assert len(batch.tiles) == 12
