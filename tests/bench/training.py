@@ -15,20 +15,20 @@ import numpy as np
 import torch
 
 from sitecal_client.models.outputs.registry import OUTPUTS
-from sitecal_client.models.poolings import POOLINGS
 from sitecal_client.models.pretrained import FOLDER_VARIABLE
 from sitecal_client.training.hardware import best_device
 from sitecal_shared.settings.training import TrainingSettings
 from tests.bench.training_baselines import MODELS, SAMPLED_BAGS, SAMPLED_TILES, usual_loop
 from tests.bench.training_models import usual_models
 from tests.bench.training_product import Rounds, bag_task, packed
+from tests.client.models.names import OF_EMBEDDINGS
 from tests.client.models.textbook import random_checkpoint, save_checkpoint
 
 # A bag's mean number of tiles, and their width.
 SHAPES = {"standard": (12_000, 1024), "wide": (12_000, 1536), "small": (40, 192), "one": (1, 768)}
 CORES = os.cpu_count()
 # Each head with the plain output layer, and each other output layer on ABMIL.
-HEADS = [name for name in POOLINGS if name not in ("abmil", "tile", "decoder")]
+HEADS = [name for name in OF_EMBEDDINGS if name != "abmil"]
 VARIANTS = {name: {"head": name} for name in HEADS} | {
     name: {"output": name} for name in OUTPUTS if name != "softmax"
 }

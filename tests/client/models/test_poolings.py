@@ -13,11 +13,11 @@ from sitecal_client.models.batch import Batch, Origin
 from sitecal_client.models.head import build_head
 from sitecal_client.models.ops import Ops
 from sitecal_client.models.outputs.registry import OUTPUTS
-from sitecal_client.models.poolings import POOLINGS
 from sitecal_client.models.pretrained import FOLDER_VARIABLE
 from sitecal_client.training.stepper import cpu_noise, gradient_and_loss
 from sitecal_shared.settings.model import ModelSettings
 from tests.client.models import reference, textbook
+from tests.client.models.names import OF_EMBEDDINGS
 
 WIDTH = 24
 STATE = textbook.random_checkpoint(WIDTH)
@@ -25,8 +25,6 @@ STATE = textbook.random_checkpoint(WIDTH)
 LANDMARKS, PATTERNS = 16, ((16, 1), (24, 2), (32, 4), (48, 8), (1024, 16))
 LENGTHS = [1, 40, 2, 7, 9, 10, 15, 16, 37, 70]
 
-# The others read pixels, and are tested with their tasks.
-OF_EMBEDDINGS = sorted(set(POOLINGS) - {"tile", "decoder"})
 every_pooling = pytest.mark.parametrize("name", OF_EMBEDDINGS)
 
 
