@@ -5,9 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from sitecal_client.bags.names import slide_key
-
-_TOOL_FOLDER = re.compile(r"h5_files|pt_files|(slide_)?features_.+")
+from sitecal_client.bags.names import TOOL_FOLDER, slide_key
 
 
 class FileIndex:
@@ -37,6 +35,6 @@ class FileIndex:
     def _may_be_in(self, file: Path, folders: list[str]) -> bool:
         """`a/S1` never reaches `b/S1.h5`, but `/scans/S1.svs` reaches `pt_files/S1.pt`."""
         own = self._folders(file)
-        if own and _TOOL_FOLDER.fullmatch(own[-1]) and not _TOOL_FOLDER.fullmatch(folders[-1]):
+        if own and TOOL_FOLDER.fullmatch(own[-1]) and not TOOL_FOLDER.fullmatch(folders[-1]):
             return True
         return all(mine == named for mine, named in zip(own[::-1], folders[::-1], strict=False))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from sitecal_client.bags.names import slide_key
+from sitecal_client.bags.names import is_marked, marks, slide_key
 from sitecal_client.folder import SiteFolder
 from sitecal_shared.storage.documents import Document, load_document, save_document
 
@@ -37,13 +37,24 @@ class Forgotten:
         return bool(self.hashes) and self.keyed_hash("slide", file_key(slide)) in self.hashes
 
     def removed_from(self, rows: "pd.DataFrame") -> "pd.DataFrame":
+        """Whoever has a forgotten id or, under whatever id, a forgotten slide."""
         if not self.hashes:
             return rows
-        return rows[~rows["patient"].map(self.has_patient).astype(bool)].reset_index(drop=True)
+        gone = rows["patient"].map(self.has_patient).astype(bool)
+        if not rows.attrs.get("patient_ids", True):
+            gone &= rows["patient"] != rows["slide"]  # a slide's name may be someone else's id
+        if rows.attrs.get("slide_ids", True):
+            gone |= rows["slide"].map(lambda slide: is_marked(slide, self._has_mark)).astype(bool)
+        return rows[~rows["patient"].isin(rows["patient"][gone])].reset_index(drop=True)
+
+    def _has_mark(self, mark: str) -> bool:
+        return self.keyed_hash("mark", mark) in self.hashes
 
     def add(self, *, patients: Iterable[str] = (), slides: Iterable[str] = ()) -> None:
+        slides = list(slides)
         new = {self.keyed_hash("patient", patient) for patient in patients}
         new |= {self.keyed_hash("slide", file_key(slide)) for slide in slides}
+        new |= {self.keyed_hash("mark", mark) for mark in marks(slides)}
         if not new <= self.hashes:
             with FileLock(self._path.with_suffix(".lock")):
                 self.hashes = self._read() | new

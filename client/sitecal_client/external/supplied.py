@@ -60,7 +60,9 @@ class Answers:
         cases = self.predicted.cases
         if self.by_slide:
             return cases
-        return cases.assign(slide=cases["patient"]).drop_duplicates().reset_index(drop=True)
+        cases = cases.assign(slide=cases["patient"]).drop_duplicates().reset_index(drop=True)
+        cases.attrs["slide_ids"] = False
+        return cases
 
     def marking(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A patient whom either table marks as having shaped the model counts as that."""

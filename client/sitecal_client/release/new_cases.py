@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from sitecal_client.bags.names import slide_key
+from sitecal_client.bags.names import is_marked, marks
 from sitecal_client.cases.cohort import Cohort, build_cohort
 from sitecal_client.cases.columns import USUAL_NAMES, Columns, find_column
 from sitecal_client.cases.reading import open_table
@@ -100,5 +100,5 @@ def with_slides_that_shaped(frame: pd.DataFrame, folder: SiteFolder, of: Manifes
     snapshots = [pd.read_parquet(own.cases) for own in folder.studies() if own.cases.exists()]
     studied = pd.concat(snapshots or [frame.iloc[:0]])
     shaped = studied["slide"][studied["patient"].isin(usage.index[usage["shaped"]])]
-    keys = set(map(slide_key, (*shaped, *slides_adapted_on(usage))))
-    return frame["patient"][frame["slide"].map(slide_key).isin(keys)]
+    known = marks((*shaped, *slides_adapted_on(usage)))
+    return frame["patient"].loc[[is_marked(slide, known.__contains__) for slide in frame["slide"]]]
