@@ -46,6 +46,7 @@ class Calibration(Record):
             self.levels,
             gate="none" if self.gate is None else self.gate.source,
             deferral=self.tuning.deferral,
+            references=self.tuning.references,
         )
 
     @property

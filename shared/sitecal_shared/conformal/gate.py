@@ -42,6 +42,13 @@ def tuning_gate(
     return Gate(cutoff=float(np.sort(references)[-refused]), source="tuning")
 
 
+def fewest_references(settings: CalibrationSettings) -> int:
+    """The in-domain tuning patients that `tuning_gate` needs."""
+    near = max(int(1 / (settings.gate_share or GATE_SHARE)) - 2, FEWEST_REFERENCES)
+    sizes = near + np.arange(4)
+    return int(sizes[_set_aside(sizes, settings) > 0][0])
+
+
 def small_site_gate(references: Floats, settings: CalibrationSettings) -> Gate | None:
     """Drops the most distant in-domain calibration patients, but none that the site cannot spare.
 

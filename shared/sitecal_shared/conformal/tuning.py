@@ -18,6 +18,7 @@ class Tuning(Record):
     """Part of the frozen pipeline. Only the gate holds a value that is one patient's own."""
 
     gate: Gate | None = None  # without one, the calibration patients set it
+    references: int = 0  # in-domain tuning patients
     expected_counts: tuple[int, ...] = ()  # training and tuning patients, by class
     deferral: float | None = None  # the uncertainty above which a patient is deferred
     confidences: tuple[float, ...] = ()  # see `confidence_profile`
@@ -41,6 +42,7 @@ def settle(
     settings, scores = study.calibration, scores.take(scores.labels != OUT_OF_DOMAIN)
     tuning = Tuning(
         gate=tuning_gate(scores.ood, calibration_patients=calibration_patients, settings=settings),
+        references=len(scores),
         expected_counts=tuple(map(int, expected_counts)),
         deferral=deferral_cutoff(scores, settings),
     )

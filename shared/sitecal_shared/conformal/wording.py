@@ -5,6 +5,7 @@ from itertools import product
 from typing import Literal
 
 from sitecal_shared.conformal.evidence import Evidence
+from sitecal_shared.conformal.gate import fewest_references
 from sitecal_shared.conformal.guarantee import ClassGuarantee, Guarantee
 from sitecal_shared.conformal.phrases import ASSUMPTION, all_but, count
 from sitecal_shared.conformal.ranks import fewest_patients
@@ -31,6 +32,7 @@ def describe(
     *,
     gate: GateSource,
     deferral: float | None,
+    references: int,
 ) -> Guarantee:
     words = _Words(
         evidence,
@@ -38,6 +40,7 @@ def describe(
         gate,
         patients=evidence.patients,
         fewest=fewest_patients(settings),
+        references=references,
         in_pool=sum(evidence.counts[label] for label in evidence.pooled),
     )
     cells = zip(product(levels or (None,), enumerate(classes)), evidence.counts, strict=True)
@@ -74,6 +77,7 @@ class _Words:
     settings: CalibrationSettings
     gate: GateSource
     patients: int
+    references: int  # in-domain tuning patients
     fewest: int
     in_pool: int
 
@@ -258,6 +262,8 @@ class _Words:
             cause = "the study turns it off"
         elif self.evidence.with_items is not None:
             cause = "only tuning patients can set one where labels belong to slides or patches"
+            if self.references < (needed := fewest_references(self.settings)):
+                cause += f". That takes {needed:,}, and this site has {self.references:,}"
         elif self.patients <= self.fewest:
             cause = f"setting one takes at least {count(self.fewest + 1, 'calibration')}"
         else:

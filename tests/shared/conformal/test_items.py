@@ -9,7 +9,7 @@ from sitecal_shared.conformal.calibration import conformalize, leave_one_out
 from sitecal_shared.conformal.federation import score_histograms
 from sitecal_shared.conformal.gate import Gate
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, ItemScores
-from sitecal_shared.conformal.tuning import Tuning
+from sitecal_shared.conformal.tuning import Tuning, settle
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.metrics.tables import Outcomes, tabulate
 from tests.shared.conformal.synthetic import floors_from, make_study, multiclass, no_floors, scoring
@@ -106,3 +106,16 @@ def test_settings_that_assume_one_label_are_refused():
     study = make_study(max_error=0.05)
     with pytest.raises(SitecalError, match=r"max_error.* cannot be used"):
         conformalize(patches(np.random.default_rng(0), 20), study, no_floors(study))
+
+
+def test_a_site_without_a_domain_check_is_told_how_many_tuning_patients_it_lacks():
+    rng, study = np.random.default_rng(0), make_study()
+
+    def notes(patients):
+        scores = scoring(rng.random(patients), ood=np.arange(patients))
+        tuning = settle(scores, study, calibration_patients=30)
+        found = conformalize(patches(rng, 30), study, no_floors(study), tuning)
+        return " ".join(found.guarantee.notes)
+
+    assert "That takes 19, and this site has 18." in notes(18)
+    assert "set by this site's tuning patients" in notes(19)
