@@ -29,6 +29,8 @@ from sitecal_client.release.scoring import pipeline_task
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings.adaptation import AdaptationSettings
 from tests.client.pixels.patches import CLASSES, TILE_MODEL, TINTS, patch, write_patches
+from tests.client.slides.scans import OVAL
+from tests.client.slides.scans import pixels as scanned
 
 DARK = (0.5, 0.8, 0.6)
 
@@ -118,6 +120,20 @@ def test_an_exported_backbone_embeds_patches_as_the_model_reads_them(study, tmp_
     tile = torch.from_numpy(np.array(Image.open(file))).permute(2, 0, 1)[None].float()
     with h5py.File(tmp_path / "bags" / "North-0-0.h5") as bag:
         np.testing.assert_allclose(bag["features"], head.pooling.backbone(tile).detach(), atol=0.05)
+
+
+def test_a_backbone_trained_on_patches_cuts_slides_only_at_a_given_size(study, tmp_path):
+    said = command(
+        "backbone", "export", "--dir", study[2].sites["West"], "--out", tmp_path / "ours"
+    )
+    assert "--tile-um PATCH_MICRONS" in " ".join(said.split())
+    write_slide(tmp_path / "S1.tif", scanned(OVAL), mpp=1.0)
+    words = ["embed", tmp_path / "S1.tif", "--out", tmp_path / "bags", "--encoder", "ours"]
+    words += ["--weights", tmp_path / "ours"]
+    with pytest.raises(SitecalError, match="--tile-um"):
+        CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    command(*words, "--tile-um", 100)
+    assert (tmp_path / "bags" / "S1.h5").exists()
 
 
 def test_figures_are_drawn_for_one_site(study, tmp_path):

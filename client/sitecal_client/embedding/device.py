@@ -68,7 +68,13 @@ def embed_on(
     advance: Callable[[str, float], None],
 ) -> None:
     device, folder = torch.device(device_name), BagFolder(out)
+    guesses_scale = recipe.tile_um is None and any(source.kind == "slide" for source in sources)
     loaded, recipe = load_recipe(recipe, setup)
+    if guesses_scale and loaded.scale_unknown:
+        raise SitecalError(
+            f"{loaded.encoder.name} was trained on patches, whose size it cannot know. To cut "
+            "slides alike, run `sitecal embed` with --tile-um, the patches' width in microns."
+        )
     folder.require(recipe)
     runner = Runner(loaded, device, batch=setup.batch, fp8=recipe.fp8)
     threads = setup.threads or reading_threads(1)

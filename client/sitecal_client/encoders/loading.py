@@ -24,6 +24,7 @@ class Loaded:
     network: networks.Network
     slide_network: publishers.SlideNetwork | None
     weights_sha256: str
+    scale_unknown: bool = False  # so `encoder.tile_um` is no guide
 
 
 def load_encoder(
@@ -49,4 +50,6 @@ def load_encoder(
             f"{str(error)[:400]}). Check that these are its files, and whole. An encoder that "
             "`sitecal encoders` does not list must be in timm's format."
         ) from error
-    return Loaded(replace(encoder, preprocessing=built.preprocessing), built.network, slide, sha256)
+    tile_um = built.tile_um or encoder.tile_um
+    encoder = replace(encoder, preprocessing=built.preprocessing, tile_um=tile_um)
+    return Loaded(encoder, built.network, slide, sha256, built.scale_unknown)

@@ -43,6 +43,8 @@ class Built:
     network: Network
     state: State  # what the digest is taken of
     preprocessing: Preprocessing
+    tile_um: float | None = None  # where the files say
+    scale_unknown: bool = False  # a study trained it on patches
 
 
 def timm_architecture(encoder: Encoder) -> Any:
@@ -73,6 +75,7 @@ def from_timm_config(encoder: Encoder, folder: Path) -> Built:
             f"{folder} holds a {architecture}, not a {named}. Correct --encoder or --weights."
         )
     crop = config.pop("sitecal_crop", None)  # of a backbone that a study trained
+    tile_um = config.pop("sitecal_tile_um", None)
     state = read_state(checkpoint(folder))
     # With its classifier, since timm stops being strict once it has one to drop.
     config.update(state_dict=dict(state), source="", file=None, custom_load=False)
@@ -86,7 +89,8 @@ def from_timm_config(encoder: Encoder, folder: Path) -> Built:
         interpolation="bilinear" if given["interpolation"] == "bilinear" else "bicubic",
         mean_and_std=(tuple(given["mean"]), tuple(given["std"])),
     )
-    return Built(Network(model, own_output), state, preprocessing)
+    unknown = crop is not None and tile_um is None
+    return Built(Network(model, own_output), state, preprocessing, tile_um, scale_unknown=unknown)
 
 
 def from_transformers(encoder: Encoder, folder: Path) -> Built:

@@ -44,6 +44,7 @@ def export_backbone(pipeline: Pipeline, out: Path) -> None:
             "input_size": [3, pixels, pixels],
             "interpolation": "bilinear",
             "sitecal_crop": settings.crop,
+            "sitecal_tile_um": pipeline.extraction.space.tile_um,
         },
     }
     state = {name: tensor.clone() for name, tensor in network.state_dict().items()}
@@ -57,6 +58,6 @@ def embed_options(pipeline: Pipeline, out: Path) -> str:
     """Those that cut and stain tiles as in training."""
     space = pipeline.extraction.space
     words = ["--encoder", encoder_name(out.absolute().name), "--weights", str(out)]
-    words += ["--tile-um", f"{space.tile_um:g}"] if space.tile_um else []
+    words += ["--tile-um", f"{space.tile_um:g}" if space.tile_um else "PATCH_MICRONS"]
     words += ["--stain", stain] if (stain := space.stain_normalisation or "none") != "none" else []
     return shlex.join(words)

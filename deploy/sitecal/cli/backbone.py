@@ -33,6 +33,8 @@ def export(folder: options.SiteDir, out: Out, release: ReleaseName = None) -> No
     export_backbone(pipeline, out)
     say(f"Wrote {out}. To embed with it, run:")
     say(f"sitecal embed SLIDES --out BAGS {embed_options(pipeline, out)}")
+    if pipeline.extraction.space.tile_um is None:
+        say("For PATCH_MICRONS, give the width in microns of the patches that trained it.")
 
 
 @app.command()
