@@ -2,6 +2,8 @@
 
 from sitecal_client.readiness.finding import Finding, ok, ok_unless
 from sitecal_client.readiness.inputs import Inputs
+from sitecal_client.segmentation.cases import full_masks_concern
+from sitecal_client.sources import Images
 from sitecal_shared.errors import listing
 
 
@@ -13,6 +15,11 @@ def check_images(inputs: Inputs) -> Finding:
             f"No image for {len(missing):,} of the table's slides: {listing(missing, 10)}. A study "
             "goes on without them. Add them, or correct their names."
         )
+    if (study := inputs.given_study()) and study.model.segments:
+        assert isinstance(patients.source, Images)
+        store = patients.source.store
+        full = [name for place, name in enumerate(store.slides) if store.bag(place)[..., 3].all()]
+        concerns += [full_masks_concern(full)] if full else []
     stored = sum(map(len, patients.cohort.slides))
     return ok_unless(concerns, f"Read {stored:,} in full, and stored their pixels for the study.")
 

@@ -1,14 +1,21 @@
 """A segmentation study's patients. One counts as labelled if their images have masks."""
 
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from sitecal_client.folder import SiteFolder, SiteSettings
+from sitecal_client.segmentation.files import read_mask
 from sitecal_client.segmentation.folder import WHERE, MaskFolder
+from sitecal_client.slides.slide import BadSlide
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.study import Study
+
+log = logging.getLogger("sitecal")
 
 
 def site_regions(
@@ -24,8 +31,28 @@ def annotated_folder(given: Path | pd.DataFrame, frame: pd.DataFrame, study: Stu
     """For a simulation, which would otherwise find each fault site by site."""
     images = MaskFolder(given, frame)
     if (_labelled(frame, images, study)["label"] == "").all():
-        raise SitecalError(f"No image in {images.description} has a mask. Add each {WHERE}.")
+        cure = f"Add each {WHERE}."
+        if (images.root.parent / "masks").is_dir():
+            cure = f"Give the folder that holds both it and masks/: {images.root.parent}"
+        raise SitecalError(f"No image in {images.description} has a mask. {cure}")
+    found = images.match(list(frame["slide"])).found
+    if full := [slide for slide in found if _is_full(images.mask(slide))]:
+        log.warning("%s", full_masks_concern(full))
     return images
+
+
+def full_masks_concern(slides: Sequence[str]) -> str:
+    """No error, since an image may truly be all structure."""
+    return (
+        f"{len(slides):,} mask(s) mark every pixel as structure: {listing(slides, 10)}. If their "
+        "background is coloured, export them with 0, black or nothing for it."
+    )
+
+
+def _is_full(mask: Path | None) -> bool:
+    with suppress(BadSlide):  # storing the images names every fault
+        return mask is not None and bool(read_mask(mask).all())
+    return False
 
 
 def _labelled(frame: pd.DataFrame, images: MaskFolder, study: Study) -> pd.DataFrame:

@@ -26,12 +26,12 @@ def read_image(source: Source) -> Picture:
         return np.asarray(image if image.mode == "RGB" else flattened(image.convert("RGBA")))
 
 
-def read_mask(path: Path, shape: tuple[int, ...]) -> Flags:
+def read_mask(path: Path, shape: tuple[int, ...] | None = None) -> Flags:
     """Whatever is not 0, black or transparent. So each instance may have its own number."""
     with _opened(path, "its mask") as image:
         if image.format == "JPEG":
             raise BadSlide("its mask is a JPEG, whose noise would count as marked. Export a PNG.")
-        if image.size != (shape[1], shape[0]):
+        if shape and image.size != (shape[1], shape[0]):
             raise BadSlide(
                 f"its mask is {image.width} × {image.height} pixels, and the image is "
                 f"{shape[1]} × {shape[0]}. Export the mask at the image's size."

@@ -67,6 +67,11 @@ class MaskFolder(AnnotatedFolder):
             base, cells = root.resolve(), zip(cases["slide"], cases["mask"], strict=True)
             self._named = {s: base / cell.replace("\\", "/") if cell else None for s, cell in cells}
         super().__init__(root, named=set(filter(None, self._named.values())))
+        if not self.stamps:
+            raise SitecalError(
+                f"Segmentation reads images, not features, and {root} holds no images. Give their "
+                "folder as --features or, at a site, as `images` in site.toml."
+            )
 
     def mask(self, slide: str) -> Path | None:
         return self._named[slide] if self._named else super().mask(slide)

@@ -23,7 +23,10 @@ CoordinatorDir = Annotated[
 Cases = Annotated[Path, typer.Option(help="The case table: CSV, TSV, Excel or Parquet.")]
 Features = Annotated[
     Path,
-    typer.Option(help="A folder of slides or of their features, or a table of slide vectors."),
+    typer.Option(
+        help="A folder of slides, patches, images with masks or features, or a table of slide "
+        "vectors."
+    ),
 ]
 Slides = Annotated[
     Path | None,

@@ -46,7 +46,8 @@ def refuse_slides(features: Table) -> None:
         raise SitecalError(
             f"{features} holds slides or images ({listing(held, 2)}), and no .h5 or .pt feature "
             "files. To embed them, add --encoder with a name from `sitecal encoders`, or a folder "
-            "of weights."
+            "of weights. To train on their pixels, add --set model.head=tile, or --set "
+            "model.head=decoder if they have masks."
         )
 
 

@@ -6,13 +6,13 @@ from sitecal_shared.metrics.masks import MaskEvaluation
 from sitecal_shared.metrics.rates import Estimate
 
 MASK_MEASURES = {
-    "dice": "Dice",
-    "iou": "IoU",
-    "hausdorff": "Hausdorff distance, in pixels",
-    "boundary_f1": "Boundary F1",
-    "error_overlap": "Overlap of errors with uncertainty",
-    "missed": "Share of the structure that the calibrated mask misses",
     "calibrated_dice": "Dice of the calibrated mask",
+    "missed": "Share of the structure that the calibrated mask misses",
+    "dice": "Dice at probability 0.5",
+    "iou": "IoU at probability 0.5",
+    "hausdorff": "Hausdorff distance at probability 0.5, in pixels",
+    "boundary_f1": "Boundary F1 at probability 0.5",
+    "error_overlap": "Overlap of errors at probability 0.5 with uncertainty",
 }
 
 

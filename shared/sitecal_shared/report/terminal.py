@@ -74,12 +74,14 @@ def summary_table(results: Results) -> RenderableType:
 
 
 def _of_masks(results: Results) -> RenderableType:
-    table = _table("Guarantee", "Patients", "Dice", "IoU", "Boundary F1", "Missed")
+    table = _table(
+        "Guarantee", "Patients", "Calibrated\nDice", "Missed", "Dice\nat 0.5", "IoU\nat 0.5"
+    )
 
     def cells(found: Evaluation | None) -> list[str]:
         if found is None or found.masks is None:
             return []
-        shown = ("dice", "iou", "boundary_f1", "missed")
+        shown = ("calibrated_dice", "missed", "dice", "iou")
         return [_held_out(found), *(figure(found.masks, name, exact=found.exact) for name in shown)]
 
     for site in list_sites(results):
@@ -92,7 +94,9 @@ def _of_masks(results: Results) -> RenderableType:
     table.add_row("All sites", "", *cells(results.test or results.held_out), style="bold")
     notes = [
         f"Means over {'test' if results.test else 'held-out'} patients. A dash: too few.",
-        "Missed: the share of the structure's pixels that a guaranteed mask leaves out.",
+        "Calibrated: the mask that a site with a guarantee delivers.",
+        "Missed: the share of the structure's pixels that this mask leaves out.",
+        "At 0.5: the mask of probabilities of 0.5 or more, which other sites deliver.",
     ]
     return _with_notes(table, notes, results)
 

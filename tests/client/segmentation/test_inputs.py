@@ -103,3 +103,19 @@ def test_a_blank_in_the_mask_column_leaves_a_whole_patient_unlabelled(cases, tmp
         packed(tmp_path, cases.assign(mask=["", *named[1:]]))
     with pytest.raises(SitecalError, match="do not exist"):
         packed(tmp_path, cases.assign(mask=["nowhere.png", *named[1:]]))
+
+
+def test_a_mask_without_background_is_named(cases, tmp_path, caplog):
+    slide = cases["slide"][0]
+    Image.new("RGB", (51, 40), "blue").save(tmp_path / "masks" / f"{slide}.png")
+    packed(tmp_path, cases)
+    assert f"1 mask(s) mark every pixel as structure: '{slide}'" in caplog.text
+
+
+def test_the_wrong_folder_is_told_which_is_right(cases, tmp_path):
+    with pytest.raises(SitecalError, match="holds both it and masks"):
+        packed(tmp_path / "images", cases)
+    (bags := tmp_path / "bags").mkdir()
+    (bags / f"{cases['slide'][0]}.h5").touch()
+    with pytest.raises(SitecalError, match="reads images, not features"):
+        packed(bags, cases)

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import sitecal
 from sitecal.cli.main import app
+from sitecal.cli.site.masks import say_drawn
 from sitecal_client.adaptation.site import adapt_site
 from sitecal_client.cases.cohort import build_cohort
 from sitecal_client.daily.forget import forget
@@ -208,3 +209,51 @@ def test_what_cannot_draw_masks_refuses_by_name(north, glands, tmp_path):
 def test_a_setting_that_would_do_nothing_is_refused(change, named):
     with pytest.raises(SitecalError, match=named):
         validated(Study, with_changes({"classes": ["a", "b"], **SETTINGS}, change), source="study")
+
+
+def test_a_training_image_has_no_guarantee_under_any_spelling(glands, north, tmp_path):
+    cases, folder = glands
+    trained = cases.query("site == 'North' and split == 'train'")["slide"].iloc[0]
+    file = next((folder / "images").glob(f"{trained}.*")).name
+    new = cases.query("site == 'North' and split == 'test'")["slide"].iloc[0]
+    table = pd.DataFrame({"patient": ["P1", "P2"], "slide": [f"images/{file}", new]})
+    drawn = predict_masks(north, table, folder, tmp_path / "drawn.csv")
+    assert drawn.table["guaranteed"].tolist() == [False, True]
+
+
+def test_a_forgotten_patient_s_image_is_not_read_again(glands, north, tmp_path):
+    cases, folder = glands
+    theirs = cases.query("patient == 'North-train-0'")["slide"].iloc[0]
+    other = cases.query("site == 'North' and split == 'test'")["slide"].iloc[0]
+    forget(Store(north), "North-train-0")
+    table = pd.DataFrame({"slide": [f"images/{theirs}", other]})
+    drawn = predict_masks(north, table, folder, tmp_path / "drawn.csv")
+    assert (drawn.table["slide"].tolist(), drawn.forgotten) == ([other], 1)
+
+
+def test_each_dice_says_which_mask_it_is_of(study):
+    summary = study.report.read_text().partition('<div class="tiles">')[2]
+    first = summary.partition("</div>")[0]
+    assert "Dice of the calibrated mask" in first
+    assert f"{study.results.test.masks.calibrated_dice.value:.3f}" in first
+    assert "Dice at probability 0.5" in certificate(study.sites["North"])
+
+
+def test_prediction_warns_of_masks_that_fill_their_images(glands, north, tmp_path, capsys):
+    drawn = predict_masks(north, glands[0].iloc[:2], glands[1], tmp_path / "drawn.csv")
+    drawn.table["share_masked"] = [0.99, 0.5]
+    say_drawn(drawn, tmp_path / "drawn.csv")
+    assert "nearly all of 1 of 2" in " ".join("".join(capsys.readouterr()).split())
+
+
+def test_the_check_names_a_mask_without_background(glands, north, tmp_path):
+    slide = glands[0].query("site == 'North'")["slide"].iloc[0]
+    mask = glands[1] / "masks" / f"{slide}.png"
+    (file := tmp_path / "study.toml").write_text(tomli_w.dumps({"classes": ["a", "b"], **SETTINGS}))
+    original = mask.read_bytes()
+    try:
+        Image.new("RGB", Image.open(mask).size, "blue").save(mask)
+        found = dict(check_site(north, str(file)))
+    finally:
+        mask.write_bytes(original)
+    assert f"every pixel as structure: '{slide}'" in found["Images"].text

@@ -33,8 +33,8 @@ def predict(
     features: Annotated[
         Path | None,
         typer.Option(
-            help="A folder of slides or of their features, or a table of slide vectors. For an "
-            "external model, its probabilities, unless --cases holds them."
+            help="A folder of slides, patches, images to mask or features, or a table of slide "
+            "vectors. For an external model, its probabilities, unless --cases holds them."
         ),
     ] = None,
     release: Annotated[

@@ -9,6 +9,8 @@ from sitecal_shared.errors import listing
 if TYPE_CHECKING:
     from sitecal_client.segmentation.predict import Drawn
 
+NEARLY_ALL = 0.95  # of an image's pixels
+
 
 def say_drawn(drawn: "Drawn", out: Path) -> None:
     from sitecal_shared.conformal.masks import NO_DOMAIN_CHECK
@@ -25,6 +27,12 @@ def say_drawn(drawn: "Drawn", out: Path) -> None:
         warn(
             f"{len(uncovered):,} patient(s) shaped this model or are another site's, so no "
             f"guarantee covers them: {listing(uncovered, most=3)}."
+        )
+    if filled := int((drawn.table["share_masked"] >= NEARLY_ALL).sum()):
+        cure = "Calibrate on more patients, raise calibration.alpha or train for longer."
+        warn(
+            f"The mask covers nearly all of {filled:,} of {len(drawn.table):,} image(s), and so "
+            f"says little. {cure if drawn.calibration.holds else 'Look at their previews.'}"
         )
     say(f"{drawn.calibration.sentence} {NO_DOMAIN_CHECK}")
     say(f"Masks and maps of {len(drawn.table):,} image(s) are in {drawn.folder}, listed in {out}")
