@@ -17,11 +17,11 @@ from sitecal.calibration.mistakes import (
 from sitecal.calibration.thresholds import SiteRows, Thresholds, load_thresholds
 from sitecal.simulation.folders import tables_by_site
 from sitecal.simulation.inputs import GivenStudy, PathOrFrame, as_columns, as_table, note_idle
+from sitecal.simulation.output import require_empty
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.inference import infer_groups
 from sitecal_client.cases.probabilities import Predicted, read_probabilities
 from sitecal_shared.conformal.calibration import study_with
-from sitecal_shared.errors import SitecalError
 from sitecal_shared.presets.library import with_preset
 from sitecal_shared.results import Results
 from sitecal_shared.settings.untrained import OF_TRAINING, refuse_idle_settings
@@ -95,7 +95,8 @@ def calibrate(
     """
     from sitecal.calibration.sites import calibrate_sites
 
-    folder = None if out is None else _unused(Path(out))
+    if out is not None:
+        require_empty(Path(out))
     changes = {**(settings or {}), **({} if alpha is None else {"calibration.alpha": alpha})}
     locked = {"model.locked.name": model, "model.locked.version": model_version}
     changes |= {key: value for key, value in locked.items() if value}
@@ -123,10 +124,10 @@ def calibrate(
         named_sites=bool((rows["site"] != "").any()),
     )
     warn_if_suspect(found.results, has_patient_ids=rows.attrs["patient_ids"])
-    if folder:
+    if out is not None:
         from sitecal.calibration.files import save
 
-        save(folder, found, has_patient_ids=rows.attrs["patient_ids"])
+        save(Path(out).resolve(), found, has_patient_ids=rows.attrs["patient_ids"])
     return Calibrated(found.thresholds, found.results)
 
 
@@ -180,12 +181,3 @@ def _without_training(written: Mapping[str, Any]) -> dict[str, Any]:
 
 def _with_usual(named: Mapping[str, str], study: Study) -> dict[str, str]:
     return {**{group: group for group in study.groups}, **named}
-
-
-def _unused(out: Path) -> Path:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise SitecalError(
-            f"{out} is already in use, and sitecal overwrites no results. "
-            "Choose another --out, or remove it."
-        )
-    return out.resolve()

@@ -14,12 +14,13 @@ from sitecal_shared.arrays import Flags
 from sitecal_shared.conformal.federation import federation_floors, score_histograms
 from sitecal_shared.conformal.patients import UNLABELLED
 from sitecal_shared.conformal.tuning import Tuning, settle
+from sitecal_shared.guard import not_adapted
 from sitecal_shared.metrics.evaluation import Evaluation, evaluate
 from sitecal_shared.metrics.rates import size_band
+from sitecal_shared.metrics.tables import summed
 from sitecal_shared.protocol.fixed_point import Totals
 from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.results import (
-    AdaptationOutcome,
     Results,
     SiteResults,
     SiteSummary,
@@ -28,13 +29,7 @@ from sitecal_shared.results import (
 from sitecal_shared.roles import AdaptationVerdict, Role, Split
 from sitecal_shared.study import Study
 
-NOT_ADAPTED = AdaptationOutcome(
-    verdict=AdaptationVerdict.OFF,
-    reason="The model is another tool's, and stays as it is.",
-    gain=None,
-    standard_error=None,
-    tuning_patients=0,
-)
+NOT_ADAPTED = not_adapted(AdaptationVerdict.OFF, "The model is another tool's, and stays as it is.")
 
 
 @dataclass(frozen=True)
@@ -87,9 +82,7 @@ def calibrate_sites(
         )
 
     def overall(population: Holding) -> Evaluation:
-        parts = [own[population] for own in tables]
-        totals = {name: np.sum([part[name] for part in parts], axis=0) for name in parts[0]}
-        return evaluate(totals, study, exact=True)
+        return evaluate(summed(own[population] for own in tables), study, exact=True)
 
     results = Results(
         sitecal=version("sitecal"),

@@ -1,13 +1,13 @@
 """Exact results. Only someone who holds every site's folder can put these together."""
 
 from collections.abc import Collection
-from typing import Any
+from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sitecal_client.folder import StudyFolder
 from sitecal_shared.metrics.evaluation import Evaluation, evaluate
+from sitecal_shared.metrics.tables import Tables, summed
 from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.results import Results, SiteResults
 from sitecal_shared.storage.documents import load_document
@@ -15,10 +15,7 @@ from sitecal_shared.storage.documents import load_document
 
 def exact_results(disclosed: Results, folders: Collection[StudyFolder]) -> Results:
     def overall(population: Holding) -> Evaluation:
-        totals: dict[str, NDArray[Any]] = {}
-        for folder in folders:
-            with np.load(folder.tables(population)) as tables:
-                totals = {name: totals.get(name, 0) + table for name, table in tables.items()}
+        totals = summed(_stored(folder.tables(population)) for folder in folders)
         return evaluate(totals, disclosed.study, exact=True)
 
     sites = tuple(load_document(folder.results, SiteResults) for folder in folders)
@@ -29,3 +26,8 @@ def exact_results(disclosed: Results, folders: Collection[StudyFolder]) -> Resul
         "test": overall(Holding.TEST) if any(site.test for site in sites) else None,
     }
     return disclosed.model_copy(update=exact)
+
+
+def _stored(path: Path) -> Tables:
+    with np.load(path) as tables:
+        return dict(tables)

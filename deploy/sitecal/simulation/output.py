@@ -13,8 +13,11 @@ OURS = ("sites", "coordinator", "features.parquet", "missing.csv", "results.json
 
 def require_unused(out: Path) -> None:
     """Bags from an attempt that failed are no results, and may have taken hours."""
-    resumable = out / BAGS if (out / BAGS / ".sitecal").is_dir() else None
-    if out.exists() and (not out.is_dir() or any(path != resumable for path in out.iterdir())):
+    require_empty(out, apart_from=out / BAGS if (out / BAGS / ".sitecal").is_dir() else None)
+
+
+def require_empty(out: Path, *, apart_from: Path | None = None) -> None:
+    if out.exists() and (not out.is_dir() or any(path != apart_from for path in out.iterdir())):
         raise SitecalError(
             f"{out} is already in use, and sitecal overwrites no results. "
             "Choose another --out, or remove it."

@@ -81,14 +81,14 @@ def admit_site(
         raise SitecalError("A site can join only a study that has finished.")
     checkpoints = InMemory()
     checkpoints.save(finished)
-    _, (summary,) = _Run(link, proposal, checkpoints, lambda doing, done: None, opened).calibrated()
+    _, (summary,) = _Run(link, proposal, checkpoints, opened=opened).calibrated()
     return summary
 
 
 def freeze_pipelines(link: Link, proposal: Proposal, checkpoints: Checkpoints) -> None:
     """A study, or a site's joining one, as far as calibration, which a validation study repeats
     by itself. The sites start afresh, so the checkpoint must be empty or fully trained."""
-    run = _Run(link, proposal, checkpoints, lambda doing, done: None, lambda roles: None)
+    run = _Run(link, proposal, checkpoints)
     run.frozen(afresh=True)
 
 
@@ -96,7 +96,7 @@ def model_sha256(proposal: Proposal, finished: Checkpoint) -> str:
     """Of all that a site is sent of a finished model. Raises ValueError if it is unfinished."""
     checkpoints, rehearsal = InMemory(), Rehearsal(proposal.study, proposal.seed)
     checkpoints.save(finished.model_copy(update={"work": proposal.work}))
-    run = _Run(DirectLink({}), proposal, checkpoints, lambda doing, done: None, lambda roles: None)
+    run = _Run(DirectLink({}), proposal, checkpoints)
     run.deliver_model(rehearsal)
     return rehearsal.hash.sha256
 
@@ -109,8 +109,8 @@ class _Run:
         link: Link,
         proposal: Proposal,
         checkpoints: Checkpoints,
-        progress: Progress,
-        opened: Opened,
+        progress: Progress = lambda doing, done: None,
+        opened: Opened = lambda roles: None,
     ) -> None:
         self._link, self._proposal = link, proposal
         self._checkpoints, self._progress, self._opened = checkpoints, progress, opened

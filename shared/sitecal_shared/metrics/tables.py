@@ -1,7 +1,7 @@
 """Held-out patients as tables of counts. The tables of several sites add up, cell by cell."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -115,6 +115,14 @@ def tabulate(outcomes: Outcomes, study: Study) -> dict[str, NDArray[Any]]:
         add(group_table(study, group, "coverage"), guaranteed, level, covered)
         add(group_table(study, group, "set_size"), guaranteed, level, sizes)
     return tables
+
+
+def summed(parts: Iterable[Tables]) -> Tables:
+    """One site's tables are held at a time."""
+    totals: dict[str, NDArray[Any]] = {}
+    for tables in parts:
+        totals = {name: totals.get(name, 0) + table for name, table in tables.items()}
+    return totals
 
 
 def is_covered(scores: Scores, decisions: Decisions) -> Flags:
