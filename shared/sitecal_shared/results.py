@@ -11,6 +11,7 @@ from sitecal_shared.metrics.evaluation import Evaluation, headline_counts
 from sitecal_shared.metrics.rates import Rate, SizeBand, coarse_rate
 from sitecal_shared.metrics.rules import RuleOutcome
 from sitecal_shared.metrics.tables import Tables
+from sitecal_shared.metrics.together import gives_a_count_away
 from sitecal_shared.metrics.verdicts import GroupVerdict
 from sitecal_shared.protocol.pinned import PinnedModel
 from sitecal_shared.publication.table import Published
@@ -40,12 +41,14 @@ class PublicFigures(Record):
 def public_figures(
     tables: Tables, *, named: Collection[Figure] = get_args(Figure), smallest_cell: int = 0
 ) -> PublicFigures:
-    return PublicFigures(
-        **{
-            name: coarse_rate(count, total) if name in named and total >= smallest_cell else None
-            for name, (count, total) in headline_counts(tables).items()
-        }
-    )
+    def shown(name: str, count: int, total: int) -> Rate | None:
+        return coarse_rate(count, total) if name in named and total >= smallest_cell else None
+
+    counts = headline_counts(tables)
+    figures = {name: shown(name, *counts[name]) for name in counts}
+    if any(figures.values()) and gives_a_count_away(counts, shown):
+        figures = dict.fromkeys(figures)
+    return PublicFigures(**figures)
 
 
 class SiteSummary(Record):
