@@ -21,7 +21,7 @@ class Offered(Document):
     approval: Approval = Approval.PENDING
     decided_by: str | None = None
     decided: datetime | None = None
-    # Consent to repeat a sum with other sites than before.
+    # Consent to repeat a sum with other sites than before, or on nearly the same patients.
     allow_changed_cohort: bool = False
 
     @property

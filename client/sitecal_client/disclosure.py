@@ -7,12 +7,13 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from sitecal_client.earlier_sums import EarlierSums
 from sitecal_client.external.discloses import disclosed_by
 from sitecal_client.ledger import ALONE, MASKED, SIMULATED, Disclosure, Ledger
 from sitecal_client.stages.session import Session
-from sitecal_shared.errors import listing
 from sitecal_shared.protocol import fixed_point
 from sitecal_shared.protocol.faults import EXPLANATIONS, Fault, Refusal
+from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.step import Step, SumStep, TellStep
 from sitecal_shared.protocol.steps import AskDrift, Offer
@@ -33,6 +34,7 @@ class DisclosureGate:
     def __init__(self, ledger: Ledger, *, masked: bool) -> None:
         self._ledger = ledger
         self._masked = masked
+        self._admitted: str | None = None  # a job
         self._unwritten: list[Disclosure] = []
 
     def status(
@@ -63,20 +65,9 @@ class DisclosureGate:
                 f"The coordinator asked for '{step.name}' from fewer than the {smallest} sites "
                 "that policy.smallest_cohort needs.",
             )
-        patients = session.digest(step.needs)
-        earlier = [
-            entry.disclosure.cohort
-            for entry in self._ledger.entries
-            if (entry.disclosure.step, entry.disclosure.patients_digest) == (step.name, patients)
-        ]
-        if earlier and cohort not in earlier and not allow_changed_cohort:
-            raise Refusal(
-                Fault.REPEATED_SUM,
-                f"This site has sent '{step.name}' on the same patients in a sum that differs by "
-                f"{listing(sorted(set(earlier[-1]) ^ set(cohort)))}. Subtracting the two sums "
-                "would reveal their part. To consent, run: "
-                f"sitecal site approve {session.proposal.id} --allow-changed-cohort",
-            )
+        if self._masked and self._admitted != session.job:
+            _admit_patients(session, consent=allow_changed_cohort)
+            self._admitted = session.job
 
     def summand(
         self, session: Session, step: SumStep, arrays: Mapping[str, ArrayLike], asked: Asked
@@ -95,7 +86,6 @@ class DisclosureGate:
                 step,
                 form=SIMULATED if not self._masked else MASKED if len(cohort) > 1 else ALONE,
                 cohort=cohort,
-                patients_digest=session.digest(step.needs),
             )
         )
         return message
@@ -124,6 +114,23 @@ class DisclosureGate:
         return next(
             (d.content for d in sent if (d.step, d.study_id) == (step.name, proposal.id)), None
         )
+
+
+def _admit_patients(session: Session, *, consent: bool) -> None:
+    """Of all the study's sums at once, so that it is not refused after hours of training."""
+    earlier, cohort = EarlierSums(session.folder), session.patients.cohort
+    coming = {
+        holding: earlier.describe(holding, session.cohort(holding), cohort, session.held[holding])
+        for holding in Holding
+        if session.name in session.cohort(holding)
+    }
+    if not consent and (objection := earlier.objection(coming)):
+        raise Refusal(
+            Fault.REPEATED_SUM,
+            f"{objection} To consent, run: "
+            f"sitecal site approve {session.proposal.id} --allow-changed-cohort",
+        )
+    earlier.record(*coming.values())
 
 
 def _disclosure(message: bytes, proposal: Proposal, step: Step, **facts: Any) -> Disclosure:

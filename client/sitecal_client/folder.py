@@ -31,7 +31,7 @@ from sitecal_shared.web.settings import WebSettings
 class Policy(Record):
     # In a sum over two sites, each can work out the other's part.
     smallest_cohort: int = Field(default=3, ge=1, le=MAX_SITES)
-    # Two sums that differ by one site reveal that site's part.
+    # Two sums that differ by one site, or by a few patients, reveal their part.
     allow_changed_cohort: bool = False
     # The fewest patients behind any figure that the coordinator keeps.
     smallest_cell: int = Field(default=MIN_PATIENTS, ge=MIN_PATIENTS, le=MAX_TABLE_ROWS)
@@ -183,6 +183,10 @@ class SiteFolder:
     @property
     def ledger(self) -> Path:
         return self.root / "ledger.jsonl"
+
+    @property
+    def sums(self) -> Path:
+        return self.root / "sums"
 
     @property
     def forgotten(self) -> Path:

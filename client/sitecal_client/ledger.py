@@ -30,8 +30,7 @@ class Disclosure(Record):
     form: str = NAMED
     content: dict[str, Any] | None = None  # whatever was sent under the site's name, in full
     cohort: tuple[str, ...] = ()  # the sites in a sum
-    patients_digest: str | None = None  # whom a sum was over; stays here
-    decided_by: str | None = None  # who approved or declined; stays here too
+    decided_by: str | None = None  # who approved or declined; stays here
     size_bytes: int
     sha256: str
 

@@ -3,10 +3,14 @@
 import hashlib
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from sitecal_client.daily.forget import forget
+from sitecal_client.daily.store import Store
+from sitecal_client.earlier_sums import Summed
 from sitecal_client.folder import Policy
 from sitecal_client.ledger import Ledger
 from sitecal_client.site import Site
@@ -21,7 +25,16 @@ from sitecal_shared.protocol.masking import Masker
 from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.protocol.statuses import Joined
 from sitecal_shared.protocol.wire import Reply, Request, pack_request, unpack
-from tests.small_study import RecordingLink, direct_link, propose, set_settings, site_folders
+from sitecal_shared.storage.documents import load_document
+from tests.small_study import (
+    CLASSES,
+    RecordingLink,
+    direct_link,
+    propose,
+    read_table,
+    set_settings,
+    site_folders,
+)
 
 JOB = "0" * 32
 
@@ -144,6 +157,67 @@ def test_a_sum_is_not_repeated_without_one_site_unless_the_operator_consents(fol
     assert "'East'" in folders["North"].last_error.read_text()
     set_policy(folders, allow_changed_cohort=True)
     assert counts(["North", "South"])["counts"].sum() < everyone.sum()
+
+
+def _drop(table, rows):
+    return table.drop(rows)
+
+
+def _relabel(table, rows):
+    other = dict(zip(CLASSES, np.roll(CLASSES, 1), strict=True))
+    return table.assign(
+        label=table["label"].mask(table.index.isin(rows), table["label"].map(other))
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "split", "patients", "refused"),
+    [
+        (_drop, "train", 1, True),
+        (_drop, "train", 10, True),
+        (_drop, "train", 11, False),
+        (_relabel, "train", 1, True),
+        (_drop, "calibrate", 1, True),
+        (_drop, "tune", 1, True),
+    ],
+)
+def test_a_sum_is_not_repeated_on_nearly_the_same_patients(
+    folders, change, split, patients, refused
+):
+    def counts():
+        proposal = propose(folders)
+        return proposal, Federation(direct_link(folders), proposal).sum(steps.Counts())
+
+    north = folders["North"]
+    set_policy(folders, allow_changed_cohort=Policy().allow_changed_cohort)
+    splits = read_table(north.study(counts()[0].id).splits)
+    chosen = splits["patient"][splits["split"] == split].unique()[:patients]
+    path = north.root / north.settings().cases
+    table = pd.read_parquet(path)
+    change(table, table.index[table["patient"].isin(chosen)]).to_parquet(path)
+    if refused:
+        with pytest.raises(SitesFailed) as failure:
+            counts()
+        assert failure.value.faults == {"North": Fault.REPEATED_SUM}
+        assert f"only {patients} of them" in north.last_error.read_text()
+        set_policy(folders, allow_changed_cohort=True)
+    assert counts()[1]["counts"].sum()
+
+
+def test_a_forgotten_patient_leaves_no_hash_and_is_not_revealed_by_the_next_study(folders):
+    north, proposal = folders["North"], propose(folders)
+    set_policy(folders, allow_changed_cohort=Policy().allow_changed_cohort)
+    Federation(direct_link(folders), proposal).sum(steps.Counts())
+
+    def hashes():
+        sums = [load_document(path, Summed).patients for path in north.sums.iterdir()]
+        return {pair for patients in sums for pair in patients.items() if pair[1]}
+
+    before, splits = hashes(), read_table(north.study(proposal.id).splits)
+    forget(Store(north), splits["patient"][splits["split"] == "train"].iloc[0])
+    assert len(before - hashes()) == 1
+    with pytest.raises(SitesFailed, match="nearly identical sum"):
+        Federation(direct_link(folders), propose(folders)).sum(steps.Counts())
 
 
 def test_the_ledger_holds_every_answer_and_notices_a_change(folders):

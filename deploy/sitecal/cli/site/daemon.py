@@ -56,7 +56,10 @@ def approve(
     ] = None,
     allow_changed_cohort: Annotated[
         bool,
-        typer.Option("--allow-changed-cohort", help="Consent to repeat sums with other sites."),
+        typer.Option(
+            "--allow-changed-cohort",
+            help="Consent to sums that differ from earlier ones by a site or by a few patients.",
+        ),
     ] = False,
     decline: Annotated[
         bool, typer.Option("--decline", help="Decline it, or stop taking part.")
