@@ -17,7 +17,7 @@ from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.table import read_cases
 from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import SiteFolder, SiteSettings
-from sitecal_client.sources import Bags, Images, Source
+from sitecal_client.sources import Bags, Images, Regions, Source
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings.model import ModelSettings
@@ -127,7 +127,7 @@ def gather_patients(
     if model and model.segments:
         from sitecal_client.segmentation.store import pack_regions
 
-        source = Images(pack_regions(features, slides, store_folder), rows)
+        source = Regions(pack_regions(features, slides, store_folder), rows)
     elif model and model.backbone:
         from sitecal_client.pixels.tiles import pack_tiles  # timm takes seconds to import
 

@@ -1,7 +1,7 @@
 """Where patients' scores come from. A study's calibration knows nothing of the difference."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from sitecal_client.bags.store import BagStore
 from sitecal_shared.arrays import Floats
@@ -9,6 +9,8 @@ from sitecal_shared.extraction import ExtractionRecord, FeatureSpace
 
 if TYPE_CHECKING:
     from sitecal_client.pixels.store import ImageStore
+
+Store: TypeAlias = "BagStore | ImageStore"
 
 WITH_SCORE, WITHOUT_SCORE = "probabilities and a domain score", "probabilities"
 
@@ -42,6 +44,10 @@ class Images:
 
     def summary(self) -> bytes:
         return self.store.checksum.to_bytes(4)
+
+
+class Regions(Images):
+    """Images with their masks, for a model that draws masks."""
 
 
 @dataclass(frozen=True)

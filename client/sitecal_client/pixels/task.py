@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sitecal_client.models.batch import Batch
-from sitecal_client.models.head import Head, build_head
+from sitecal_client.models.head import Head
 from sitecal_client.models.weights import load_flat_weights
 from sitecal_client.pixels.augmentation import augmented
 from sitecal_client.pixels.averaging import SlideMeans
@@ -16,12 +17,10 @@ from sitecal_client.pixels.judge import Judge
 from sitecal_client.pixels.pooling import TileBatch
 from sitecal_client.pixels.store import ImageStore
 from sitecal_client.training.feed import RowFeed
-from sitecal_client.training.hardware import Arithmetic, best_device, has_native_bfloat16
-from sitecal_client.training.patient_slides import PatientSlides
-from sitecal_client.training.selection import Selection, capped, parts
+from sitecal_client.training.hardware import Arithmetic, has_native_bfloat16
+from sitecal_client.training.selection import Selection, parts
 from sitecal_client.training.slide_logits import SlideLogits
-from sitecal_client.training.slide_rows import AllRows, KeptRows
-from sitecal_client.training.task import Adapter, TileChoice, TileReader
+from sitecal_client.training.task import Adapter, Task, TileReader
 from sitecal_shared.arrays import Ints, Singles
 from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.settings.images import AugmentationSettings
@@ -32,9 +31,7 @@ SAMPLED_TILES = 32
 _PIXELS_AT_ONCE = {"cuda": 2**24, "cpu": 2**18}
 
 
-class TileTask:
-    """`patient_slides[p]` lists the store's slides of patient p."""
-
+class TileTask(Task):
     def __init__(
         self,
         store: ImageStore,
@@ -46,32 +43,18 @@ class TileTask:
         augmentation: AugmentationSettings | None = None,
         device: torch.device | None = None,
     ) -> None:
-        self.device = device or best_device()
-        self._settings, self._classes, self._width = model, classes, store.record.space.width
-        self._training_patients, self._augmentation = training_patients, augmentation
+        super().__init__(model, store, patient_slides, classes, training_patients, device)
+        self._augmentation = augmentation
         self._side = store.tiles.shape[1]
         self._feed = RowFeed(store.tiles.reshape(len(store.tiles), -1), self.device)
         self._at_once = max(_PIXELS_AT_ONCE[self.device.type] // self._side**2, 1)
-        self._slides = PatientSlides(patient_slides)
-        self._all_rows = self._slides.rows(store.offsets)
-        self._rows: AllRows | KeptRows = self._all_rows
         self._judge: Judge | None = None
-
-    def model(self, seed: int) -> Head:
-        head = build_head(
-            self._settings,
-            width=self._width,
-            classes=self._classes,
-            seed=seed,
-            patients=self._training_patients,
-        )
-        return head.to(self.device)
 
     def keep_on_device(self) -> None:
         self._feed.start_upload()
 
     def numbers_per_patient(self, patients: Ints, tiles: int | None) -> float:
-        taken = capped(self._rows.lengths(self._slides.every(patients)), tiles)
+        taken = self._taken(self._slides.every(patients), tiles)
         return float(taken.sum() * 3 * self._side**2 / max(len(taken), 1))
 
     def sample(self, patients: Ints, tiles: int | None, rng: np.random.Generator) -> Batch:
@@ -99,20 +82,13 @@ class TileTask:
     def tile_vectors(self, patients: Ints, tiles: int, rng: np.random.Generator) -> Iterator[Batch]:
         """The same evenly spaced tiles of a slide every time, so that they are encoded once."""
         for slide in self._slides.one_each(patients, rng)[:, None]:
-            vectors = self._vectors(self._rows.select(slide, tiles, None))
+            (vectors,) = self._vectors(self._rows.select(slide, tiles, None))
             yield Batch(vectors, vectors.new_zeros(len(vectors), dtype=torch.int64), 1)
 
-    def judged_by(self, weights: Singles) -> "TileTask":
+    def judged_by(self, weights: Singles) -> Self:
         task, head = copy(self), self.model(0)
         load_flat_weights(head, weights)
         task._judge = Judge(head)
-        return task
-
-    def keeping(self, choose: TileChoice | None) -> "TileTask":
-        task = copy(self)
-        task._rows = self._all_rows
-        if choose is not None:
-            task._rows = KeptRows(self._all_rows, lambda slide: choose([self._vectors(slide)]))
         return task
 
     @torch.no_grad()
@@ -147,15 +123,15 @@ class TileTask:
             slides.append(own)
         return torch.cat(latent), self._slides.owners(patients)[np.concatenate(slides)]
 
-    def _vectors(self, slide: Selection) -> Tensor:
+    def _vectors(self, slide: Selection) -> list[Tensor]:
         if self._judge is None:
             raise Refusal(Fault.ORDER, "The coordinator sent no model to judge tiles by.")
         key = slide.rows.tobytes()
-        return self._judge.vectors(key, lambda: self._read(slide.pieces(self._at_once)))
+        return [self._judge.vectors(key, lambda: self._read(slide.pieces(self._at_once)))]
 
     def _each_tile(self, slides: Ints, tiles: int | None) -> Iterator[tuple[Batch, Ints]]:
         """A few tiles at a time, as bytes, with each one's position among `slides`."""
-        runs = parts(capped(self._rows.lengths(slides), tiles), self._at_once)
+        runs = parts(self._taken(slides, tiles), self._at_once)
         pieces = [
             (piece, run.start + piece.bag)
             for run in runs

@@ -10,6 +10,7 @@ from sitecal_client.external.scores import supplied_scores
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.segmentation.scoring import mask_scores
+from sitecal_client.sources import Regions, Supplied
 from sitecal_client.training.task import Standardiser, Task
 from sitecal_client.training.tasks import task_for
 from sitecal_shared.arrays import Floats, Ints
@@ -34,10 +35,11 @@ def assess_patients(
     also: Collection[str] = (),
 ) -> tuple[Scores, dict[str, Floats]]:
     """With the out-of-domain scores at hand, by name, and any others named in `also`."""
-    if pipeline.model.locked:
-        return supplied_scores(pipeline, study, patients, rows, key), {}
-    if pipeline.model.segments:
-        return mask_scores(pipeline, patients, rows), {}
+    match patients.source:
+        case Supplied():
+            return supplied_scores(pipeline, study, patients, rows, key), {}
+        case Regions() as regions:
+            return mask_scores(pipeline, regions, rows, patients.cohort.labels[rows]), {}
     found = pipeline.assess(pipeline_task(pipeline, patients), rows, patients.means[rows], also)
     probabilities = found.probabilities
     if len(broken := rows[~np.isfinite(probabilities).all(axis=1)]):

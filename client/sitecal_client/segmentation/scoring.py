@@ -6,12 +6,11 @@ from functools import partial
 import numpy as np
 
 from sitecal_client.models.head import build_head
-from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.segmentation.crops import Picture
 from sitecal_client.segmentation.maps import Maps, draw_maps
 from sitecal_client.segmentation.task import windows_for
-from sitecal_client.sources import Images
+from sitecal_client.sources import Regions
 from sitecal_client.training.hardware import best_device
 from sitecal_client.uncertainty.posterior import with_posterior
 from sitecal_shared.arrays import Floats, Ints
@@ -31,10 +30,9 @@ def drawer(pipeline: Pipeline) -> Drawer:
     return partial(draw_maps, head, windows, temperature=pipeline.temperature)
 
 
-def mask_scores(pipeline: Pipeline, patients: Patients, rows: Ints) -> MaskScores:
+def mask_scores(pipeline: Pipeline, source: Regions, rows: Ints, labels: Ints) -> MaskScores:
     """A patient's images count equally, but for the missed share, where their pixels do."""
-    draw, labels, source = drawer(pipeline), patients.cohort.labels[rows], patients.source
-    assert isinstance(source, Images)
+    draw = drawer(pipeline)
     means, pixels = np.zeros((len(rows), 3)), np.zeros((len(rows), BINS + 1))
     dices, measures = np.zeros((len(rows), BINS)), np.full((len(rows), len(IMAGE_MEASURES)), np.nan)
     for place, row in enumerate(rows):

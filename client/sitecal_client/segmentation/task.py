@@ -4,27 +4,30 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
-from typing import NoReturn, Self
+from typing import NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sitecal_client.models.head import Head, build_head
+from sitecal_client.models.head import Head
 from sitecal_client.pixels.augmentation import degraded, turned
 from sitecal_client.pixels.store import ImageStore
 from sitecal_client.segmentation.crops import ZOOM, Crops, Picture, random_square, shrunk, stacked
 from sitecal_client.segmentation.maps import network_of
 from sitecal_client.segmentation.stitching import Windows
-from sitecal_client.training.hardware import Arithmetic, best_device, has_native_bfloat16
-from sitecal_client.training.patient_slides import PatientSlides
-from sitecal_client.training.task import TileChoice
-from sitecal_shared.arrays import Ints
+from sitecal_client.training.hardware import Arithmetic, has_native_bfloat16
+from sitecal_client.training.probabilities import log_losses
+from sitecal_client.training.slide_logits import SlideLogits
+from sitecal_client.training.task import Task
+from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.metrics.overlap import dice
 from sitecal_shared.settings.decoder import DecoderSettings
 from sitecal_shared.settings.images import AugmentationSettings
 from sitecal_shared.settings.model import ModelSettings
+from sitecal_shared.tempering import TEMPERATURES
 
 # For the output layer's prior, a patient's pixels count as this many independent examples.
 EXAMPLES_PER_PATIENT = 100
@@ -40,8 +43,8 @@ class Sampled:
     labels: Ints  # 1 where the cell's middle is in the structure
 
 
-class MaskTask:
-    """`patient_slides[p]` lists the store's images of patient p. Their fourth channel is a mask."""
+class MaskTask(Task):
+    """A slide is an image whose fourth channel is its mask. A tuning patient counts once."""
 
     def __init__(
         self,
@@ -53,18 +56,10 @@ class MaskTask:
         augmentation: AugmentationSettings | None = None,
         device: torch.device | None = None,
     ) -> None:
-        self.device = device or best_device()
+        examples = training_patients * EXAMPLES_PER_PATIENT
+        super().__init__(model, store, patient_slides, 2, examples, device)
         self.windows = windows_for(model, self.device)
-        self._store, self._slides = store, PatientSlides(patient_slides)
-        self._settings, self._augmentation = model, augmentation
-        self._examples = training_patients * EXAMPLES_PER_PATIENT
-
-    def model(self, seed: int) -> Head:
-        width = self._store.record.space.width
-        head = build_head(
-            self._settings, width=width, classes=2, seed=seed, patients=self._examples
-        )
-        return head.to(self.device)
+        self._store, self._augmentation = store, augmentation
 
     def keep_on_device(self) -> None:
         """Images differ in size, so crops are cut on the host."""
@@ -130,14 +125,37 @@ class MaskTask:
         each = [self.sampled(model, patient).features[::16].clone() for patient in patients]
         return torch.cat(each), np.arange(len(each)).repeat([len(own) for own in each])
 
-    def keeping(self, choose: TileChoice | None) -> Self:
-        assert choose is None, "a study that draws masks eliminates no tiles"
-        return self
+    @torch.no_grad()
+    def round_losses(self, model: Head, patients: Ints, labels: Ints) -> Floats:
+        """1 − Dice. Log-loss would punish a confidence that temperature then mends."""
+        losses = []
+        for patient in patients:
+            cells = self.sampled(model, patient, quick=True)
+            inside = model.output(cells.features).argmax(dim=1).cpu().numpy()
+            losses.append(1 - dice(inside @ cells.labels, inside.sum(), cells.labels.sum()))
+        return np.array(losses)
+
+    def tempered_losses(
+        self, model: Head, patients: Ints, labels: Ints, shares: Floats, biases: Sequence[Floats]
+    ) -> Floats:
+        """Alike under each bias, so that the tie goes to none."""
+        losses = np.zeros((len(biases), len(TEMPERATURES)))
+        for patient in patients:
+            logits, truth = self.cell_logits(model, patient)
+            losses += [log_losses(logits, truth, t).mean() for t in TEMPERATURES]
+        return losses
+
+    @torch.no_grad()
+    def cell_logits(self, model: Head, patient: int) -> tuple[SlideLogits, Ints]:
+        """With their labels. Each sampled cell stands as a patient."""
+        cells = self.sampled(model, patient)
+        belief = model.output.predict(cells.features)
+        return SlideLogits.of([belief], np.arange(len(cells.labels))), cells.labels
 
     def score(self, *given: object, **named: object) -> NoReturn:
         raise SitecalError("This model draws masks, and scores no slide or tile as a whole.")
 
-    tile_vectors = judged_by = score
+    tile_vectors = _vectors = score
 
     def _image(self, slide: int) -> Picture:
         image: Picture = np.asarray(self._store.bag(self._slides.places[slide])[0])

@@ -11,7 +11,7 @@ from sitecal_client.pixels.shift import style_of
 from sitecal_client.release.pipeline import load_pipeline, save_pipeline
 from sitecal_client.release.scoring import score_patients
 from sitecal_client.release.usage import note_gate_setters, save_usage
-from sitecal_client.stages.cutoffs import with_cutoffs
+from sitecal_client.stages.deciders import decider
 from sitecal_client.stages.session import Candidate, Frozen, Session, earlier
 from sitecal_shared.guard import Evidence, judge_member
 from sitecal_shared.protocol import steps
@@ -65,7 +65,7 @@ def freeze(session: Session, step: steps.Freeze) -> Done:
     applied = outcome.verdict is AdaptationVerdict.APPLIED
     chosen = earlier(session.candidate).pipeline if applied else earlier(session.tuned)
     folder = session.folder
-    chosen, gate_setters = with_cutoffs(session, chosen)
+    chosen, gate_setters = decider(session).with_cutoffs(session, chosen)
     digest = save_pipeline(folder.pipelines, chosen)
     shaped_it = session.shaping(outcome)
     save_usage(folder.usage(digest), session.patients.cohort, session.assignment, shaped_it)

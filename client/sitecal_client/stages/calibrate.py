@@ -1,7 +1,6 @@
 """Set the site's thresholds, measure them, and publish its release."""
 
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -12,11 +11,8 @@ from sitecal_client.cases.export import write_csv
 from sitecal_client.daily.drift import is_suspended
 from sitecal_client.release.basis import Basis
 from sitecal_client.release.manifest import Issue, Manifest, Measured
-from sitecal_client.release.predictions import prediction_table, without_guarantee
 from sitecal_client.release.release import Release, adopt_if_successor, publish_release
-from sitecal_client.segmentation.calibration import decide_masks
-from sitecal_client.stages.decided import Decided
-from sitecal_client.stages.measuring import measure
+from sitecal_client.stages.deciders import decider
 from sitecal_client.stages.rules import CalibrationData
 from sitecal_client.stages.session import Session, earlier
 from sitecal_client.uncertainty.availability import caveats
@@ -52,8 +48,7 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
         floors=step.floors,
         tuning=frozen.pipeline.tuning,
     )
-    masks = study.model.segments
-    decided = decide_masks(session, data.calibrates) if masks else _decide_sets(session, data)
+    decided = decider(session).decide(session, data)
     calibration, session.tables = decided.calibration, decided.tables
     manifest = Manifest(
         site=session.name,
@@ -81,31 +76,6 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
 
 def tables(session: Session, step: steps.Evaluate) -> dict[str, ArrayLike]:
     return dict(earlier(session.tables.get(step.needs)))
-
-
-def _decide_sets(session: Session, data: CalibrationData) -> Decided:
-    frozen, cohort = earlier(session.frozen), session.patients.cohort
-    calibration, decisions = data.decide(session.study)
-    decisions = without_guarantee(
-        decisions, np.isin(frozen.rows, session.shaping(frozen.adaptation))
-    )
-    own_tables, measured = measure(
-        data,
-        decisions,
-        session.study,
-        levels={group: of[frozen.rows] for group, of in cohort.levels.items()},
-        held_out=session.among_frozen(Holding.HELD_OUT),
-        test=session.among_frozen(Holding.TEST),
-    )
-    predictions = partial(
-        prediction_table,
-        cohort=cohort,
-        rows=frozen.rows,
-        splits=list(session.assignment.splits[frozen.rows]),
-        scores=frozen.scores,
-        decisions=decisions,
-    )
-    return Decided(calibration, own_tables, measured, predictions)
 
 
 def _publish(
@@ -161,16 +131,7 @@ def _advice(session: Session, release: Release) -> list[str]:
         return [
             "A drift alarm came after its patients, so it is suspended until it is recalibrated."
         ]
-    labelled = session.labelled_patients(Split.TRAIN, Split.TUNE, Split.CALIBRATE, Split.PREDICT)
-    if session.study.model.segments:  # only patients with the structure count, and few train
-        return []
-    short = release.manifest.of_sets.evidence.shortfall == "patients"
-    if not short or labelled < fewest_patients(session.study.calibration):
-        return []
-    return [
-        f"This site has {labelled:,} labelled patients, but its role ({session.assignment.role}) "
-        "or its split column leaves too few to calibrate. In the calibrate role, it has enough."
-    ]
+    return decider(session).advice(session, release)
 
 
 def _results(session: Session, release: Release, measured: dict[str, Any]) -> SiteResults:

@@ -14,8 +14,8 @@ from sitecal_client.elimination.ambiguity import distances, layers_of, proxy_ent
 from sitecal_client.elimination.filter import JUDGE, filter_arrays, filtered
 from sitecal_client.elimination.sample import Tiles, sampled_tiles
 from sitecal_client.models.weights import load_flat_weights
-from sitecal_client.release.probabilities import log_losses
 from sitecal_client.stages.session import Session, earlier
+from sitecal_client.training.probabilities import log_losses
 from sitecal_shared.arrays import Floats
 from sitecal_shared.elimination import CUTOFFS, balancing_weights
 from sitecal_shared.protocol import elimination as steps
@@ -129,8 +129,6 @@ HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
 
 def _require_in_study(session: Session, step: steps.FilterStep, *levels: float | None) -> None:
     settings = session.study.elimination
-    if not step.belongs_to(settings):
-        raise Refusal(Fault.ORDER, f"The study approved here has no step '{step.name}'.")
     if earlier(session.prepared).tile_filter:
         raise Refusal(Fault.ORDER, f"The coordinator sent '{step.name}' after freezing the filter.")
     allowed = range(1, len(step.parameters))

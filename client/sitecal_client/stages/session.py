@@ -1,20 +1,24 @@
 """What a site remembers between the steps of one study."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from sitecal_client.cases.items import representatives
 from sitecal_client.cases.splits import Assignment
 from sitecal_client.folder import Policy, SiteFolder, StudyFolder
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
+from sitecal_client.release.release import Release
 from sitecal_client.training.task import Standardiser, Task
 from sitecal_client.training.trainer import LocalTrainer
 from sitecal_shared.arrays import Flags, Floats, Ints, Singles
+from sitecal_shared.conformal.calibration import Calibration
+from sitecal_shared.conformal.masks import MaskCalibration
 from sitecal_shared.conformal.patients import UNLABELLED, Scores
 from sitecal_shared.guard import Evidence
 from sitecal_shared.protocol.faults import Fault, Refusal
@@ -70,6 +74,14 @@ class Frozen:
     adaptation: AdaptationOutcome
     rows: Ints  # every patient that neither trained nor tuned
     scores: Scores  # of those rows
+
+
+@dataclass(frozen=True)
+class Decided:
+    calibration: Calibration | MaskCalibration
+    tables: dict[Holding, Totals]  # that sites sum
+    measured: dict[str, Any]  # fields of `SiteResults`
+    predictions: Callable[[Release], pd.DataFrame]
 
 
 @dataclass

@@ -6,9 +6,6 @@ from numpy.typing import ArrayLike
 from sitecal_client.adaptation.interventions import TrainingInterventions
 from sitecal_client.models.weights import flat_weights, load_flat_weights
 from sitecal_client.pixels.interventions import StainInterventions
-from sitecal_client.release.probabilities import log_losses
-from sitecal_client.segmentation.task import MaskTask
-from sitecal_client.segmentation.tuning import dice_losses
 from sitecal_client.stages.saved import load_round, save_round
 from sitecal_client.stages.session import Session, earlier
 from sitecal_client.training.trainer import LocalTrainer
@@ -64,15 +61,10 @@ def _tuning_loss(session: Session, weights: Singles) -> dict[str, ArrayLike]:
     if session.name not in session.cohort(Holding.TUNING):
         return NO_TUNING
     prepared, rows = earlier(session.prepared), session.held[Holding.TUNING]
-    model = _trainer(session).model
+    model, labels = _trainer(session).model, session.labels[rows]
     load_flat_weights(model, weights)
-    if isinstance(prepared.task, MaskTask):
-        losses = dice_losses(prepared.task, model, rows)
-    else:
-        losses = log_losses(prepared.task.score(model, rows, quick=True), session.labels[rows])
-    class_weights = prepared.class_weights[session.labels[rows]] * session.patients.cohort.shares(
-        rows
-    )
+    losses = prepared.task.round_losses(model, rows, labels)
+    class_weights = prepared.class_weights[labels] * session.patients.cohort.shares(rows)
     return {"tuning_loss": class_weights @ losses, "tuning_weight": class_weights.sum()}
 
 

@@ -1,9 +1,10 @@
-"""The task that a study's settings call for."""
+"""The task that a source of patients calls for."""
 
 from sitecal_client.patients import Patients
 from sitecal_client.segmentation.task import MaskTask
-from sitecal_client.sources import Images
-from sitecal_client.training.task import BagTask, Standardiser, Task
+from sitecal_client.sources import Images, Regions
+from sitecal_client.training.bag_task import BagTask
+from sitecal_client.training.task import Standardiser, Task
 from sitecal_shared.settings.images import AugmentationSettings
 from sitecal_shared.settings.model import ModelSettings
 
@@ -19,7 +20,7 @@ def task_for(
 ) -> Task:
     """Only training needs the last two."""
     source = patients.source
-    if isinstance(source, Images) and model.segments:
+    if isinstance(source, Regions):
         return MaskTask(
             source.store,
             source.rows,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sitecal_client.models.outputs.output import Belief
-from sitecal_client.release.probabilities import drawn_probabilities, patient_probabilities
+from sitecal_client.training.probabilities import drawn_probabilities, patient_probabilities
 from sitecal_client.training.slide_logits import SlideLogits
 from sitecal_shared.arrays import Floats
 from sitecal_shared.conformal.patients import entropy

@@ -12,7 +12,7 @@ from sitecal_client.pixels.pooling import TileBatch
 from sitecal_client.pixels.saliency import grad_cam
 from sitecal_client.pixels.store import pack_images
 from sitecal_client.pixels.task import TileTask
-from sitecal_client.release.probabilities import patient_probabilities
+from sitecal_client.training.probabilities import patient_probabilities
 from sitecal_client.training.trainer import LocalTrainer
 from sitecal_shared.extraction import ExtractionRecord, FeatureSpace
 from sitecal_shared.study import Study

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from sitecal_client.bags.store import BagStore
-from sitecal_client.training.task import BagTask, Standardiser
+from sitecal_client.training.bag_task import BagTask
+from sitecal_client.training.task import Standardiser
 from sitecal_shared.extraction import ExtractionRecord, FeatureSpace
 from sitecal_shared.settings.model import ModelSettings
 

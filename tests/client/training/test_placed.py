@@ -9,8 +9,9 @@ from sitecal_client.bags.store import pack
 from sitecal_client.models.pretrained import FOLDER_VARIABLE
 from sitecal_client.training import placed
 from sitecal_client.training import task as task_module
+from sitecal_client.training.bag_task import BagTask
 from sitecal_client.training.placed import require_suited, tile_places
-from sitecal_client.training.task import BagTask, Standardiser
+from sitecal_client.training.task import Standardiser
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings.model import ModelSettings
 from tests.client.models import textbook

@@ -4,8 +4,8 @@ import torch
 
 from sitecal_client.models.weights import flat_weights
 from sitecal_client.training import task as task_module
+from sitecal_client.training.bag_task import QUICK_TILES
 from sitecal_client.training.hardware import Arithmetic
-from sitecal_client.training.task import QUICK_TILES
 from sitecal_shared.limits import MAX_BAG_TILES
 from tests.client.models import reference
 from tests.client.training.cohort import Cohort

@@ -12,7 +12,8 @@ from sitecal_client.bags.folder import FeatureFolder
 from sitecal_client.bags.store import pack
 from sitecal_client.models.head import build_head
 from sitecal_client.release.release import load_release
-from sitecal_client.training.task import BagTask, Standardiser
+from sitecal_client.training.bag_task import BagTask
+from sitecal_client.training.task import Standardiser
 from sitecal_client.worklist.seen import SeenTiles
 from tests.client.worklist.scenes import add_coordinates, grid
 
