@@ -16,7 +16,7 @@ from tests.shared.conformal.synthetic import make_study, multiclass
 
 MODELS, SPLITS, BASELINE_SPLITS, ALPHAS = 20, 500, 50, (0.1, 0.05, 0.01)
 # Held-out patients, how many of them calibrate, and classes.
-COHORTS = ((200, 101, 2), (300, 150, 3), (1800, 900, 26))
+COHORTS = ((200, 101, 2), (300, 150, 3), (1800, 900, 26), (2200, 1100, 46))
 
 
 def with_mapie(scores, calibrates):

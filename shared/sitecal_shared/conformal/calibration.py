@@ -1,6 +1,7 @@
 """Calibrate a site, and decide its patients."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -109,8 +110,8 @@ def _patient_thresholds(
     scores: Scores, by_label: Floats, passed: Flags, study: Study, floors: Floors, tuning: Tuning
 ) -> tuple[Floats, Evidence]:
     settings, sample = study.calibration, _sample(scores, by_label, passed, study)
-    given = values_of(floors.floors), values_of(floors.mixture), tuning.expected_counts
-    found = site_thresholds(sample, study, *given)
+    lent = partial(values_of, floors.floors), partial(values_of, floors.mixture)
+    found = site_thresholds(sample, study, *lent, tuning.expected_counts)
     shortfall = SHORTFALLS[found.shortfalls[0]]
     pooled = rare_classes(study, len(sample.rows), tuning.expected_counts)
     counts = stratify(sample.labels, sample.level, study, pooled).counts

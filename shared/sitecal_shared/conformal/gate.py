@@ -7,7 +7,8 @@ import numpy as np
 
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.patients import ItemScores, Scores
-from sitecal_shared.conformal.ranks import fewest_patients, highest, ranks_of, row_sums
+from sitecal_shared.conformal.ranking import Ranking
+from sitecal_shared.conformal.ranks import fewest_patients, ranks_of
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
 from sitecal_shared.settings.calibration import GATE_SHARE, CalibrationSettings
@@ -56,22 +57,24 @@ def small_site_gate(references: Floats, settings: CalibrationSettings) -> Gate |
     references, which keeps them exchangeable with the calibration patients who remain.
     """
     everyone = np.ones((1, len(references)), dtype=np.bool_)
-    cutoff = _small_site_cutoffs(references, everyone, settings)[0]
+    cutoff = small_site_cutoffs(ranked_distances(references, everyone), settings)[0]
     return Gate(cutoff=cutoff, source="calibration") if cutoff < math.inf else None
 
 
-def _small_site_cutoffs(ood: Floats, references: Flags, settings: CalibrationSettings) -> Floats:
-    """For each row of references. Infinite where there is no gate."""
+def ranked_distances(ood: Floats, references: Flags) -> Ranking:
+    """`references` is calibrations × patients."""
     order = np.argsort(ood)
-    ascending, references = ood[order], references[:, order]
-    patients = row_sums(references)
+    return Ranking.of(ood[order], references[:, order])
+
+
+def small_site_cutoffs(distances: Ranking, settings: CalibrationSettings) -> Floats:
+    """For each calibration. Infinite where there is no gate."""
+    patients = distances.counts
     wanted = _set_aside(patients, settings).clip(min=1)
-    dropped = np.minimum(wanted, patients - fewest_patients(settings)).clip(min=0)
-    if (ascending[1:] == ascending[:-1]).any():
-        # A model that measures no distance gives everyone the same.
-        farthest = highest(ascending, references, dropped.clip(max=1))
-        dropped *= (references & (ascending < farthest[:, None])).any(axis=1)
-    return highest(ascending, references, dropped)
+    dropped = np.minimum(wanted, patients - fewest_patients(settings))
+    # A model that measures no distance gives everyone the same.
+    varied = distances.highest(patients) < distances.highest(patients.clip(max=1))
+    return distances.highest(dropped * varied)[:, 0]
 
 
 def _set_aside(references: Ints, settings: CalibrationSettings) -> Ints:
@@ -91,14 +94,3 @@ def gate_in_force(scores: Scores, settings: CalibrationSettings, gate: Gate | No
 
 def passing(gate: Gate | None, ood: Floats) -> Flags:
     return np.ones(len(ood), dtype=np.bool_) if gate is None else gate.passes(ood)
-
-
-def passing_by_split(
-    scores: Scores, calibrates: Flags, settings: CalibrationSettings, gate: Gate | None
-) -> Flags:
-    """Who passes the gate in force, for each row of `calibrates`."""
-    if gate is not None or not settings.gate:
-        passed = passing(gate_in_force(scores, settings, gate), scores.ood)
-        return np.broadcast_to(passed, calibrates.shape)
-    cutoffs = _small_site_cutoffs(scores.ood, calibrates & (scores.labels >= 0), settings)
-    return (scores.ood[:, None] < cutoffs).T

@@ -52,7 +52,7 @@ def thresholds_without(
 
     pooled = rare_classes(study, patients - 1, expected_counts)
     strata = stratify(sample.labels, sample.level, study, pooled)
-    untouched = stratum_thresholds(sample, strata, study, values_of(floors.floors))[0, strata.table]
+    untouched = stratum_thresholds(sample, study, pooled, lambda: values_of(floors.floors))[0]
     table = untouched[checked_levels(sample.level, len(untouched))]
     for stratum, rows in enumerate(strata.members):
         if settings.guarantee == "overall" or not len(rows):

@@ -69,7 +69,7 @@ class Scores:
             return self.epistemic + self.aleatoric
         return self.epistemic if kind == "epistemic" else self.aleatoric
 
-    def take(self, rows: Flags | Ints) -> Self:
+    def take(self, rows: Flags | Ints | slice) -> Self:
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings.calibration import CalibrationSettings
 
@@ -53,40 +53,11 @@ def order_statistic(ascending: Floats, position: int) -> float:
 
 
 def ranks_of(patients: Ints, alpha: float, pac_delta: float | None = None) -> Ints:
-    if len(patients) == 1:
-        return np.array([rank(int(patients[0]), alpha, pac_delta)])
-    counts, each = np.unique(patients, return_inverse=True)
-    return np.array([rank(count, alpha, pac_delta) for count in counts.tolist()])[each]
-
-
-def row_sums(members: Flags) -> Ints:
-    # Narrow sums are several times faster.
-    narrow = np.int16 if members.shape[1] < 2**15 else np.int64
-    return np.asarray(members.sum(axis=1, dtype=narrow), dtype=np.int64)
-
-
-def highest(ascending: Floats, members: Flags, places: Ints) -> Floats:
-    """Among each row's members, the value at that place from the top. Infinite above the first."""
-    falling, width = members[:, ::-1], 2 * int(places.max(initial=0)) + 16
-    # Thresholds lie near the top, so most of the patients need not be looked at.
-    while width < len(ascending) and (row_sums(falling[:, :width]) < places).any():
-        width += width // 2
-    above = row_sums(falling[:, :width].cumsum(axis=1, dtype=np.int32) < places[:, None])
-    return np.asarray(np.append(ascending, math.inf)[np.where(places > 0, -2 - above, -1)])
-
-
-def thresholds_among(
-    ascending: Floats,
-    members: Flags,
-    alpha: float,
-    pac_delta: float | None = None,
-    *,
-    unseen: Ints | int = 0,
-) -> Floats:
-    """For each row's members, as if there were `unseen` more who score above them all."""
-    patients = row_sums(members)
-    places = patients + 1 - ranks_of(patients + unseen, alpha, pac_delta)
-    return highest(ascending, members, places.clip(min=0))
+    """`rank` for an array of any shape."""
+    ranks = np.bincount(patients.ravel())
+    counts = np.flatnonzero(ranks)
+    ranks[counts] = [rank(count, alpha, pac_delta) for count in counts.tolist()]
+    return ranks[patients]
 
 
 def order_statistic_without(ascending: Floats, position: int, left_out: Floats) -> Floats:

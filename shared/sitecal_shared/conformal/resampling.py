@@ -6,19 +6,21 @@ share a threshold are for comparison, and need all the hospitals' scores in one 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self, get_args
+from functools import cache, cached_property, partial
+from typing import Literal, get_args
 
 import numpy as np
 
 from sitecal_shared.arrays import Flags, Floats
 from sitecal_shared.conformal.calibration import study_with
 from sitecal_shared.conformal.error_bound import ErrorTest
-from sitecal_shared.conformal.gate import passing_by_split
+from sitecal_shared.conformal.gate import passing, ranked_distances, small_site_cutoffs
 from sitecal_shared.conformal.nonconformity import calibration_scores
 from sitecal_shared.conformal.patients import ItemScores, Scores
-from sitecal_shared.conformal.sharing import SharedRule, shared_thresholds
+from sitecal_shared.conformal.ranking import Ranking
+from sitecal_shared.conformal.sharing import SharedRule, SharedThresholds
 from sitecal_shared.conformal.tallies import Tally, tally
-from sitecal_shared.conformal.thresholds import Sample, sample_of, site_thresholds
+from sitecal_shared.conformal.thresholds import Lent, Sample, sample_of, site_thresholds
 from sitecal_shared.conformal.tuning import UNTUNED, Tuning
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.study import Study
@@ -72,16 +74,14 @@ def resample(
     by_label = [calibration_scores(hospital.scores, study) for hospital in hospitals]
     step = max(_CELLS_AT_ONCE // max(sum(map(len, by_label)), 1), 1)
     tallies: dict[tuple[Rule, float], list[Tally]] = {}
-    for alpha in dict.fromkeys(alphas or study.calibration.alphas):
-        at_alpha = study_with(study, alpha=alpha)
-        for start in range(0, len(calibrates[0]), step):
-            sites = [
-                _Site.of(hospital, table, chosen[start : start + step], at_alpha)
-                for hospital, table, chosen in zip(hospitals, by_label, calibrates, strict=True)
-            ]
-            for rule, new in _tallies(sites, at_alpha, rules):
-                old = tallies.get((rule, alpha))
-                tallies[rule, alpha] = list(map(Tally.followed_by, old, new)) if old else new
+    for start in range(0, len(calibrates[0]), step):
+        sites = [
+            _Site(hospital, table, chosen[start : start + step])
+            for hospital, table, chosen in zip(hospitals, by_label, calibrates, strict=True)
+        ]
+        for key, new in _tallies(sites, study, alphas or study.calibration.alphas, rules):
+            old = tallies.get(key)
+            tallies[key] = list(map(Tally.followed_by, old, new)) if old else new
     return tallies
 
 
@@ -98,46 +98,70 @@ def _check(hospitals: Sequence[Hospital], calibrates: Sequence[Flags]) -> None:
 
 
 def _tallies(
-    sites: Sequence["_Site"], study: Study, rules: Sequence[Rule]
-) -> Iterator[tuple[Rule, list[Tally]]]:
-    samples = [site.sample for site in sites if site.hospital.contributes]
-    shared = shared_thresholds(samples, study, splits=len(sites[0].calibrates))
-    for rule in dict.fromkeys(rules):
-        if rule in get_args(SharedRule):
-            yield rule, [site.under_shared(shared.of(rule), study) for site in sites]
-            continue
-        if rule == "group" and study.calibration.group is None:
-            raise SitecalError('the rule "group" needs a group; set calibration.group')
-        own = study if rule == "group" else study_with(study, guarantee=rule, group=None)
-        yield rule, [site.under_own(shared.floors, shared.of("federation"), own) for site in sites]
+    sites: Sequence["_Site"], study: Study, alphas: Sequence[float], rules: Sequence[Rule]
+) -> Iterator[tuple[tuple[Rule, float], list[Tally]]]:
+    if "group" in rules and study.calibration.group is None:
+        raise SitecalError('the rule "group" needs a group; set calibration.group')
+    for alpha in dict.fromkeys(alphas):
+        at_alpha = study_with(study, alpha=alpha)
+        settings = at_alpha.calibration
+        if sum(site.set_gate(at_alpha) for site in sites):
+            samples = [site.sample for site in sites if site.hospital.contributes]
+            shared = SharedThresholds(samples, len(study.classes), len(sites[0].calibrates))
+        floors = cache(partial(shared.floors, settings))
+        mixture = cache(partial(shared.of, "federation", settings))
+        for rule in dict.fromkeys(rules):
+            if rule in get_args(SharedRule):
+                thresholds = shared.of(rule, settings)
+                yield (rule, alpha), [site.under_shared(thresholds, study) for site in sites]
+                continue
+            own = at_alpha if rule == "group" else study_with(at_alpha, guarantee=rule, group=None)
+            yield (rule, alpha), [site.under_own(floors, mixture, own) for site in sites]
 
 
-@dataclass(frozen=True)
 class _Site:
-    hospital: Hospital
-    by_label: Floats
-    calibrates: Flags
     passed: Flags
     sample: Sample
 
-    @classmethod
-    def of(cls, hospital: Hospital, by_label: Floats, calibrates: Flags, study: Study) -> Self:
+    def __init__(self, hospital: Hospital, by_label: Floats, calibrates: Flags) -> None:
+        self.hospital, self.by_label = hospital, by_label
+        self.calibrates = np.asfortranarray(calibrates)  # as the tallies are laid out
         # Where everyone calibrates, one split stands for all, and only lends its scores.
-        calibrates = np.asfortranarray(calibrates)  # as the tallies are laid out
-        scores, distinct = hospital.scores, calibrates[:1] if calibrates.all() else calibrates
-        passed = passing_by_split(scores, distinct, study.calibration, hospital.tuning.gate)
-        sample = sample_of(scores, by_label, study, calibrates=distinct, passed=passed)
-        return cls(hospital, by_label, calibrates, passed, sample)
+        self._lends = bool(calibrates.all())
+        self._distinct = self.calibrates[:1] if self._lends else self.calibrates
+        self._cutoffs = np.empty(0)
 
-    def under_own(self, floors: Floats, mixture: Floats, study: Study) -> Tally:
-        if self.calibrates.all():
+    def set_gate(self, study: Study) -> bool:
+        """Whether the sample changed. α moves the gate only at a site with few patients."""
+        scores, gate = self.hospital.scores, self.hospital.tuning.gate
+        drawn = study.calibration.gate and gate is None
+        cutoffs = small_site_cutoffs(self._distances, study.calibration) if drawn else np.zeros(1)
+        if np.array_equal(cutoffs, self._cutoffs):
+            return False
+        self._cutoffs = cutoffs
+        if drawn:
+            self.passed = (scores.ood[:, None] < cutoffs).T
+        else:
+            self.passed = passing(gate if study.calibration.gate else None, scores.ood)
+        self.sample = sample_of(
+            scores, self.by_label, study, calibrates=self._distinct, passed=self.passed
+        )
+        return True
+
+    @cached_property
+    def _distances(self) -> Ranking:
+        scores = self.hospital.scores
+        return ranked_distances(scores.ood, self._distinct & (scores.labels >= 0))
+
+    def under_own(self, floors: Lent, mixture: Lent, study: Study) -> Tally:
+        if self._lends:
             return Tally.untested(*self.calibrates.shape)
         tuning = self.hospital.tuning
         found = site_thresholds(self.sample, study, floors, mixture, tuning.expected_counts)
         return self._tally(found.table, found.shortfalls == 0, study)
 
     def under_shared(self, thresholds: Floats, study: Study) -> Tally:
-        if self.calibrates.all():
+        if self._lends:
             return Tally.untested(*self.calibrates.shape)
         return self._tally(thresholds[:, None], np.ones(len(thresholds), np.bool_), study)
 
@@ -151,7 +175,7 @@ class _Site:
             scores,
             self.by_label,
             table,
-            tested=~self.calibrates,
+            calibrates=self.calibrates,
             passed=self.passed,
             holds=holds,
             deferred=deferred,

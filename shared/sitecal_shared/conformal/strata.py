@@ -1,7 +1,6 @@
 """Which calibration patients set each class's own threshold."""
 
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -16,8 +15,13 @@ FEWEST_POOLED = 3
 @dataclass(frozen=True)
 class Strata:
     table: Ints  # levels × classes: the stratum of each cell. One row unless by group.
-    members: list[Ints]  # for each stratum, its patients' rows in rising order of score
+    order: Ints  # the patients' rows, stratum by stratum, each in rising order of score
+    sizes: Ints  # patients in each stratum
     counts: list[int]  # patients in each cell, row by row
+
+    @property
+    def members(self) -> list[Ints]:
+        return np.split(self.order, self.sizes.cumsum()[:-1])
 
 
 def level_names(study: Study) -> tuple[str, ...]:
@@ -62,11 +66,8 @@ def stratify(labels: Ints, level: Ints, study: Study, pooled: tuple[int, ...]) -
     table = np.arange(levels * classes)
     cells = labels if levels == 1 else checked_levels(level, levels) * classes + labels
     counts = np.bincount(cells, minlength=len(table)).tolist()
-    sizes = counts
     if pooled:
         table[list(pooled)] = pooled[0]
         cells = table[cells]
-        sizes = np.bincount(cells, minlength=len(table)).tolist()
-    order = np.argsort(cells, kind="stable")
-    members = [order[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
-    return Strata(table=table.reshape(levels, classes), members=members, counts=counts)
+    order, sizes = np.argsort(cells, kind="stable"), np.bincount(cells, minlength=len(table))
+    return Strata(table.reshape(levels, classes), order, sizes, counts)

@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.decisions import judge
 from sitecal_shared.conformal.patients import Scores
-from sitecal_shared.conformal.ranks import row_sums
 from sitecal_shared.conformal.strata import checked_levels
 
 
@@ -59,58 +59,89 @@ def tally(
     by_label: Floats,
     thresholds: Floats,
     *,
-    tested: Flags,
+    calibrates: Flags,
     passed: Flags,
     holds: Flags,
     deferred: Flags,
     least_confidence: Floats | None,
 ) -> Tally:
-    """`thresholds` is splits × levels × classes. `tested` and `passed` are splits × patients."""
+    """`thresholds` is splits × levels × classes. The first two flags are splits × patients."""
     sizes, covered = _sizes_and_coverage(scores, by_label, thresholds)
-    passed = passed & tested
-    verdicts = judge(
-        scores,
-        single=sizes == 1,
-        guaranteed=passed & holds[:, None],
-        deferred=deferred,
-        least_confidence=least_confidence,
-    )
-    if least_confidence is not None:
-        sizes[verdicts.reported] = 1
-        np.copyto(covered, scores.likeliest == scores.labels, where=verdicts.reported)
-    covered &= passed
-    outcomes = (
-        tested,
-        passed,
-        covered,
-        verdicts.guaranteed,
-        verdicts.guaranteed & covered,
-        verdicts.reported,
-        verdicts.reported & ~covered,
-        verdicts.deferred,
-    )
-    sizes *= passed
-    by_patient = [*(row_sums(one.T) for one in outcomes), sizes.sum(axis=0, dtype=np.int64)]
-    by_split = [*map(row_sums, outcomes), sizes.sum(axis=1, dtype=np.int64)]
+    by_patient, by_split = (np.zeros((len(fields(Counts)), n), np.int64) for n in sizes.shape[::-1])
+    passed = np.broadcast_to(passed, sizes.shape)
+    for rows in _blocks(len(scores)):
+        own, tested = scores.take(rows), ~calibrates[:, rows]
+        size, hit, counted = sizes[:, rows], covered[:, rows], passed[:, rows] & tested
+        verdicts = judge(
+            own,
+            single=size == 1,
+            guaranteed=counted & holds[:, None],
+            deferred=deferred[rows],
+            least_confidence=least_confidence,
+        )
+        if least_confidence is not None:
+            size[verdicts.reported] = 1
+            np.copyto(hit, own.likeliest == own.labels, where=verdicts.reported)
+        hit &= counted
+        size *= counted
+        outcomes = (
+            tested,
+            counted,
+            hit,
+            verdicts.guaranteed,
+            verdicts.guaranteed & hit,
+            verdicts.reported,
+            verdicts.reported > hit,
+            verdicts.deferred,
+        )
+        ones = np.array([outcome.T for outcome in outcomes]).view(np.uint8)
+        by_split[:-1] += np.einsum("ops->os", ones)
+        for splits in _blocks(len(holds)):
+            by_patient[:-1, rows] += np.einsum("ops->op", ones[..., splits])
+    by_patient[-1], by_split[-1] = (sizes.sum(axis=axis, dtype=np.uint32) for axis in (0, 1))
     return Tally(Counts(*by_patient), Counts(*by_split), holds)
+
+
+def _blocks(length: int) -> list[slice]:
+    """So short that a byte can count their flags, many at a time and within the cache."""
+    return [slice(start, start + 255) for start in range(0, length, 255)]
 
 
 def _sizes_and_coverage(
     scores: Scores, by_label: Floats, thresholds: Floats
-) -> tuple[NDArray[np.int16], Flags]:
+) -> tuple[NDArray[np.unsignedinteger], Flags]:
     """splits × patients. Most labels are in every split's set or in none, and cost nothing."""
-    level = checked_levels(scores.level, thresholds.shape[1])
-    always = by_label <= thresholds.min(axis=0)[level]
-    sometimes = (by_label <= thresholds.max(axis=0)[level]) & ~always
-    is_true = scores.labels[:, None] == np.arange(by_label.shape[1])
-    # Patients are the first axis here, so that adding to some of them moves whole rows.
-    sizes = np.repeat(always.sum(axis=1, dtype=np.int16)[:, None], len(thresholds), axis=1)
-    covered = np.repeat((always & is_true).any(axis=1)[:, None], len(thresholds), axis=1)
-    for label in np.flatnonzero(sometimes.any(axis=0)):
-        rows = np.flatnonzero(sometimes[:, label])
-        limits = np.ascontiguousarray(thresholds[:, :, label].T)
-        inside = by_label[rows, label, None] <= (limits[level[rows]] if len(limits) > 1 else limits)
-        sizes[rows] += inside
-        own = is_true[rows, label]
-        covered[rows[own]] = inside[own]
-    return sizes.T, covered.T
+    level, (patients, classes) = checked_levels(scores.level, thresholds.shape[1]), by_label.shape
+    each = level if thresholds.shape[1] > 1 else 0
+    always = by_label <= thresholds.min(axis=0)[each]
+    sometimes = np.flatnonzero((by_label <= thresholds.max(axis=0)[each]) > always)
+    patient, label = np.divmod(sometimes, classes)
+    limits = thresholds.reshape(len(thresholds), -1).T
+    column = (level[patient] * classes + label) * (limits != limits[0]).any()
+    admits, row = _admitting_splits(by_label.take(sometimes), column, limits)
+
+    kind, ends = np.min_scalar_type(classes), patient.searchsorted(np.arange(patients + 1))
+    chosen = csr_array((np.ones(len(row), kind), row, ends), shape=(patients, len(admits)))
+    sizes = chosen @ admits.view(np.uint8)
+    sizes += always.sum(axis=1, dtype=kind)[:, None]
+    own = (always[np.arange(patients), scores.labels.clip(min=0)] & (scores.labels >= 0)) * 1
+    is_true = label == scores.labels[patient]
+    own[patient[is_true]] = row[is_true]
+    return sizes.T, admits[own].T
+
+
+def _admitting_splits(values: Floats, column: Ints, limits: Floats) -> tuple[Flags, Ints]:
+    """Rows of flags over the splits, after one for none and one for all, and each value's row.
+
+    A column of `limits` holds few different thresholds, and values between two share a row.
+    """
+    parts = [np.repeat([[False], [True]], limits.shape[1], axis=1)]
+    row, rows = np.empty(len(values), np.int64), 2
+    order, sizes = np.argsort(column.astype(np.uint16), kind="stable"), np.bincount(column)
+    for at, end in zip(np.flatnonzero(sizes), sizes[sizes > 0].cumsum(), strict=True):
+        own, limit = order[end - sizes[at] : end], np.ascontiguousarray(limits[at])
+        steps = np.unique(limit)
+        row[own] = rows + steps.searchsorted(values[own])
+        parts.append(steps[:, None] <= limit)
+        rows += len(steps)
+    return np.concatenate(parts), row

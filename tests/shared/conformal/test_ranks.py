@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom
 
-from sitecal_shared.conformal.ranks import fewest_patients, rank, thresholds_among
+from sitecal_shared.conformal.ranking import Ranking
+from sitecal_shared.conformal.ranks import fewest_patients, rank
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings.calibration import CalibrationSettings
 
@@ -14,7 +15,7 @@ from sitecal_shared.settings.calibration import CalibrationSettings
 def chosen_rank(patients, **settings):
     scores, everyone = np.arange(1.0, patients + 1), np.ones((1, patients), bool)
     chosen = CalibrationSettings(**settings)
-    return thresholds_among(scores, everyone, chosen.alpha, chosen.pac_delta)[0]
+    return Ranking.of(scores, everyone).thresholds(chosen.alpha, chosen.pac_delta).item()
 
 
 @pytest.mark.parametrize(

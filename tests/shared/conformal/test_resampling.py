@@ -136,6 +136,27 @@ def test_test_patients_never_calibrate_and_the_rest_are_drawn_evenly(size, expec
     assert np.allclose(calibrates[:, 10:].mean(axis=0), expected / 30, atol=0.05)
 
 
+def test_each_alpha_is_decided_as_if_it_were_the_only_one():
+    rng = np.random.default_rng(0)
+    # The small site can spare a patient for its gate at 0.1, and not at 0.05.
+    hospitals = [Hospital(binary(rng, size, 2)) for size in (38, 300)]
+    calibrates = [draw_splits(hospital, 0.5, 11, rng) for hospital in hospitals]
+    together = resample(hospitals, calibrates, make_study(), [0.2, 0.1, 0.05])
+    for alpha in (0.2, 0.1, 0.05):
+        for key, alone in resample(hospitals, calibrates, make_study(), [alpha]).items():
+            assert repr(together[key]) == repr(alone)
+
+
+def test_counts_past_a_byte_do_not_wrap():
+    hospital = Hospital(scoring(np.full(600, 0.999), classes=256))
+    calibrates = np.tile(np.arange(600) < 20, (300, 1))
+    study = make_study(256, guarantee="overall", gate=False)
+    (found,) = resample([hospital], [calibrates], study, [0.1], ["overall"])["overall", 0.1]
+    assert set(found.splits.covered) == {580}
+    assert set(found.splits.set_size) == {580 * 256}
+    assert set(found.patients.covered[20:]) == {300}
+
+
 def test_working_through_the_splits_in_parts_changes_nothing(monkeypatch):
     rng = np.random.default_rng(0)
     hospitals = [Hospital(binary(rng, size, 2)) for size in (40, 70)]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sitecal_shared.conformal.calibration import conformalize
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN
-from sitecal_shared.conformal.ranks import thresholds_among
+from sitecal_shared.conformal.ranking import Ranking
 from sitecal_shared.conformal.risk import risk_threshold
 from sitecal_shared.errors import SitecalError
 from tests.shared.conformal.synthetic import make_study, no_floors, scoring, steps
@@ -47,7 +47,7 @@ def test_the_domain_case_is_risk_control_with_certain_misses(values, strangers, 
     everyone = np.append(ascending, [math.inf] * strangers)
     general = risk_threshold(lambda limit: 1.0 * (everyone > limit), ascending, risk=alpha)
     members = np.ones((1, len(ascending)), bool)
-    assert thresholds_among(ascending, members, alpha, unseen=strangers) == [general]
+    assert Ranking.of(ascending, members).thresholds(alpha, unseen=strangers).item() == general
 
 
 def test_costly_misses_raise_the_threshold_and_cheap_ones_do_not_lower_it():

@@ -8,6 +8,7 @@ import pytest
 from sitecal_shared.conformal import ranks, thresholds
 from sitecal_shared.conformal.calibration import conformalize, shared_threshold_decisions
 from sitecal_shared.conformal.gate import tuning_gate
+from sitecal_shared.conformal.ranking import Ranking
 from sitecal_shared.conformal.tuning import Tuning
 from tests.shared.conformal.synthetic import (
     binary,
@@ -31,18 +32,18 @@ def uniform_coverages(rng, study, patients, draws):
     """For uniform scores, a threshold is its own coverage. Each draw has patients of its own."""
     coverages, at_once = [], 100
     calibrates = np.repeat(np.eye(at_once, dtype=bool), patients, axis=1)
-    no_floor = np.full((at_once, 2), np.inf)
     for _ in range(draws // at_once):
         scores = scoring(rng.random(at_once * patients))
         sample = thresholds.sample_of(
             scores, 1 - scores.probabilities, study, calibrates=calibrates, passed=True
         )
-        coverages.append(thresholds.site_thresholds(sample, study, no_floor, no_floor, ()).table)
+        coverages.append(thresholds.site_thresholds(sample, study, None, None, ()).table)
     return np.concatenate(coverages)[:, 0, 0]
 
 
-def interpolated(ascending, members, alpha, pac_delta):
-    return np.array([np.quantile(ascending[rows], 1 - alpha) for rows in members])
+def interpolated(ranking, alpha, pac_delta):
+    each = np.split(ranking.values[ranking.members[:-1]], ranking.ends[:-1, 0])
+    return np.quantile(each, 1 - alpha, axis=1)[:, None]
 
 
 def coverage(decisions, scores, among=True):
@@ -57,7 +58,7 @@ def at_least(values, bound):
 @with_and_without_fault
 def test_twenty_patients_cover_unless_interpolated(rng, fault, monkeypatch):
     if fault:
-        monkeypatch.setattr(thresholds, "thresholds_among", interpolated)
+        monkeypatch.setattr(Ranking, "thresholds", interpolated)
     mean = uniform_coverages(rng, make_study(guarantee="overall", gate=False), 20, 20_000).mean()
     assert (0.902 <= mean <= 0.908) != fault
 
