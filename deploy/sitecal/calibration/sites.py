@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from sitecal.calibration.thresholds import SiteRows, Thresholds
+from sitecal_client.cases.scores import cohort_tuning
 from sitecal_client.stages.measuring import measure
 from sitecal_client.stages.rules import CalibrationData
-from sitecal_shared.arrays import Flags
 from sitecal_shared.conformal.federation import federation_floors, score_histograms
 from sitecal_shared.conformal.patients import UNLABELLED
-from sitecal_shared.conformal.tuning import Tuning, settle
+from sitecal_shared.conformal.tuning import Tuning
 from sitecal_shared.guard import not_adapted
 from sitecal_shared.metrics.evaluation import Evaluation, evaluate
 from sitecal_shared.metrics.rates import size_band
@@ -101,9 +101,7 @@ def calibrate_sites(
 
 def _calibration_data(sites: Sequence[SiteRows], study: Study) -> list[CalibrationData]:
     chosen = [s.named(None, Split.CALIBRATE) & (s.scores.labels != UNLABELLED) for s in sites]
-    each = [
-        (s.scores, rows, _tuning(s, rows, study)) for s, rows in zip(sites, chosen, strict=True)
-    ]
+    each = [(s.scores, rows, _tuning(s, study)) for s, rows in zip(sites, chosen, strict=True)]
     histograms = np.sum(
         [score_histograms(scores.take(rows), study, gate=t.gate) for scores, rows, t in each],
         axis=0,
@@ -116,15 +114,9 @@ def _calibration_data(sites: Sequence[SiteRows], study: Study) -> list[Calibrati
     return [CalibrationData(scores, rows, True, floors, tuning) for scores, rows, tuning in each]
 
 
-def _tuning(site: SiteRows, calibrates: Flags, study: Study) -> Tuning:
-    labels = site.scores.labels
-    shaped_it = labels[site.named(Split.TRAIN, Split.TUNE) & (labels >= 0)]
-    return settle(
-        site.scores.take(site.named(Split.TUNE)),
-        study,
-        calibration_patients=int((labels[calibrates] >= 0).sum()),
-        expected_counts=np.bincount(shaped_it, minlength=len(study.classes)),
-    )
+def _tuning(site: SiteRows, study: Study) -> Tuning:
+    splits = np.array([split or Split.CALIBRATE for split in site.cohort.named_splits], dtype=str)
+    return cohort_tuning(site.cohort, splits, site.scores.take(splits == Split.TUNE), study)
 
 
 def _summary(site: SiteResults, held_out: Totals) -> SiteSummary:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from sitecal_client.cases.cohort import Cohort, build_cohort
 from sitecal_client.cases.probabilities import Predicted
-from sitecal_client.cases.splits import keyed_uniform
+from sitecal_client.cases.scores import cohort_scores, supplied_ood
 from sitecal_client.release.predictions import decided_rows, without_guarantee
 from sitecal_client.release.sealed import digest_of, manifest_bytes, short
 from sitecal_shared.arrays import Flags
@@ -40,15 +40,10 @@ class SiteRows:
 
     @classmethod
     def of(cls, name: str, cases: pd.DataFrame, table: Predicted, study: Study, seed: int) -> Self:
-        cohort, group = build_cohort(cases, study), study.calibration.group
-        probabilities, ood = table.take(cases.index.to_numpy()).by_patient(cohort)
-        if study.calibration.ood_score == "probability":
-            ood = 1 - probabilities.max(axis=1)
-        given: dict[str, object] = {"level": cohort.levels[group]} if group else {}
-        if study.calibration.score == "aps":
-            key = derived_bytes(seed, "split key")
-            given["noise"] = keyed_uniform(key, cohort.patients, "aps")
-        return cls(name, cohort, Scores.of(probabilities, cohort.labels, ood=ood, **given))
+        cohort, key = build_cohort(cases, study), derived_bytes(seed, "split key")
+        probabilities, column = table.take(cases.index.to_numpy()).by_patient(cohort)
+        rows, ood = np.arange(len(cohort)), supplied_ood(study, probabilities, column)
+        return cls(name, cohort, cohort_scores(cohort, rows, study, key, probabilities, ood=ood))
 
     def named(self, *splits: Split | None) -> Flags:
         return np.array([split in splits for split in self.cohort.named_splits], dtype=np.bool_)

@@ -13,9 +13,8 @@ from sitecal.validation.materials import Bench
 from sitecal.validation.plan import Arm, Variant
 from sitecal.validation.runs import Cost, Run, RunKey
 from sitecal.validation.scoring import RunBuilder
-from sitecal_client.cases.splits import keyed_uniform
+from sitecal_client.cases.scores import cohort_scores
 from sitecal_client.patients import Patients
-from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.roles import Role, Split
 from sitecal_shared.storage.documents import load_document, save_document
 
@@ -132,7 +131,7 @@ def hospital_only(repeat: Repeat) -> Iterator[Run]:
     for name, site in repeat.sites.items():
         mix = (counts[name] if counts[name].any() else overall) + PSEUDO_COUNT
         rows = site.measured
-        noise = keyed_uniform(builder.split_key, site.cohort.patients, "aps")[rows]
         probabilities = np.tile(mix / mix.sum(), (len(rows), 1))
-        builder.add(site, Scores.of(probabilities, site.cohort.labels[rows], noise=noise), {})
+        scores = cohort_scores(site.cohort, rows, repeat.study, builder.split_key, probabilities)
+        builder.add(site, scores, {})
     yield builder.run()

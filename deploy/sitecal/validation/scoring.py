@@ -25,12 +25,12 @@ from sitecal.validation.runs import (
 from sitecal.validation.steadiness import sampled_variances
 from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.columns import GROUP_PREFIX
+from sitecal_client.cases.scores import cohort_tuning
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.release.scoring import assess_patients
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, Scores
-from sitecal_shared.conformal.tuning import settle
 from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.roles import Split
 from sitecal_shared.study import Study
@@ -74,12 +74,8 @@ class RunBuilder:
         """`scores` are those of the site's measured patients."""
         rows = site.measured
         splits = site.splits[rows]
-        tuning = settle(
-            scores.take(splits == Split.TUNE),
-            self._study,
-            calibration_patients=int(((splits == Split.CALIBRATE) & (scores.labels >= 0)).sum()),
-            expected_counts=site.counts(len(self._study.classes), Split.TRAIN, Split.TUNE),
-        )
+        tuners = scores.take(splits == Split.TUNE)
+        tuning = cohort_tuning(site.cohort, site.splits, tuners, self._study)
         self._sites[site.name] = SiteFacts(role=site.role, tuning=tuning, adaptation=adaptation)
         self._parts.append(self._table(site.name, site.cohort, rows, splits, scores, ood))
 

@@ -109,7 +109,7 @@ def _blocks(length: int) -> list[slice]:
 
 def _sizes_and_coverage(
     scores: Scores, by_label: Floats, thresholds: Floats
-) -> tuple[NDArray[np.unsignedinteger], Flags]:
+) -> tuple[NDArray[np.integer], Flags]:
     """splits × patients. Most labels are in every split's set or in none, and cost nothing."""
     level, (patients, classes) = checked_levels(scores.level, thresholds.shape[1]), by_label.shape
     each = level if thresholds.shape[1] > 1 else 0

@@ -106,7 +106,7 @@ def site_thresholds(
 def stratum_thresholds(
     sample: Sample, study: Study, pooled: tuple[int, ...], floors: Lent
 ) -> Floats:
-    """calibrations × levels × classes: what each stratum asks for, or minus infinity for nothing."""
+    """calibrations × levels × classes: what each stratum asks for, if anything, else −∞."""
     settings = study.calibration
     if settings.guarantee == "overall":
         return np.full((len(sample.members), 1, len(study.classes)), -math.inf)
