@@ -5,7 +5,8 @@ import numpy as np
 from sitecal_client.bags.features import open_features
 from sitecal_client.bags.store import pack
 from sitecal_client.models.weights import flat_weights
-from sitecal_client.training.task import BagTask, Standardiser
+from sitecal_client.training.bag_task import BagTask
+from sitecal_client.training.task import Standardiser
 from sitecal_client.training.trainer import LocalTrainer
 from sitecal_shared.settings.model import ModelSettings
 
