@@ -15,7 +15,7 @@ from pydantic import (
 from sitecal_shared.errors import listing
 from sitecal_shared.limits import MAX_CLASSES, MAX_GROUP_LEVELS, MAX_GROUPS
 from sitecal_shared.presets.library import with_preset
-from sitecal_shared.settings.adaptation import AdaptationSettings
+from sitecal_shared.settings.adaptation import PIXEL_METHODS, AdaptationSettings
 from sitecal_shared.settings.base import Name, Settings
 from sitecal_shared.settings.calibration import FOR_PATIENTS_ONLY, CalibrationSettings
 from sitecal_shared.settings.decoder import refuse_idle_in_segmentation
@@ -140,8 +140,8 @@ class Study(Settings):
             refuse_idle_in_segmentation(self.model_dump(exclude_defaults=True))
         if self.elimination.method == "proxy":
             raise ValueError('a tile model has no proxy; set elimination.method = "clusters"')
-        if self.adaptation.method == "adacontrast":
-            raise ValueError('"adacontrast" is for embeddings; adapt pixels by "causal" or "tent"')
+        if (method := self.adaptation.method) not in PIXEL_METHODS:
+            raise ValueError(f'"{method}" is for embeddings; adapt pixels by "causal" or "tent"')
         return self
 
     @model_validator(mode="after")

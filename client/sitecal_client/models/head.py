@@ -5,10 +5,12 @@ from torch import Tensor, nn
 
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.ensemble import Outputs, Poolings
-from sitecal_client.models.outputs.registry import OUTPUTS
-from sitecal_client.models.poolings import build_pooling
+from sitecal_client.models.outputs.output import Output
+from sitecal_client.models.pooling import Pooling
 from sitecal_client.models.spectral import SpectralBound
+from sitecal_shared.settings.heads import HEADS
 from sitecal_shared.settings.model import ModelSettings
+from sitecal_shared.settings.output import OUTPUTS
 
 
 class Head(nn.Module):
@@ -25,10 +27,12 @@ class Head(nn.Module):
         self.architecture = (settings, width, classes)
         self.patients = patients
         members = range(settings.members)
-        poolings = [build_pooling(settings, width, classes, rng) for _ in members]
+        pooling = HEADS[settings.head].load("sitecal_client.models")
+        output = OUTPUTS[settings.output].load("sitecal_client.models.outputs")
+        poolings: list[Pooling] = [pooling(settings, width, classes, rng) for _ in members]
         features = poolings[0].features
-        outputs = [
-            OUTPUTS[settings.output](settings, features, classes, rng, patients) for _ in members
+        outputs: list[Output] = [
+            output(settings, features, classes, rng, patients) for _ in members
         ]
         self.pooling = Poolings(poolings) if len(members) > 1 else poolings[0]
         self.output = Outputs(outputs) if len(members) > 1 else outputs[0]

@@ -13,7 +13,7 @@ from sitecal_client.models.ops import Ops
 from sitecal_client.models.pretrained import pretrained_state
 from sitecal_client.models.sequences import SequencePooling, rows_of
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.settings.model import ModelSettings
+from sitecal_shared.settings.heads import PretrainedSettings
 
 
 class _Weights(nn.Module):
@@ -68,7 +68,7 @@ class SlideEncoder(SequencePooling):
     class_token: Tensor
 
     def __init__(
-        self, settings: ModelSettings, width: int, classes: int, rng: np.random.Generator
+        self, settings: PretrainedSettings, width: int, classes: int, rng: np.random.Generator
     ) -> None:
         super().__init__()
         own = settings.slide_encoder

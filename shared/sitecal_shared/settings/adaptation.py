@@ -5,10 +5,39 @@ from typing import Literal
 from pydantic import Field
 
 from sitecal_shared.settings.base import Settings
+from sitecal_shared.settings.choices import Choice, choosing
 
 
-class AdaptationSettings(Settings):
-    method: Literal["causal", "tent", "adacontrast", "none"] = "causal"
+class DescentSettings(Settings):
+    # None: the method's own.
+    steps: int | None = Field(default=None, ge=0, le=10_000)
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
+
+
+class CausalSettings(DescentSettings):
+    recentre: bool = True
+    prototypes: float = Field(default=0.3, ge=0, le=0.9)
+    class_mix: bool = True
+    causal_weight: float = Field(default=1.0, ge=0, le=1000)
+    anchor_weight: float = Field(default=0.1, ge=0, le=1000)
+
+
+class NormalisationSettings(DescentSettings):
+    renormalise: bool = False  # start from the site's own mean and variance
+
+
+METHODS = {
+    "causal": Choice(".causal:adapt", CausalSettings),
+    "tent": Choice(".tent:adapt", NormalisationSettings),
+    "adacontrast": Choice(".adacontrast:adapt", NormalisationSettings),
+    "none": Choice(""),
+}
+PIXEL_METHODS = ("causal", "tent", "none")
+
+
+@choosing("method", METHODS)
+class AdaptationSettings(NormalisationSettings, CausalSettings):
+    method: str = "causal"
 
     # In daily use. Online: after each batch of new patients, adapt, freeze and calibrate again.
     mode: Literal["frozen", "online"] = "frozen"
@@ -17,20 +46,6 @@ class AdaptationSettings(Settings):
     # In training, whatever the method.
     interventions: bool = True
     consistency_weight: float = Field(default=3.0, ge=0, le=1000)
-
-    # The causal method's parts.
-    recentre: bool = True
-    prototypes: float = Field(default=0.3, ge=0, le=0.9)
-    class_mix: bool = True
-    causal_weight: float = Field(default=1.0, ge=0, le=1000)
-    anchor_weight: float = Field(default=0.1, ge=0, le=1000)
-
-    # TENT and AdaContrast: start from the site's own mean and variance.
-    renormalise: bool = False
-
-    # Gradient steps. None: the method's own.
-    steps: int | None = Field(default=None, ge=0, le=10_000)
-    learning_rate: float | None = Field(default=None, gt=0, le=1)
 
     @property
     def intervenes(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from sitecal_shared.settings.base import Name, Settings, Share
+from sitecal_shared.settings.choices import Choice, choosing
 
 REPORTED_ALPHAS = (0.1, 0.05, 0.01)
 GATE_SHARE = 0.05
@@ -17,12 +18,18 @@ FOR_PATIENTS_ONLY = ("pac_delta", "miss_risk", "max_error")
 
 Uncertainty = Literal["total", "epistemic", "aleatoric"]
 
+SCORES = {
+    "lac": Choice(".nonconformity:lac"),
+    "aps": Choice(".nonconformity:aps"),
+}
 
+
+@choosing("score", SCORES)
 class CalibrationSettings(Settings):
     alpha: Share = 0.1
     guarantee: Literal["auto", "overall", "class", "group"] = "auto"
     group: Name | None = None
-    score: Literal["lac", "aps"] = "lac"
+    score: str = "lac"
     pac_delta: Share | None = None
     gate: bool = True
     # The share of a site's ordinary patients, the most shifted, that its gate sets aside.

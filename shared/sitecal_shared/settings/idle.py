@@ -7,58 +7,59 @@ off a part that another preset has set up.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from sitecal_shared.settings.adaptation import METHODS
+from sitecal_shared.settings.calibration import SCORES
+from sitecal_shared.settings.choices import Choice
+from sitecal_shared.settings.heads import HEADS
+from sitecal_shared.settings.output import OUTPUTS
 from sitecal_shared.study import Study
+
+_CHOICES: dict[tuple[str, str], Mapping[str, Choice]] = {
+    ("model", "head"): HEADS,
+    ("model", "output"): OUTPUTS,
+    ("calibration", "score"): SCORES,
+    ("adaptation", "method"): METHODS,
+}
 
 
 def idle_notices(study: Study, written: Mapping[str, Any]) -> Iterator[str]:
     """For the keys that the user has `written`, by section, and moved from their defaults."""
     moved = study.model_dump(exclude_defaults=True)
-    for section, keys, needs, is_on in _parts(study):
+    for name, needs in dict(_idle(study)).items():
+        section, key = name.split(".")
         own = written.get(section)
-        for key in keys.split() if isinstance(own, Mapping) and not is_on else ():
-            if key in written[section] and key in moved.get(section, {}):
-                yield f"{section}.{key} does nothing without {needs}. Set that, or remove it."
+        if isinstance(own, Mapping) and key in own and key in moved.get(section, {}):
+            yield f"{name} does nothing without {needs}. Set that, or remove it."
+
+
+def _idle(study: Study) -> Iterator[tuple[str, str]]:
+    """Each key whose part is off, with what it needs."""
+    for (section, choice), choices in _CHOICES.items():
+        settings = getattr(study, section)
+        for key in type(settings).model_fields:
+            readers = [name for name, one in choices.items() if key in one.settings.model_fields]
+            if readers and getattr(settings, choice) not in readers:
+                names = " or ".join(f'"{name}"' for name in readers)
+                yield f"{section}.{key}", f"{section}.{choice} = {names}"
+    for section, keys, needs, is_on in _parts(study):
+        yield from ((f"{section}.{key}", needs) for key in keys.split() if not is_on)
 
 
 def _parts(study: Study) -> list[tuple[str, str, str, bool]]:
     """A section, some of its keys, what they need, and whether the study has that."""
     model, calibration, adaptation = study.model, study.calibration, study.adaptation
-    head, output, method = model.head, model.output, study.elimination.method
-    sngp, vbll = output == "sngp", output.startswith("vbll")
+    method = study.elimination.method
     needs = {
         "model": [
-            ("spectral_bound kernel ridge mean_field", 'model.output = "sngp"', sngp),
             (
                 "random_features length_scale",
                 'model.output = "sngp" with the "rbf" kernel',
-                sngp and model.kernel == "rbf",
-            ),
-            (
-                "output_width output_dropout",
-                'model.output = "mc-dropout" or "vbll"',
-                vbll or output == "mc-dropout",
-            ),
-            (
-                "kl_weight",
-                'model.output = "vbll" or "variational"',
-                vbll or output == "variational",
-            ),
-            (
-                "uncertainty_weight calibration_weight",
-                'model.output = "variational"',
-                output == "variational",
+                model.output == "sngp" and dict(model)["kernel"] == "rbf",
             ),
             (
                 "draws",
-                'model.swag_rounds, or a model.output other than "softmax"',
-                output != "softmax" or model.swag_rounds is not None,
-            ),
-            ("instance_weight instance_tiles subtyping", 'model.head = "clam"', head == "clam"),
-            ("attention", 'model.head = "abmil" or "clam"', head in ("abmil", "clam")),
-            (
-                "transformer_dropout",
-                'model.head = "transmil" or "slide-encoder"',
-                head in ("transmil", "slide-encoder"),
+                "model.swag_rounds, or a model.output that doubts its weights",
+                OUTPUTS[model.output].doubts or model.swag_rounds is not None,
             ),
         ],
         "elimination": [
@@ -77,21 +78,6 @@ def _parts(study: Study) -> list[tuple[str, str, str, bool]]:
         ],
         "adaptation": [
             ("batch", 'adaptation.mode = "online"', adaptation.mode == "online"),
-            (
-                "renormalise",
-                'adaptation.method = "tent" or "adacontrast"',
-                adaptation.method in ("tent", "adacontrast"),
-            ),
-            (
-                "prototypes class_mix causal_weight",
-                'adaptation.method = "causal"',
-                adaptation.method == "causal",
-            ),
-            (
-                "recentre anchor_weight steps learning_rate",
-                'an adaptation.method other than "none"',
-                adaptation.method != "none",
-            ),
         ],
     }
     return [(section, *part) for section, parts in needs.items() for part in parts]

@@ -1,43 +1,24 @@
 """The [model] section of a study file."""
 
-from typing import Literal, Self
+from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from sitecal_shared.settings.base import DropoutRate
+from sitecal_shared.settings.choices import choosing
 from sitecal_shared.settings.decoder import DecoderSettings
+from sitecal_shared.settings.heads import HEADS, PretrainedSettings
 from sitecal_shared.settings.images import BackboneSettings
 from sitecal_shared.settings.locked import LockedModel
-from sitecal_shared.settings.output import OutputSettings
-from sitecal_shared.settings.slide_encoder import SlideEncoderSettings
+from sitecal_shared.settings.output import OUTPUTS, OutputSettings
 
 PIXEL_HEADS = ("tile", "decoder")
 
 
-class ModelSettings(OutputSettings):
-    head: Literal[
-        "abmil",
-        "clam",
-        "transmil",
-        "mean",
-        "linear",
-        "slide-encoder",
-        "tile",
-        "decoder",
-        "external",
-    ] = "abmil"
-    # None: chosen from the embedding's width.
-    hidden: int | None = Field(default=None, ge=8, le=2048)
-    attention: int | None = Field(default=None, ge=8, le=2048)
-    input_dropout: DropoutRate = 0.1
-    dropout: DropoutRate = 0.25
+@choosing("head", HEADS)
+@choosing("output", OUTPUTS)
+class ModelSettings(PretrainedSettings, OutputSettings):
+    head: str = "abmil"
     local_bias: bool = True
-    # CLAM's loss on tiles. Subtyping is on for more than two classes, unless it is set.
-    instance_weight: float = Field(default=0.3, ge=0, le=0.9)
-    instance_tiles: int = Field(default=8, ge=1, le=1024)
-    subtyping: bool | None = None
-    transformer_dropout: DropoutRate = 0.1
-    slide_encoder: SlideEncoderSettings | None = None
     locked: LockedModel | None = None
     backbone: BackboneSettings | None = None  # for a head that reads pixels, and for no other
     decoder: DecoderSettings | None = None

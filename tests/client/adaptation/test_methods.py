@@ -1,15 +1,13 @@
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 import pytest
 
-from sitecal_client.adaptation.methods import METHODS
 from sitecal_client.models.head import build_head
-from sitecal_client.models.outputs.registry import OUTPUTS
 from sitecal_client.models.weights import flat_weights
-from sitecal_shared.settings.adaptation import AdaptationSettings
+from sitecal_shared.settings.adaptation import METHODS
 from sitecal_shared.settings.model import ModelSettings
+from sitecal_shared.settings.output import OUTPUTS
 from tests.client.adaptation.world import NEW_STYLE, WIDTH
 
 MODELS = [
@@ -19,11 +17,7 @@ MODELS = [
 ]
 
 
-def test_every_method_has_a_setting():
-    assert {*METHODS, "none"} == set(get_args(AdaptationSettings.model_fields["method"].annotation))
-
-
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"none"}))
 @pytest.mark.parametrize("model", MODELS, ids=str)
 def test_each_method_steps_through_each_head(world, model, method):
     settings = ModelSettings(**model)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from sitecal_client.adaptation import site
-from sitecal_client.adaptation.methods import METHODS
 from sitecal_shared.conformal.calibration import conformalize
 from sitecal_shared.conformal.federation import federation_floors
 from sitecal_shared.conformal.grid import BINS
 from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.roles import AdaptationVerdict as Verdict
+from sitecal_shared.settings.adaptation import METHODS
 from sitecal_shared.study import Study
 from tests.client.adaptation.world import (
     CLASS_AXIS,
@@ -85,7 +85,7 @@ def test_no_label_is_read_but_those_given(world):
     np.testing.assert_equal(first.candidate.adapter, second.candidate.adapter)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"none"}))
 def test_each_method_gains_on_a_style_shift(world, method):
     settings = {"method": method, "renormalise": True, "steps": 10, "learning_rate": 0.005}
     assert gains(world, (50, 50), NEW_STYLE, draws=1, **settings) > 0.1

@@ -4,7 +4,7 @@ from itertools import count
 import numpy as np
 import pytest
 
-from sitecal_client.adaptation.methods import METHODS
+from sitecal_client.adaptation.causal import adapt as causal
 from sitecal_client.daily.anchor import far_move
 from sitecal_client.daily.drift import drift_chart
 from sitecal_client.daily.releases import release_summary
@@ -37,14 +37,13 @@ def adapted(clinic):
 @pytest.fixture
 def mislead(monkeypatch):
     """From then on adapters favour the rare class by `push()`, and the guard's estimate is 96%."""
-    causal = METHODS["causal"]
 
     def start(push):
         def method(sample, settings):
             fitted = causal(sample, settings)
             return replace(fitted, bias=fitted.bias + np.array([0, push()]))
 
-        monkeypatch.setitem(METHODS, "causal", method)
+        monkeypatch.setattr("sitecal_client.adaptation.causal.adapt", method)
         monkeypatch.setattr("sitecal_client.adaptation.site.chance_of_gain", lambda *_: 0.96)
 
     return start

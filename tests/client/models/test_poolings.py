@@ -12,10 +12,10 @@ from sitecal_client.models import dilated, nystrom
 from sitecal_client.models.batch import Batch, Origin
 from sitecal_client.models.head import build_head
 from sitecal_client.models.ops import Ops
-from sitecal_client.models.outputs.registry import OUTPUTS
 from sitecal_client.models.pretrained import FOLDER_VARIABLE
 from sitecal_client.training.stepper import cpu_noise, gradient_and_loss
 from sitecal_shared.settings.model import ModelSettings
+from sitecal_shared.settings.output import OUTPUTS
 from tests.client.models import reference, textbook
 from tests.client.models.names import OF_EMBEDDINGS
 

@@ -8,13 +8,13 @@ import torch
 from scipy.stats import entropy
 
 from sitecal_client.models.batch import Batch
-from sitecal_client.models.outputs.registry import OUTPUTS
 from sitecal_client.models.weights import flat_weights
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.training import task as tasks
 from sitecal_client.uncertainty import domain
 from sitecal_client.uncertainty.posterior import SWAG, local_posterior, with_posterior
 from sitecal_client.uncertainty.tiles import tile_attention, tile_uncertainty
+from sitecal_shared.settings.output import OUTPUTS
 from tests.client.training.cohort import Cohort
 
 COHORT = Cohort([9, 3, 50, 1, 12])

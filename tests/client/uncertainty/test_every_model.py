@@ -16,11 +16,11 @@ from sitecal.demo.hospitals import WIDTH, Hospital, write_hospitals
 from sitecal_client.cases.columns import Columns
 from sitecal_client.daily.forget import forget
 from sitecal_client.daily.store import Store
-from sitecal_client.models.outputs.registry import OUTPUTS
 from sitecal_client.models.pretrained import FOLDER_VARIABLE
 from sitecal_client.release.predict import predict
 from sitecal_client.release.release import load_release
 from sitecal_server.rounds.study import run_study
+from sitecal_shared.settings.output import OUTPUTS
 from tests.client.models import textbook
 from tests.client.models.names import OF_EMBEDDINGS
 from tests.small_study import direct_link, propose, quick_study, read_table, site_folders

@@ -230,7 +230,7 @@ def test_a_site_answers_only_what_its_approved_study_can_ask(folders):
         return found
 
     gradient = steps.ProxyGradient(round=1, parameters=np.zeros(2 * (WIDTH + 1), np.float32))
-    assert fault(opened(folders), gradient) is Fault.ORDER
+    assert fault(opened(folders), gradient) is Fault.COHORT
     federation = opened(folders, method="clusters", rounds=2)
     assert fault(federation, steps.ClusterSums(round=4, parameters=centres)) is Fault.ORDER
     assert fault(federation, steps.Eliminate(parameters=centres, level=2)) is Fault.MALFORMED

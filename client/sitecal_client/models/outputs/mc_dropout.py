@@ -7,7 +7,7 @@ from torch import Tensor
 from sitecal_client.models.ops import Dense, Ops
 from sitecal_client.models.outputs.noise import Stream, fixed_uniform
 from sitecal_client.models.outputs.output import Belief, Output, cross_entropy
-from sitecal_shared.settings.output import OutputSettings
+from sitecal_shared.settings.output import HiddenLayerSettings
 
 # TRUECAM's 0.1 overfits a few hundred patients, and its draws barely differ.
 DROPOUT = 0.5
@@ -18,7 +18,7 @@ class DropoutOutput(Output):
 
     def __init__(
         self,
-        settings: OutputSettings,
+        settings: HiddenLayerSettings,
         features: int,
         classes: int,
         rng: np.random.Generator,

@@ -13,7 +13,7 @@ from sitecal_client.models.outputs.gaussian import blur_of, normalised
 from sitecal_client.models.outputs.noise import Stream, fixed_draws, fixed_normal, fixed_uniform
 from sitecal_client.models.outputs.output import Belief, Output
 from sitecal_shared.arrays import Singles
-from sitecal_shared.settings.output import OutputSettings
+from sitecal_shared.settings.output import SngpSettings
 
 
 class GaussianProcessOutput(Output):
@@ -25,7 +25,7 @@ class GaussianProcessOutput(Output):
 
     def __init__(
         self,
-        settings: OutputSettings,
+        settings: SngpSettings,
         features: int,
         classes: int,
         rng: np.random.Generator,

@@ -8,7 +8,7 @@ from sitecal_client.models.ops import Dense, Ops
 from sitecal_client.models.outputs.gaussian import GaussianWeights, blur_of, deviation, normalised
 from sitecal_client.models.outputs.noise import fixed_draws, step_normal
 from sitecal_client.models.outputs.output import Belief, Output, log_mean_softmax
-from sitecal_shared.settings.output import OutputSettings
+from sitecal_shared.settings.output import VariationalSettings
 
 TRAINING_DRAWS = 8
 # The mean of p(1 - p) over training patients, roughly.
@@ -20,7 +20,7 @@ class VariationalOutput(Output):
 
     def __init__(
         self,
-        settings: OutputSettings,
+        settings: VariationalSettings,
         features: int,
         classes: int,
         rng: np.random.Generator,

@@ -14,7 +14,7 @@ from sitecal_client.models.outputs.gaussian import (
 )
 from sitecal_client.models.outputs.noise import fixed_draws
 from sitecal_client.models.outputs.output import Belief, Output
-from sitecal_shared.settings.output import OutputSettings
+from sitecal_shared.settings.output import VbllSettings
 
 WIDTH = 128
 # In training only. Without it, the two added layers overfit a few hundred patients.
@@ -29,7 +29,7 @@ class _LastLayer(Output):
 
     def __init__(
         self,
-        settings: OutputSettings,
+        settings: VbllSettings,
         features: int,
         classes: int,
         rng: np.random.Generator,
@@ -64,7 +64,7 @@ class DiscriminativeOutput(_LastLayer):
 
     def __init__(
         self,
-        settings: OutputSettings,
+        settings: VbllSettings,
         features: int,
         classes: int,
         rng: np.random.Generator,
@@ -100,7 +100,7 @@ class GenerativeOutput(_LastLayer):
 
     def __init__(
         self,
-        settings: OutputSettings,
+        settings: VbllSettings,
         features: int,
         classes: int,
         rng: np.random.Generator,

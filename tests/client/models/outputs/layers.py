@@ -4,18 +4,19 @@ import numpy as np
 import torch
 
 from sitecal_client.models.ops import Ops
-from sitecal_client.models.outputs.registry import OUTPUTS
 from sitecal_client.models.weights import tie_to_vector
 from sitecal_client.training.adamw import AdamW
 from sitecal_client.training.stepper import cpu_noise
-from sitecal_shared.settings.output import OutputSettings
+from sitecal_shared.settings.model import ModelSettings
+from sitecal_shared.settings.output import OUTPUTS
 
 FEATURES = 16
 
 
 def layer(name, *, classes=3, patients=100, features=FEATURES, **settings):
-    given = OutputSettings(output=name, **settings)
-    return OUTPUTS[name](given, features, classes, np.random.default_rng(0), patients)
+    given = ModelSettings(output=name, **settings)
+    layer = OUTPUTS[name].load("sitecal_client.models.outputs")
+    return layer(given, features, classes, np.random.default_rng(0), patients)
 
 
 def rows(count, seed=0, features=FEATURES):

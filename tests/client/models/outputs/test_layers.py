@@ -12,11 +12,11 @@ from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import build_head
 from sitecal_client.models.ops import Ops
 from sitecal_client.models.outputs.noise import Stream, fixed_draws, fixed_uniform, step_normal
-from sitecal_client.models.outputs.registry import OUTPUTS
 from sitecal_client.models.weights import flat_weights, load_flat_weights
 from sitecal_client.training.stepper import cpu_noise, gradient_and_loss
 from sitecal_client.uncertainty.decomposition import each_row
 from sitecal_shared.settings.model import ModelSettings
+from sitecal_shared.settings.output import OUTPUTS
 from tests.client.models.outputs.layers import (
     FEATURES,
     layer,
