@@ -11,6 +11,7 @@ from sitecal_shared.conformal.nonconformity import label_scores
 from sitecal_shared.conformal.patients import UNLABELLED
 from sitecal_shared.conformal.tuning import Tuning
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.settings.calibration import CalibrationSettings
 from tests.shared.conformal.synthetic import (
     covered,
     floors_from,
@@ -115,7 +116,9 @@ def test_a_score_equal_to_the_threshold_is_in_the_set():
 
 def test_aps_adds_a_random_share_of_the_label_to_the_likelier_ones():
     scores = make_scores([[0.2, 0.5, 0.3]] * 5000, [0] * 5000, noise=[0.25] * 5000)
-    assert np.allclose(label_scores(scores, "aps", 3), [0.85, 0.125, 0.575])
+    assert np.allclose(
+        label_scores(scores, CalibrationSettings(score="aps"), 3), [0.85, 0.125, 0.575]
+    )
 
 
 def test_a_calibration_survives_strict_json():
