@@ -1,7 +1,6 @@
 """A prediction beside the thresholds, the gate and the error rates of the release that made it."""
 
 import math
-from typing import Literal
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from sitecal_shared.conformal.nonconformity import label_scores
 from sitecal_shared.conformal.patients import Reason, Scores
 from sitecal_shared.metrics.rates import Rate
 from sitecal_shared.record import Record
-from sitecal_shared.settings.calibration import Uncertainty
+from sitecal_shared.settings.calibration import CalibrationSettings, Uncertainty
 
 
 class Candidate(Record):
@@ -33,7 +32,7 @@ class Deferral(Record):
 
 class Explanation(Record):
     withdrawn: bool  # the release, as an old online update or when a patient was forgotten
-    score: Literal["lac", "aps"] | None  # under lac, a score is 1 minus the probability
+    score: str  # under lac, a score is 1 minus the probability
     level: str | None  # the patient's, where thresholds depend on a group
     candidates: tuple[Candidate, ...]  # likeliest first
     any_label_wrong: Rate | None
@@ -53,8 +52,8 @@ def explain(folder: SiteFolder, made: Prediction) -> Explanation:
         measured = load_issue(folder, made.release).held_out
     rows = measured.reported_error_by_label if measured else ()
     wrong = {row.labels: row.rate for row in rows}
-    kind = calibration.settings.score if calibration else None
-    scores = label_scores(_as_scores(made), kind or "lac", len(classes))[0]
+    settings = calibration.settings if calibration else CalibrationSettings()
+    scores = label_scores(_as_scores(made), settings, len(classes))[0]
     grouped = calibration is not None and bool(calibration.levels)
     thresholds = calibration.thresholds[made.level if grouped else 0] if calibration else None
     candidates = (
@@ -74,7 +73,7 @@ def explain(folder: SiteFolder, made: Prediction) -> Explanation:
         deferral = Deferral(by=calibration.settings.defer_by, cutoff=calibration.tuning.deferral)
     return Explanation(
         withdrawn=calibration is None,
-        score=kind,
+        score=settings.score,
         level=calibration.levels[made.level] if calibration and grouped else None,
         candidates=tuple(sorted(candidates, key=lambda candidate: -candidate.probability)),
         any_label_wrong=measured.reported_error if measured else None,

@@ -8,7 +8,7 @@ from sitecal.validation.analysis.domain import CALIBRATING
 from sitecal.validation.analysis.findings import FEWEST_FOR_VERDICT, Findings
 from sitecal.validation.plan import Arm, Plan, Variant
 from sitecal.validation.report.sections.cohort import census
-from sitecal.validation.report.wording import names
+from sitecal_shared.names import FEW, in_words
 from sitecal_shared.report.wording import counted
 
 _ARMS = {
@@ -44,15 +44,17 @@ def methods_paragraph(findings: Findings) -> str:
 
 
 def _all(items: list[str]) -> str:
-    return names(items, most=len(items))
+    return in_words(items, most=None)
 
 
 def _cohort(findings: Findings) -> Iterator[str]:
     plan, design = findings.plan, findings.plan.design
     sizes = census(findings).groupby("class", sort=False)["patients"].sum()
+    each = "; ".join(f"{name}, {size:,}" for name, size in sizes.items())
+    if len(sizes) > FEW:
+        each = f"{len(sizes)} classes, of {sizes.min():,} to {sizes.max():,} patients each"
     yield (
-        f"We studied {counted(int(sizes.sum()), 'labelled patient')} "
-        f"({'; '.join(f'{name}, {size:,}' for name, size in sizes.items())}) at "
+        f"We studied {counted(int(sizes.sum()), 'labelled patient')} ({each}) at "
         f"{counted(len(plan.sites), 'site')}, in {counted(design.repeats, 'repeat')}."
     )
     if plan.synthetic:
@@ -89,7 +91,8 @@ def _models(findings: Findings) -> Iterator[str]:
         yield "Training intervened on the style of each patient’s features."
     if study.elimination.method != "none":
         yield f"Ambiguous tiles were eliminated (method “{study.elimination.method}”)."
-    if method := _ADAPTATIONS.get(study.adaptation.method):
+    if (name := study.adaptation.method) != "none":
+        method = _ADAPTATIONS.get(name, f"the method “{name}”")
         yield f"Each site adapted it at test time by {method}, where a guard allowed that."
     else:
         yield "No site adapted it at test time."
