@@ -1,18 +1,22 @@
 """Settings in TOML files, and changes to them from the command line."""
 
 import copy
+import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from sitecal_shared.errors import SitecalError, explain
-from sitecal_shared.limits import MAX_SETTINGS_BYTES
+from sitecal_shared.limits import MAX_SETTINGS_BYTES, MAX_SETTINGS_DEPTH
 from sitecal_shared.record import Record
 
 R = TypeVar("R", bound=Record)
+# tomllib's time and memory grow with the square of a key's parts.
+_KEY_PART = r"""\.[ \t]*(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*"""
+_DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{MAX_SETTINGS_DEPTH}}}")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -28,15 +32,41 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def parse_toml(text: str, *, source: object) -> dict[str, Any]:
     _refuse_if_large(len(text.encode(errors="replace")), source)
+    if _DEEP_KEY.search(text):
+        raise _too_deep(source)
     try:
-        return tomllib.loads(text)
+        settings = tomllib.loads(text)
     except RecursionError as error:
-        raise SitecalError(f"{source} nests too deeply to be settings. Check the file.") from error
+        raise _too_deep(source) from error
     except ValueError as error:
+        at = re.search(r"at line (\d+)", str(error))
+        # Quoted by repr, which shows a no-break space.
+        line = " in " + repr(text.split("\n")[int(at[1]) - 1].strip()[:80]) if at else ""
         raise SitecalError(
-            f"{source} is not valid TOML: {error}. Write each setting as key = value, "
-            'with text in straight quotes ("...") and a point in decimals.'
+            f"{source} is not valid TOML: {error}{line}. Write each setting as key = value, "
+            'with text in straight quotes ("..."), / in paths and a point in decimals.'
         ) from error
+    if any(len(key) > MAX_SETTINGS_DEPTH for key, _ in _within(settings)):
+        raise _too_deep(source)
+    return settings
+
+
+def _within(
+    value: object, key: tuple[object, ...] = ()
+) -> Iterator[tuple[tuple[object, ...], object]]:
+    """Every value at any depth, each table or list before what it holds."""
+    yield key, value
+    if isinstance(value, dict | Record | list | tuple):
+        parts = enumerate(value) if isinstance(value, list | tuple) else dict(value).items()
+        for name, part in parts:
+            yield from _within(part, (*key, name))
+
+
+def _too_deep(source: object) -> SitecalError:
+    return SitecalError(
+        f"{source} nests too deeply: the limit is {MAX_SETTINGS_DEPTH} levels. "
+        "Check that it is the right file."
+    )
 
 
 def _refuse_if_large(size: int, source: object) -> None:
@@ -57,9 +87,10 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
                 f"{assignment!r} is not a setting. Write KEY=VALUE, as in calibration.alpha=0.05."
             )
         try:
-            changes[key.strip()] = tomllib.loads(f"value = {text}")["value"]
-        except (ValueError, RecursionError):
-            changes[key.strip()] = text.strip()
+            changes[key.strip()] = parse_toml(f"value = {text}", source="--set")["value"]
+        except SitecalError:
+            # A word processor's quotation marks are no part of the value.
+            changes[key.strip()] = re.sub(r"^[“‘](.*)[”’]$", r"\1", text.strip())
     return changes
 
 
@@ -68,6 +99,8 @@ def with_changes(settings: Mapping[str, Any], changes: Mapping[str, object]) -> 
     changed = copy.deepcopy(dict(settings))
     for key, value in changes.items():
         *tables, leaf = key.split(".")
+        if len(tables) >= MAX_SETTINGS_DEPTH:
+            raise _too_deep(f"The key {key[:40]}")
         table = changed
         for name in tables:
             table = table.setdefault(name, {})
@@ -79,6 +112,13 @@ def with_changes(settings: Mapping[str, Any], changes: Mapping[str, object]) -> 
 
 def validated(kind: type[R], settings: Mapping[str, Any], *, source: object) -> R:
     try:
-        return kind.model_validate(settings)
+        record = kind.model_validate(settings)
     except ValidationError as error:
         raise SitecalError(f"Mend these settings in {source}:\n{explain(error, kind)}") from error
+    for key, value in _within(record):
+        if isinstance(value, Path) and re.search(r"[\b\t\n\f\r]", str(value)):
+            raise SitecalError(
+                f"In {source}, {'.'.join(map(str, key))} reads as {str(value)!r}: between double "
+                "quotes, \\t is a tab and \\n a new line. Write the path with /."
+            )
+    return record

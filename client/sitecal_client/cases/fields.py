@@ -1,10 +1,10 @@
 """Picking a case table's fields out of the columns that a user's table has."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import pandas as pd
 
+from sitecal_client.cases.cells import DAMAGED_ID, DATE, damage
 from sitecal_client.cases.columns import (
     GROUP_PREFIX,
     USUAL_NAMES,
@@ -12,7 +12,10 @@ from sitecal_client.cases.columns import (
     find_column,
     usual_names,
 )
-from sitecal_client.cases.reading import Table, as_text, open_table
+from sitecal_client.cases.reading import GivenTable, Table, open_table
+from sitecal_client.cases.rows import Ragged
+from sitecal_client.cases.split_words import split_names
+from sitecal_client.cases.words import plain, respell, tidy
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.text import fold
 
@@ -36,9 +39,12 @@ def wanted_fields(columns: Columns, groups: Sequence[str] | None) -> dict[str, s
     }
 
 
-def open_for(source: Path | pd.DataFrame, wanted: Wanted, what: str) -> Table:
+def open_for(
+    source: GivenTable, wanted: Wanted, what: str, *also: str, ragged: Ragged | None = None
+) -> Table:
+    """`also` are further columns that it may have."""
     names = [name for field, named in wanted.items() for name in (named, *usual_names(field))]
-    return open_table(source, filter(None, names), what)
+    return open_table(source, filter(None, [*names, *also]), what, ragged=ragged)
 
 
 def locate_fields(tables: Sequence[Table], wanted: Wanted) -> list[dict[str, int]]:
@@ -60,18 +66,39 @@ def locate_fields(tables: Sequence[Table], wanted: Wanted) -> list[dict[str, int
 
 
 def read_fields(table: Table, positions: Mapping[str, int]) -> pd.DataFrame:
-    """Text columns, indexed by row number, without the rows that are empty in all of them."""
+    """Tidy text columns, indexed by row number."""
     primary = find_column(table.header, [_GDC_PRIMARY], table.name)
     if primary is not None and "patient" in positions and "slide" not in positions:
         positions = {**positions, _GDC_PRIMARY: primary}
-    cells = pd.concat(table.chunks(list(positions.values())))
-    rows = pd.DataFrame({field: as_text(cells[place]) for place, field in enumerate(positions)})
+    rows = table.text(positions)
     if _GDC_PRIMARY in rows:
         is_primary = rows.pop(_GDC_PRIMARY).str.lower() == "true"
         rows = rows[is_primary | ~is_primary.groupby(rows["patient"]).transform("any")]
-    rows = rows[(rows != "").any(axis="columns")]
-    if rows.empty:
-        raise SitecalError(f"{table.name} has a header and no rows. Add the cases.")
+    return tidy_fields(rows, table.name)
+
+
+def tidy_fields(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    if not len(rows):
+        raise SitecalError(f"{name} has a header and no rows. Add the cases.")
+    for field in list(rows.columns):
+        cells, is_id = rows[field], field in ("patient", "slide")
+        if is_id and len(blank := cells.index[cells == ""]):
+            numbers = listing(blank).replace("'", "")
+            raise SitecalError(
+                f"{name} has no {field} in row {numbers}. Fill it in, or remove the row."
+            )
+        damaged = cells[cells.str.fullmatch(DAMAGED_ID) if is_id else cells.str.startswith(DATE)]
+        if len(damaged):
+            what = f"{field} id" if is_id else field.removeprefix(GROUP_PREFIX)
+            raise SitecalError(
+                f"{name}, row {damaged.index[0]}: a spreadsheet has {damage(damaged.iloc[0])} the "
+                f"{what} {damaged.iloc[0].removeprefix(DATE)!r}. "
+                "Export the table again, with that column as text."
+            )
+        if field == "split":
+            rows[field] = split_names(cells, name)
+        elif not is_id and field != "mask":
+            rows[field] = respell(cells, tidy if field == "site" else plain)
     return rows
 
 

@@ -2,28 +2,29 @@
 
 import re
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 import pandas as pd
 
 from sitecal_client.cases.columns import GROUP_PREFIX, Columns, header_key
 from sitecal_client.cases.fields import no_column, open_for, wanted_fields
 from sitecal_client.cases.patients import settle_patients
-from sitecal_client.cases.table import is_split, read_cases, split_names
+from sitecal_client.cases.reading import GivenTable
+from sitecal_client.cases.split_words import is_split, split_names
+from sitecal_client.cases.table import read_cases
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.limits import MAX_FOLDS
 from sitecal_shared.roles import Split
 from sitecal_shared.text import fold
 
 # A fold gives each patient a split, or a blank for the hash to decide, or this.
 UNUSED = "unused"
-MOST_FOLDS = 1000
 
 
 def column_folds(
     pattern: str,
-    cases: Path | pd.DataFrame,
+    cases: GivenTable,
     *,
-    slides: Path | pd.DataFrame | None,
+    slides: GivenTable | None,
     columns: Columns,
 ) -> pd.DataFrame:
     """A row for each patient, and a column for each fold.
@@ -38,6 +39,8 @@ def column_folds(
     ]
     if not names:
         raise no_column(tables, f"fold column {pattern!r}", "Correct the name.")
+    if len(names) > MAX_FOLDS:
+        raise SitecalError(f"Name at most {MAX_FOLDS:,} fold columns, not {len(names):,}.")
     as_groups = columns.model_copy(update={"groups": {name: name for name in names}, "split": ""})
     frame = read_cases(cases, slides=slides, columns=as_groups, groups=names)
     frame = frame.rename(columns={GROUP_PREFIX + name: f"value of {name}" for name in names})
@@ -54,10 +57,10 @@ def column_folds(
 
 def _cross_validation(words: pd.Series, column: str) -> dict[str, pd.Series]:
     values = sorted(set(words) - {""}, key=natural_order)
-    if not 2 <= len(values) <= MOST_FOLDS:
+    if not 2 <= len(values) <= MAX_FOLDS:
         raise SitecalError(
             f"The column {column!r} has {len(values):,} different value(s). Name a column of 2 to "
-            f"{MOST_FOLDS:,} folds, or columns that say train, val or test."
+            f"{MAX_FOLDS:,} folds, or columns that say train, val or test."
         )
     rest = pd.Series(Split.TRAIN.value, index=words.index).mask(words == "", UNUSED)
     return {f"{column} {value}": rest.mask(words == value, Split.TEST.value) for value in values}

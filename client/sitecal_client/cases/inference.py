@@ -11,7 +11,7 @@ from sitecal_client.cases.words import UNKNOWN_LEVEL, level_key, one_spelling, w
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.limits import MAX_CLASSES, MAX_GROUP_LEVELS
 
-MOST_NUMBERED_LEVELS = 12
+_MOST_NUMBERED_LEVELS = 12
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 
 
@@ -34,7 +34,7 @@ def infer_groups(frame: pd.DataFrame) -> dict[str, tuple[str, ...]]:
         group = column.removeprefix(GROUP_PREFIX)
         words = _distinct(frame[column], partial(level_key, group))
         levels = tuple(word for word in words if word_key(word) != UNKNOWN_LEVEL)
-        if len(levels) > MOST_NUMBERED_LEVELS and all(_NUMBER.fullmatch(word) for word in levels):
+        if len(levels) > _MOST_NUMBERED_LEVELS and all(_NUMBER.fullmatch(word) for word in levels):
             raise SitecalError(
                 f"The group {group!r} holds numbers. Give the edges of its bins, as in "
                 f'--set "groups.{group}=[50, 70]".'

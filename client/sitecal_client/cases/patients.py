@@ -9,6 +9,8 @@ from sitecal_client.cases.words import one_spelling
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.text import fold
 
+_TCGA_PATIENT = r"(?i)^(?:.*[/\\])?(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})(?:[-._][^/\\]*)?$"
+
 
 def settle_patients(rows: pd.DataFrame, fields: Iterable[str]) -> pd.DataFrame:
     """Give each patient one value of each field: a blank takes that of their other rows."""
@@ -64,3 +66,10 @@ def join_patients(patients: pd.DataFrame, slides: pd.DataFrame) -> pd.DataFrame:
 def loosely(patient: str) -> str:
     """An id as a spreadsheet might have changed it."""
     return fold(patient).lstrip("0").removesuffix(".0")
+
+
+def patients_from_slides(frame: pd.DataFrame) -> tuple[pd.DataFrame, bool]:
+    """A TCGA barcode names its patient, whose slides must not be split apart."""
+    is_barcode = frame["slide"].str.match(_TCGA_PATIENT)
+    barcodes = frame["slide"].str.replace(_TCGA_PATIENT, r"\1", regex=True).str.upper()
+    return frame.assign(patient=barcodes.where(is_barcode, frame["slide"])), bool(is_barcode.all())

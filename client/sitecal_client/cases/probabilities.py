@@ -3,31 +3,31 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from types import MappingProxyType
 
 import numpy as np
 import pandas as pd
 
+from sitecal_client.cases.cells import as_numbers, as_text
 from sitecal_client.cases.cohort import Cohort
-from sitecal_client.cases.columns import USUAL_NAMES, Columns, find_column, usual_names
+from sitecal_client.cases.columns import USUAL_NAMES, Columns, find_column
 from sitecal_client.cases.details import with_details
 from sitecal_client.cases.fields import (
     locate_fields,
     no_column,
     open_for,
     read_fields,
+    tidy_fields,
     wanted_fields,
 )
-from sitecal_client.cases.patients import settle_patients
+from sitecal_client.cases.patients import patients_from_slides, settle_patients
 from sitecal_client.cases.probability_columns import (
     CURE,
     numbered_classes,
     probability_columns,
     stamp_target,
 )
-from sitecal_client.cases.reading import Table, as_text, open_table
-from sitecal_client.cases.table import patients_from_slides, tidy_fields
+from sitecal_client.cases.reading import GivenTable, Table
 from sitecal_client.cases.words import word_key
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.errors import SitecalError, listing
@@ -63,7 +63,7 @@ class Predicted:
 
 
 def read_probabilities(
-    source: Path | pd.DataFrame,
+    source: GivenTable,
     *,
     classes: Sequence[str] | None = None,
     columns: Columns = Columns(),  # noqa: B008 (immutable)
@@ -71,16 +71,15 @@ def read_probabilities(
     groups: Sequence[str] | None = None,
     need_labels: bool = True,
     out_of_domain: Sequence[str] = (),
-    details: Path | pd.DataFrame | None = None,
+    details: GivenTable | None = None,
 ) -> Predicted:
     """`named` maps a class to its column. Without `classes`, they come from the columns.
 
     `details` is a table of slides or patients with the fields that `source` lacks.
     """
     wanted = wanted_fields(columns, groups)
-    known = [name for field, given in wanted.items() for name in (given, *usual_names(field))]
-    known += [*_OTHER_LABEL_NAMES, *named.values(), *(f"p_{name}" for name in classes or ())]
-    table = open_table(source, filter(None, known), "The table of probabilities")
+    also = [*_OTHER_LABEL_NAMES, *named.values(), *(f"p_{name}" for name in classes or ())]
+    table = open_for(source, wanted, "The table of probabilities", *also)
     others = [] if details is None else [open_for(details, wanted, "The case table")]
     fields, *lent = locate_fields([table, *others], wanted)
     if "label" not in fields and columns.label is None:
@@ -97,7 +96,7 @@ def read_probabilities(
     absent = [field for field in wanted if field in USUAL_NAMES or groups is not None]
     text = tidy_fields(text, table.name)
     for other, located in zip(others, lent, strict=True):
-        text = with_details(text, tidy_fields(read_fields(other, located), other.name), other.name)
+        text = with_details(text, read_fields(other, located), other.name)
     cases = _cases(text, absent)
     cases["label"] = cases["label"].replace(numbered_classes(table.header, by_class))
     shares = numbers[:, : len(by_class)]
@@ -132,7 +131,7 @@ def _read(
             {field: as_text(chunk[place]) for place, field in enumerate(fields)}, index=chunk.index
         )
         cells = chunk.iloc[:, len(fields) :]
-        values = np.column_stack([_numbers(cells[place]) for place in cells])
+        values = np.column_stack([as_numbers(cells[place]) for place in cells])
         used = (text != "").any(axis="columns").to_numpy() | np.isfinite(values).any(axis=1)
         if len(bad := np.argwhere(~np.isfinite(values) & used[:, None])):
             row, column = bad[0]
@@ -143,21 +142,7 @@ def _read(
             )
         texts.append(text[used])
         numbers.append(values[used])
-    if not sum(map(len, numbers)):
-        raise SitecalError(f"{table.name} has a header and no rows. Add the cases.")
     return pd.concat(texts), np.concatenate(numbers)
-
-
-def _numbers(cells: pd.Series) -> Floats:
-    """NaN where a cell holds none. In a probability, a comma can only be the decimal sign."""
-    if pd.api.types.is_numeric_dtype(cells):
-        return cells.to_numpy(np.float64, na_value=np.nan)
-    text = as_text(cells).str.replace(",", ".")
-    digits = text.str.removesuffix("%").str.rstrip()
-    is_number = digits.str.fullmatch(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
-    # Arrow rounds correctly, so a threshold read back from text equals the score that set it.
-    values = digits.where(is_number).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
-    return np.where(text.str.endswith("%"), values / 100, values)
 
 
 def _cases(rows: pd.DataFrame, fields: Sequence[str]) -> pd.DataFrame:

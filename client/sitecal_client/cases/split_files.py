@@ -1,6 +1,7 @@
 """CLAM's split files: a column of ids for each split, or a row of True and False for each id."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,25 +9,30 @@ from pathlib import Path
 import pandas as pd
 
 from sitecal_client.bags.names import slide_key
-from sitecal_client.cases.folds import MOST_FOLDS, UNUSED, natural_order
+from sitecal_client.cases.cells import as_text
+from sitecal_client.cases.folds import UNUSED, natural_order
 from sitecal_client.cases.patients import loosely
-from sitecal_client.cases.reading import Ragged, as_text, open_table
-from sitecal_client.cases.table import SPLIT_OF
+from sitecal_client.cases.reading import open_table
+from sitecal_client.cases.rows import Ragged
+from sitecal_client.cases.split_words import SPLIT_OF
 from sitecal_client.cases.words import plain, word_key
 from sitecal_client.daily.forgotten import file_key
 from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.limits import MAX_FOLDS
 from sitecal_shared.text import fold
 
 log = logging.getLogger("sitecal")
 
-_FLAGS = ["true", "false", ""]
+_YES, _NO = ["true", "1"], ["false", "0", ""]
+# Not a lock file, and not "splits_0 - Copy.csv", which would count as another fold.
+_SPLIT_FILE = re.compile(r"(?![.~]).*splits_\d+(_bool)?\.csv")
 
 
 def file_folds(paths: Sequence[Path], frame: pd.DataFrame) -> pd.DataFrame:
     """A row for each patient of the case table, and a column for each file, or a folder's."""
     files = [file for path in paths for file in (_files_in(path) if path.is_dir() else [path])]
-    if len(files) > MOST_FOLDS:
-        raise SitecalError(f"Give at most {MOST_FOLDS:,} split files, not {len(files):,}.")
+    if len(files) > MAX_FOLDS:
+        raise SitecalError(f"Give at most {MAX_FOLDS:,} split files, not {len(files):,}.")
     patient_of = _patient_lookup(frame)
     everyone = pd.Index(frame["patient"].unique())
     folds = [_by_patient(file, patient_of).reindex(everyone, fill_value=UNUSED) for file in files]
@@ -35,9 +41,8 @@ def file_folds(paths: Sequence[Path], frame: pd.DataFrame) -> pd.DataFrame:
 
 def _files_in(folder: Path) -> list[Path]:
     """CLAM writes each fold three times: as lists, as flags, and as counts."""
-    tables = (path for path in folder.glob("[!.]*") if fold(path.suffix) == ".csv")
-    found = {name: path for path in tables if "splits_" in (name := fold(path.stem))}
-    folds = {name.removesuffix("_bool") for name in found if not name.endswith("_descriptor")}
+    found = {fold(p.stem): p for p in folder.glob("*") if _SPLIT_FILE.fullmatch(fold(p.name))}
+    folds = {name.removesuffix("_bool") for name in found}
     if not folds:
         raise SitecalError(
             f"{folder} has no files such as splits_0.csv or lung_splits_0.csv. "
@@ -68,10 +73,12 @@ def _listed(file: Path) -> list[tuple[str, str]]:
         raise SitecalError(f"{file}, row {long[0]} has more cells than the header. Mend it.")
     padded = pd.DataFrame([row + [""] * (width - len(row)) for _, row in short], dtype="str")
     cells = pd.concat([cells, padded], ignore_index=True).apply(as_text)
-    flags = cells[list(splits)].map(fold)
-    ids = next((cells[at] for at in range(width) if at not in splits), None)
-    if ids is not None and flags.isin(_FLAGS).all(axis=None):
-        return [(name, splits[at]) for at in splits for name in ids[flags[at] == "true"]]
+    flags = cells[list(splits)].map(word_key)
+    ids = next(
+        (cells[at] for at in range(width) if at not in splits and (cells[at] != "").any()), None
+    )
+    if ids is not None and flags.isin(_YES + _NO).all(axis=None):
+        return [(name, splits[at]) for at in splits for name in ids[flags[at].isin(_YES)]]
     return [(name, splits[at]) for at in splits for name in cells[at] if plain(name)]
 
 

@@ -1,7 +1,6 @@
 """Reading a case table into one row of text for each slide."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import pandas as pd
 
@@ -13,31 +12,17 @@ from sitecal_client.cases.fields import (
     read_fields,
     wanted_fields,
 )
-from sitecal_client.cases.inference import infer_classes, infer_groups
-from sitecal_client.cases.patients import join_patients, settle_patients
-from sitecal_client.cases.reading import Table
-from sitecal_client.cases.words import plain, respell, tidy, word_key
+from sitecal_client.cases.patients import join_patients, patients_from_slides, settle_patients
+from sitecal_client.cases.reading import GivenTable, Table
 from sitecal_shared.errors import SitecalError, listing
-from sitecal_shared.roles import Split
 
-__all__ = ["infer_classes", "infer_groups", "read_cases"]
-
-_SPLIT_WORDS = {
-    Split.TRAIN.value: ("training",),
-    Split.TUNE.value: ("tuning", "val", "valid", "validate", "validation", "dev"),
-    Split.CALIBRATE.value: ("calibration", "calib", "cal"),
-    Split.TEST.value: ("testing", "holdout", "hold-out", "held-out"),
-    "": ("any",),
-}
-SPLIT_OF = {word: split for split, words in _SPLIT_WORDS.items() for word in (split, *words)}
-_TCGA_PATIENT = r"(?i)^(?:.*[/\\])?(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})(?:[-._][^/\\]*)?$"
 ROUNDED_ID = r"\d[.,]\d+[Ee]\+\d\d"
 
 
 def read_cases(
-    source: Path | pd.DataFrame,
+    source: GivenTable,
     *,
-    slides: Path | pd.DataFrame | None = None,
+    slides: GivenTable | None = None,
     columns: Columns = Columns(),  # noqa: B008 (immutable)
     groups: Sequence[str] | None = None,
     need_labels: bool = True,
@@ -75,9 +60,7 @@ def read_cases(
         located[0].pop("slide", None)
     _require_columns(tables, located, need_labels)
 
-    parts = [
-        tidy_fields(read_fields(*pair), pair[0].name) for pair in zip(tables, located, strict=True)
-    ]
+    parts = [read_fields(*pair) for pair in zip(tables, located, strict=True)]
     frame = parts[0] if slides is None else join_patients(*parts)
     has_ids = tables[0].attrs.get("patient_ids") is not False
     if "patient" not in frame:
@@ -103,50 +86,6 @@ def _require_columns(tables: list[Table], located: list[dict[str, int]], need_la
             raise no_column([table], "patient column", "Name it, or call it 'patient'.")
     if need_labels and not any("label" in positions for positions in located):
         raise no_column(tables, "label column", "Name it, or call it 'label'.")
-
-
-def tidy_fields(rows: pd.DataFrame, name: str) -> pd.DataFrame:
-    for field in list(rows):
-        if field in ("patient", "slide"):
-            _check_ids(rows[field], name)
-        elif field == "split":
-            rows[field] = split_names(rows[field], name)
-        elif field != "mask":
-            rows[field] = respell(rows[field], tidy if field == "site" else plain)
-    return rows
-
-
-def _check_ids(ids: pd.Series, name: str) -> None:
-    if len(blank := ids.index[ids == ""]):
-        rows = listing(blank).replace("'", "")
-        raise SitecalError(
-            f"{name} has no {ids.name} in row {rows}. Fill it in, or remove the row."
-        )
-    if len(rounded := ids[ids.str.fullmatch(ROUNDED_ID)]):
-        raise SitecalError(
-            f"{name}, row {rounded.index[0]}: a spreadsheet has rounded the {ids.name} id "
-            f"{rounded.iloc[0]!r}. Export the table again, with that column as text."
-        )
-
-
-def is_split(word: str) -> bool:
-    return word_key(word) in SPLIT_OF
-
-
-def split_names(words: pd.Series, name: str) -> pd.Series:
-    if unknown := sorted(word for word in words.unique() if not is_split(word)):
-        raise SitecalError(
-            f"{name} has the split {listing(unknown)}. Write train, tune, calibrate or test, "
-            "leave the cell blank, or rename the column if it means something else."
-        )
-    return respell(words, lambda word: SPLIT_OF[word_key(word)])
-
-
-def patients_from_slides(frame: pd.DataFrame) -> tuple[pd.DataFrame, bool]:
-    """A TCGA barcode names its patient, whose slides must not be split apart."""
-    is_barcode = frame["slide"].str.match(_TCGA_PATIENT)
-    barcodes = frame["slide"].str.replace(_TCGA_PATIENT, r"\1", regex=True).str.upper()
-    return frame.assign(patient=barcodes.where(is_barcode, frame["slide"])), bool(is_barcode.all())
 
 
 def _each_slide_once(frame: pd.DataFrame) -> pd.DataFrame:

@@ -2,17 +2,15 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable
 
 import pandas as pd
 
 from sitecal_shared.text import fold
 
-# What R, pandas, Excel, databases, GDC and TCGA write in an empty cell. Never applied to ids.
+# What R, pandas, databases, GDC and TCGA write in an empty cell. Never applied to ids.
 _NO_VALUE = frozenset(
-    {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "--", "'--", "not reported"}
-    | {"#value!", "#ref!", "#div/0!", "#name?", "#null!"}
+    {"", "na", "n/a", "<na>", "nan", "null", "--", "'--", "not reported"}
     | {"[not available]", "[not applicable]", "[not evaluated]", "[unknown]"}
 )
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
@@ -44,7 +42,7 @@ def level_key(group: str, word: str) -> str:
 
 def one_spelling(words: pd.Series, key: Callable[[str], str] = fold) -> pd.Series:
     """Each word in its commonest spelling, whatever the order of the rows."""
-    counts = Counter(words.value_counts().to_dict())
+    counts = words.value_counts().to_dict()
     chosen: dict[str, str] = {}
     for word in sorted(map(str, counts), key=lambda word: (-counts[word], word)):
         chosen.setdefault(key(word), word)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from sitecal.simulation.inputs import PathOrFrame, as_table
-from sitecal_client.cases.reading import as_text
+from sitecal_client.cases.cells import as_text
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.storage.atomic import write_bytes
 

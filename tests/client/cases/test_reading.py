@@ -5,7 +5,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from sitecal_client.cases import reading
+from sitecal_client.cases import reading, rows
 from sitecal_client.cases.table import read_cases
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.limits import MAX_TABLE_ROWS
@@ -25,9 +25,9 @@ def saved(folder, content, name="cases.csv"):
 
 def workbook(folder, *merged, **sheets):
     book = openpyxl.Workbook()
-    for name, rows in sheets.items():
+    for name, table in sheets.items():
         sheet = book.create_sheet(name)
-        for row in rows:
+        for row in table:
             sheet.append(row)
     for cells in merged:
         sheet.merge_cells(cells)
@@ -103,8 +103,8 @@ def test_refusals_name_the_cause(tmp_path, name, content, cause):
 
 
 def test_row_limit_of_text_from_both_sides(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_TABLE_ROWS", 2)
-    monkeypatch.setattr(reading, "_CHUNK_CELLS", 3)
+    monkeypatch.setattr(rows, "MAX_TABLE_ROWS", 2)
+    monkeypatch.setattr(rows, "_CHUNK_CELLS", 3)
     assert rows_of(saved(tmp_path, CLEAN)) == EXPECTED
     with pytest.raises(SitecalError, match="limit of 2 rows"):
         read_cases(saved(tmp_path, CLEAN + "P3,S3,LUAD\n"))

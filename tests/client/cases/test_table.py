@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.export import write_csv
-from sitecal_client.cases.table import infer_classes, infer_groups, read_cases
+from sitecal_client.cases.inference import infer_classes, infer_groups
+from sitecal_client.cases.table import read_cases
 from sitecal_shared.errors import SitecalError
 
 
