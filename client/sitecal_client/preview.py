@@ -12,12 +12,9 @@ from sitecal_client.stages.registry import STEPS
 from sitecal_client.stages.scope import in_scope
 from sitecal_shared.errors import listing
 from sitecal_shared.protocol import steps
-from sitecal_shared.protocol.elimination import FilterStep
 from sitecal_shared.protocol.proposal import Proposal
-from sitecal_shared.protocol.step import Step, SumStep
+from sitecal_shared.protocol.step import SumStep
 from sitecal_shared.settings.untrained import settings_in_force
-
-_STYLE_SUMS = (steps.ClassSums, steps.Residuals, steps.Offsets)
 
 
 @dataclass(frozen=True)
@@ -37,20 +34,13 @@ def preview(folder: SiteFolder, proposal: Proposal) -> Preview:
     study, settings = proposal.study, folder.settings()
     policy = settings.policy.in_study(study)
     asked = [step for step in STEPS.values() if in_scope(step, proposal)]
-    skipped: tuple[type[Step], ...] = () if study.needs_style else _STYLE_SUMS
-    skipped += (steps.GuardEvidence,) * (study.adaptation.method == "none")
-    skipped += tuple(
-        step
-        for step in STEPS.values()
-        if issubclass(step, FilterStep) and not step.belongs_to(study.elimination)
-    )
     again = ", and as many again without ambiguous tiles" * (study.elimination.method == "clusters")
     summed = [
         f"In each of {study.training.rounds} rounds{again}: {step.discloses}"
         if step is steps.TrainRound
         else step.discloses
         for step in asked
-        if issubclass(step, SumStep) and step not in skipped
+        if issubclass(step, SumStep)
     ]
     named = [disclosed_by(step, study) for step in asked if not issubclass(step, SumStep)]
     figures = ", ".join(figure.replace("_", " ") for figure in policy.named_figures) or "none"
