@@ -76,8 +76,8 @@ class Checkpoints(Protocol):
 class InMemory:
     """For a simulation, which is run again and never resumed."""
 
-    def __init__(self) -> None:
-        self._checkpoint: Checkpoint | None = None
+    def __init__(self, checkpoint: Checkpoint | None = None) -> None:
+        self._checkpoint = checkpoint
 
     def load(self) -> Checkpoint | None:
         return self._checkpoint

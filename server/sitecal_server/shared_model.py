@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 
 from sitecal_server.checkpoint import Checkpoint, Training
-from sitecal_server.rounds.study import model_sha256
+from sitecal_server.rounds.rehearsal import model_sha256
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol.pinned import PinnedModel, Sha256
 from sitecal_shared.protocol.proposal import Proposal

@@ -17,7 +17,7 @@ from sitecal.validation.plan import Plan, save_plan
 from sitecal.validation.pool import run_jobs
 from sitecal.validation.preparing import MISSING, PACKED, Folds, Prepared, prepare
 from sitecal.validation.runs import RUNS
-from sitecal_server.rounds.study import Progress
+from sitecal_server.rounds.ongoing import Progress
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.storage.documents import load_document, save_document
 from sitecal_shared.storage.locks import only_instance

@@ -13,7 +13,7 @@ from sitecal.validation.capacity import default_workers, visible_gpus
 from sitecal.validation.jobs import Job, News
 from sitecal.validation.materials import Bench
 from sitecal.validation.runs import RunKey
-from sitecal_server.rounds.study import Progress
+from sitecal_server.rounds.ongoing import Progress
 from sitecal_shared.errors import SitecalError
 
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")

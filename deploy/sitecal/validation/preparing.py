@@ -22,7 +22,7 @@ from sitecal.validation.variants import changed_study, digest, named_arms, requi
 from sitecal_client.bags.features import open_features
 from sitecal_client.cases.folds import column_folds, with_fold
 from sitecal_client.cases.split_files import file_folds
-from sitecal_server.rounds.study import Progress
+from sitecal_server.rounds.ongoing import Progress
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.presets.library import Change, changes_of
 

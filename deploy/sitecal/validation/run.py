@@ -28,7 +28,7 @@ from sitecal.validation.variants import GivenVariants, combined, named_arms, ref
 from sitecal_client.adaptation.layout import require_umap
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.table import read_cases
-from sitecal_server.rounds.study import Progress
+from sitecal_server.rounds.ongoing import Progress
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings_file import validated
 from sitecal_shared.storage.documents import load_document
