@@ -35,7 +35,7 @@ class ConformalClassifier:
     _: KW_ONLY
     alpha: float = 0.1
     guarantee: Literal["auto", "overall", "class"] = "auto"
-    conformity_score: Literal["lac", "aps"] = "lac"
+    conformity_score: str = "lac"
     pac_delta: float | None = None
     classes: Sequence[object] | None = None
     random_state: int = 0
@@ -156,7 +156,7 @@ class ConformalClassifier:
         return np.array([position[label] for label in labels])
 
     def _scores(self, probabilities: Floats, labels: Ints | None) -> Scores:
-        if self.conformity_score != "aps":
+        if self.conformity_score == "lac":
             return Scores.of(probabilities, labels)
         # Keyed to the row, so that asking again cannot change a set.
         rows = [row.tobytes().hex() for row in probabilities]

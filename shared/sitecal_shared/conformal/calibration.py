@@ -63,9 +63,7 @@ class Calibration(Record):
         thresholds = np.array(self.thresholds)
         if self.levels:
             thresholds = thresholds[checked_levels(scores.level, len(self.levels))]
-        return np.asarray(
-            label_scores(scores, self.settings.score, len(self.classes)) <= thresholds
-        )
+        return np.asarray(label_scores(scores, self.settings, len(self.classes)) <= thresholds)
 
     def decide(self, scores: Scores, sets: Flags, passed: Flags) -> Decisions:
         return decide(
@@ -196,7 +194,7 @@ def shared_threshold_decisions(
     floors.check(study)
     return decide(
         scores,
-        label_scores(scores, study.calibration.score, len(study.classes)) <= floors.pooled,
+        label_scores(scores, study.calibration, len(study.classes)) <= floors.pooled,
         passed=passed,
         guaranteed=True,
         deferred=tuning.defers(scores, study.calibration),

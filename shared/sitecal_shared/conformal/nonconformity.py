@@ -1,22 +1,22 @@
 """How badly each label fits each patient, from 0 to 1. A set holds the labels that score low."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from sitecal_shared.arrays import Floats
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, UNLABELLED, Scores
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.settings.base import Settings
+from sitecal_shared.settings.calibration import SCORES, CalibrationSettings
 from sitecal_shared.study import Study
 
 _ROWS_AT_ONCE = 4096
 
 
-def _lac(probabilities: Floats, noise: Floats) -> Floats:
+def lac(settings: Settings, probabilities: Floats, noise: Floats) -> Floats:
     return 1 - probabilities
 
 
-def _aps(probabilities: Floats, noise: Floats) -> Floats:
+def aps(settings: Settings, probabilities: Floats, noise: Floats) -> Floats:
     """The mass of the likelier labels, plus a random share of the label's own."""
     scores = np.empty_like(probabilities)
     for start in range(0, len(scores), _ROWS_AT_ONCE):
@@ -28,10 +28,7 @@ def _aps(probabilities: Floats, noise: Floats) -> Floats:
     return scores
 
 
-_SCORES: dict[str, Callable[[Floats, Floats], Floats]] = {"lac": _lac, "aps": _aps}
-
-
-def label_scores(scores: Scores, kind: str, classes: int) -> Floats:
+def label_scores(scores: Scores, settings: CalibrationSettings, classes: int) -> Floats:
     """patients × classes, in float64."""
     probabilities = np.asarray(scores.probabilities, dtype=np.float64)
     if not len(scores):
@@ -45,7 +42,8 @@ def label_scores(scores: Scores, kind: str, classes: int) -> Floats:
         raise SitecalError(
             "a patient's probabilities or distance are not finite; check the features and the model"
         )
-    return _SCORES[kind](probabilities, scores.noise)
+    score = SCORES[settings.score].load("sitecal_shared.conformal")
+    return np.asarray(score(settings, probabilities, scores.noise))
 
 
 def calibration_scores(scores: Scores, study: Study) -> Floats:
@@ -58,4 +56,4 @@ def calibration_scores(scores: Scores, study: Study) -> Floats:
             "a calibration patient has no label, or one outside the study's classes; "
             "label them or leave them out"
         )
-    return label_scores(scores, study.calibration.score, classes)
+    return label_scores(scores, study.calibration, classes)
