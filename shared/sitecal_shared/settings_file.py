@@ -90,7 +90,9 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
             changes[key.strip()] = parse_toml(f"value = {text}", source="--set")["value"]
         except SitecalError:
             # A word processor's quotation marks are no part of the value.
-            changes[key.strip()] = re.sub(r"^[“‘](.*)[”’]$", r"\1", text.strip())
+            changes[key.strip()] = re.sub(
+                r"^[\u201c\u2018](.*)[\u201d\u2019]$", r"\1", text.strip()
+            )
     return changes
 
 

@@ -21,7 +21,6 @@ from sitecal_shared.errors import SitecalError
 
 GivenTable = Path | pd.DataFrame
 _PARQUET = (".parquet", ".pq")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS, *_PARQUET)
 
 
 @dataclass(frozen=True)
