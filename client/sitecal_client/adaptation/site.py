@@ -1,11 +1,11 @@
 """Adapt a pipeline to one site's patients, and let the guard judge the result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sitecal_client.adaptation.chance import chance_of_gain
-from sitecal_client.adaptation.methods import METHODS
 from sitecal_client.adaptation.patients import FEWEST_TO_ADAPT
 from sitecal_client.adaptation.sample import Sample
 from sitecal_client.cases.cohort import Cohort
@@ -27,7 +27,7 @@ from sitecal_shared.guard import (
 )
 from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.roles import AdaptationVerdict
-from sitecal_shared.settings.adaptation import AdaptationSettings
+from sitecal_shared.settings.adaptation import METHODS, AdaptationSettings
 
 # More would cost time and tell nothing new.
 MOST_TO_ADAPT = 2000
@@ -57,7 +57,7 @@ def adapt_site(
     """
     if reason := why_not(source, settings, len(unlabelled) + len(labelled)):
         return Adapted(source, source, reason)
-    task, method = pipeline_task(source, patients), METHODS[settings.method]
+    task, method = pipeline_task(source, patients), _method(source, settings)
     cohort, even = patients.cohort, np.ones(len(source.classes))
     labels = cohort.labels
     labelled = labelled[labels[labelled] >= 0]
@@ -66,7 +66,7 @@ def adapt_site(
         rows = rows[_typical(Standardiser(source.mean, source.scale)(patients.means[rows]))]
     blind = _sample(source, patients, task, rows, np.full(len(rows), UNLABELLED), seed)
     if source.model.backbone:
-        candidate = adapting.adapt(blind, settings)
+        candidate = method(blind, settings)
         evidence = _evidence(blind, candidate, labelled, cohort, even)
         if source.model.segments:
             return _judged(source, candidate, judge_by_labels(evidence))
@@ -122,8 +122,7 @@ def member_candidate(
     """For a site that trained the model: fitted on those patients, and tried on its tuning ones."""
     rows, labels = _at_most(training, seed), patients.cohort.labels
     sample = replace(_sample(source, patients, task, rows, labels[rows], seed), trained_here=True)
-    method = adapting.adapt if source.model.backbone else METHODS[settings.method]
-    candidate = method(sample, settings)
+    candidate = _method(source, settings)(sample, settings)
     return candidate, _evidence(sample, candidate, tuning, patients.cohort, class_weights)
 
 
@@ -139,6 +138,15 @@ def why_not(
     else:
         return None
     return not_adapted(AdaptationVerdict.UNAVAILABLE, reason)
+
+
+def _method(
+    source: Pipeline, settings: AdaptationSettings
+) -> Callable[[Sample, AdaptationSettings], Pipeline]:
+    if source.model.backbone:
+        return adapting.adapt
+    method: Callable[..., Pipeline] = METHODS[settings.method].load("sitecal_client.adaptation")
+    return method
 
 
 def _at_most(rows: Ints, seed: int) -> Ints:
