@@ -44,7 +44,8 @@ from sitecal_server.asking import SitesFailed
 from sitecal_server.export import save_outcome, save_results
 from sitecal_server.link.direct import DirectLink
 from sitecal_server.link.link import Link
-from sitecal_server.rounds.study import Outcome, Progress, run_study
+from sitecal_server.rounds.ongoing import Progress
+from sitecal_server.rounds.study import Outcome, run_study
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.metrics.masks import MEASURES
 from sitecal_shared.presets.library import recipe_changes

@@ -11,7 +11,7 @@ from sitecal_client.bags.records import encoder_name
 from sitecal_client.embedding.recipe import Recipe, Setup
 from sitecal_client.slides.finding import require_distinct_names
 from sitecal_client.slides.folder import SlideFolder
-from sitecal_server.rounds.study import Progress
+from sitecal_server.rounds.ongoing import Progress
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.settings_file import validated
 
