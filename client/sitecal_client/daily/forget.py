@@ -13,6 +13,7 @@ from sitecal_client.daily.listing import read_listing
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import cases, predictions, progress, slides
 from sitecal_client.daily.withdrawal import usage_files, withdraw_releases
+from sitecal_client.earlier_sums import EarlierSums
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.kept_bags import KeptBags
 from sitecal_client.release.manifest import load_manifest, release_names
@@ -64,6 +65,7 @@ def forget(store: Store, patient: str) -> Erasure:
             for old, new in replaced.items()
         }
         KeptBags(folder).erase(patient, own)
+        EarlierSums(folder).erase(patient)
         erase_copies(folder, patient, own)
         _erase_from_database(store, patient, forgotten)
     return Erasure(

@@ -141,11 +141,6 @@ class Session:
             Holding.TEST: self._labelled(self.rows(Split.TEST)),
         }
 
-    @cached_property
-    def _digests(self) -> dict[Holding, str]:
-        behind = self.held | {Holding.TRAINING: self.rows(Split.TRAIN)}
-        return {holding: self.patients.digest(rows) for holding, rows in behind.items()}
-
     @property
     def _also_held_out(self) -> tuple[Split, ...]:
         # Elsewhere the only labelled patients in this split are out-of-domain ones, set aside to
@@ -168,9 +163,6 @@ class Session:
 
     def among_frozen(self, holding: Holding) -> Flags:
         return np.isin(earlier(self.frozen).rows, self.held[holding])
-
-    def digest(self, holding: Holding) -> str:
-        return self._digests[holding]
 
     def cohort(self, holding: Holding) -> tuple[str, ...]:
         return cohort(self.members, holding)
