@@ -9,14 +9,15 @@ from functools import partial
 from sitecal_client.daemon.connection import serve
 from sitecal_client.daemon.housekeeping import keep_house
 from sitecal_client.daemon.metrics import SiteMetrics
-from sitecal_client.daemon.web import serve_later, served, worklist_if_possible
 from sitecal_client.daily.watcher import watch
 from sitecal_client.folder import SiteFolder
 from sitecal_client.site import Answered, Site
+from sitecal_client.worklist.app import create_worklist
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.monitoring.serve import monitored
 from sitecal_shared.protocol.faults import EXPLANATIONS, Fault
 from sitecal_shared.storage.locks import only_instance
+from sitecal_shared.web.serving import serving
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +49,9 @@ def run_site(folder: SiteFolder, stop: threading.Event) -> None:
             return all(helper.is_alive() for helper in helpers)
 
         stack.enter_context(monitored(settings.monitoring, metrics.registry, healthy))
-        if settings.web.enabled and (worklist := worklist_if_possible(folder)):
-            stack.enter_context(served(worklist, folder, settings.web))
-        elif settings.web.enabled:
-            later = partial(serve_later, folder, settings.web, stop)
-            helpers.append(stack.enter_context(_beside(later, stop)))
+        if settings.web.enabled:
+            url = stack.enter_context(serving(create_worklist(folder), settings.web, folder.root))
+            log.info("The worklist is at %s", url, extra={"url": url})
         log.info("Site %s is running.", settings.name)
         _take_part(folder, site, stop, compute, metrics)
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -24,11 +23,7 @@ class DailyCollector(Collector):
     """A site that has no release yet gives no metric of drift or guarantee."""
 
     def __init__(self, folder: SiteFolder) -> None:
-        self._folder = folder
-
-    @cached_property
-    def _store(self) -> Store:
-        return Store(self._folder)
+        self._folder, self._store = folder, Store(folder)
 
     def collect(self) -> Iterator[Metric]:
         holds = False

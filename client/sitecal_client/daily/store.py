@@ -3,9 +3,10 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DatabaseError
 
 from sitecal_client.folder import SiteFolder
@@ -21,11 +22,18 @@ class Store:
     """Open one and share it: it is safe across threads, and beside other processes."""
 
     def __init__(self, folder: SiteFolder) -> None:
-        folder.settings()  # refuses a folder that is no site's
         self.folder = folder
         self._path = database_file(folder)
-        self._writer = open_database(self._path, "sitecal_client.daily.migrations")
-        self._reader = self._writer.execution_options(read_only=True)
+
+    @cached_property
+    def _writer(self) -> Engine:
+        """Opened at first use, so that a full disk delays its users and stops nothing else."""
+        self.folder.settings()  # refuses a folder that is no site's
+        return open_database(self._path, "sitecal_client.daily.migrations")
+
+    @cached_property
+    def _reader(self) -> Engine:
+        return self._writer.execution_options(read_only=True)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:

@@ -5,7 +5,6 @@ import threading
 import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
 
 from sqlalchemy import update
 
@@ -36,14 +35,11 @@ class Watcher:
 
     def __init__(self, folder: SiteFolder, stop: threading.Event, compute: threading.Lock) -> None:
         self._folder, self._stop, self._compute = folder, stop, compute
+        self._store = Store(folder)
         self._follower: Follower | None = None
         self._problem: str | None = None
         self._alarm: int | None = None
         self.pause = IDLE_SECONDS
-
-    @cached_property
-    def _store(self) -> Store:
-        return Store(self._folder)
 
     def look(self) -> None:
         """One pass. It raises nothing."""

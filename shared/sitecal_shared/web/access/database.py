@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cached_property
 from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine
 
 from sitecal_shared.storage.database import open_database
 
@@ -15,7 +16,12 @@ Clock = Callable[[], float]
 class AccessDatabase:
     def __init__(self, folder: Path, clock: Clock = time.time) -> None:
         self.now = clock
-        self._engine = open_database(folder / "accounts.sqlite", f"{__package__}.migrations")
+        self._path = folder / "accounts.sqlite"
+
+    @cached_property
+    def _engine(self) -> Engine:
+        """Opened at first use, so that a daemon can start on a full disk."""
+        return open_database(self._path, f"{__package__}.migrations")
 
     def reading(self) -> Connection:
         return self._engine.connect().execution_options(read_only=True)
