@@ -12,7 +12,7 @@ from sitecal_client.cases.export import as_written, write_csv
 from sitecal_client.folder import SiteFolder, StudyFolder
 from sitecal_client.release.scratch import remove_abandoned_scratch
 from sitecal_client.stages.saved import load_opened
-from sitecal_shared.storage.atomic import write_bytes
+from sitecal_shared.storage.atomic import discard, drafts_in, write_bytes
 from sitecal_shared.storage.documents import save_document
 
 
@@ -84,12 +84,9 @@ def _remove_if_named(path: Path, names: Collection[str]) -> None:
 def _remove_drafts(folder: SiteFolder) -> None:
     """What a killed process left half written. No step of a study runs meanwhile."""
     places = ("bags", "studies/**", "usage", "calibrations", "pipelines", "releases")
-    drafts = [draft for place in places for draft in folder.root.glob(f"{place}/.*.part")]
+    drafts = [draft for place in places for draft in drafts_in(folder.root, place)]
     # Other writers share the root, and their drafts last for milliseconds.
-    if in_root := list(folder.root.glob(".*.part")):
+    if in_root := drafts_in(folder.root, "."):
         time.sleep(1)
     for draft in drafts + in_root:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        else:
-            draft.unlink(missing_ok=True)
+        discard(draft)

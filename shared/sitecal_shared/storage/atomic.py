@@ -37,14 +37,19 @@ def published(target: Path) -> Iterator[Path]:
         draft.replace(target)
         _sync_folder(target.parent)
     finally:
-        _remove(draft)
+        discard(draft)
+
+
+def drafts_in(root: Path, place: str = "**") -> list[Path]:
+    """`place` is a glob pattern for folders within `root`."""
+    return list(root.glob(f"{place}/.*.part"))
 
 
 def remove_drafts(root: Path) -> None:
     """Those that a killed process left. A day-old draft is nobody's work in progress."""
-    for draft in list(root.rglob(".*.part")):
+    for draft in drafts_in(root):
         if draft.exists() and time.time() - draft.stat().st_mtime > 86_400:
-            _remove(draft)
+            discard(draft)
 
 
 def _sync_folder(folder: Path) -> None:
@@ -57,7 +62,7 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def _remove(draft: Path) -> None:
+def discard(draft: Path) -> None:
     if draft.is_dir():
         shutil.rmtree(draft)
     else:
