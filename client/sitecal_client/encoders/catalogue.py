@@ -4,11 +4,16 @@ import re
 from dataclasses import replace
 
 from sitecal_client.bags.records import encoder_name
-from sitecal_client.encoders.encoder import Encoder, Preprocessing
+from sitecal_client.encoders.encoder import Encoder, Loader, Preprocessing
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.text import fold
 
 DEFAULT_ENCODER = "h-optimus-0"
+
+_TIMM = Loader(".networks:from_timm")
+_TIMM_CONFIG = Loader(".networks:from_timm_config", files=("config.json",))
+_TRANSFORMERS = Loader(".networks:from_transformers", files=("config.json",))
+_TITAN = Loader(".publishers:from_titan", files=("config.json",))
 
 _NC = "CC-BY-NC-ND-4.0"
 _CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
@@ -21,33 +26,33 @@ _SWIGLU = {**_VIT, "mlp_layer": "swiglu", "act_layer": "silu"}
 
 # fmt: off
 _H_OPTIMUS = Encoder(
-    "h-optimus-0", "bioptimus/H-optimus-0", "timm", "cls", 112,
+    "h-optimus-0", "bioptimus/H-optimus-0", _TIMM, "cls", 112,
     Preprocessing(mean_and_std=_BIOPTIMUS),
     "vit_giant_patch14_reg4_dinov2", {**_VIT, "global_pool": "token"},
     width=1536, million_weights=1135, licence="Apache-2.0",
 )
 _VIRCHOW = Encoder(
-    "virchow", "paige-ai/Virchow", "timm", "cls+mean", 112, _BICUBIC,
+    "virchow", "paige-ai/Virchow", _TIMM, "cls+mean", 112, _BICUBIC,
     "vit_huge_patch14_224", {**_SWIGLU, "mlp_ratio": 5.3375, "global_pool": ""},
     width=2560, million_weights=631, licence="Apache-2.0",
 )
 _GIGAPATH = Encoder(
-    "gigapath", "prov-gigapath/prov-gigapath", "timm", "cls", 128, replace(_BICUBIC, resized=256),
+    "gigapath", "prov-gigapath/prov-gigapath", _TIMM, "cls", 128, replace(_BICUBIC, resized=256),
     "vit_giant_patch14_dinov2",
     {**_VIT, "patch_size": 16, "embed_dim": 1536, "depth": 40, "num_heads": 24,
      "mlp_ratio": 5.33334},
     width=1536, million_weights=1135, licence="Apache-2.0, with conditions",
 )
 _CONCH_15 = Encoder(
-    "conch1.5", "MahmoodLab/TITAN", "titan", "attention", 256, Preprocessing(448),
+    "conch1.5", "MahmoodLab/TITAN", _TITAN, "attention", 256, Preprocessing(448),
     publisher_code=True, width=768, million_weights=307, licence=_NC,
 )
 _PHIKON = Encoder(
-    "phikon", "owkin/phikon", "transformers", "cls", 112, arguments={"add_pooling_layer": False},
+    "phikon", "owkin/phikon", _TRANSFORMERS, "cls", 112, arguments={"add_pooling_layer": False},
     width=768, million_weights=86, licence="Owkin non-commercial", gated=False,
 )
 _HIBOU = Encoder(
-    "hibou-b", "histai/hibou-b", "transformers", "pooler", 112,
+    "hibou-b", "histai/hibou-b", _TRANSFORMERS, "pooler", 112,
     replace(_BICUBIC, mean_and_std=_HISTAI),
     publisher_code=True, width=768, million_weights=86, licence="Apache-2.0",
 )
@@ -55,12 +60,12 @@ _ENCODERS = (
     _H_OPTIMUS,
     replace(_H_OPTIMUS, name="h-optimus-1", repository="bioptimus/H-optimus-1", licence=_NC),
     Encoder(
-        "uni", "MahmoodLab/UNI", "timm", "cls",
+        "uni", "MahmoodLab/UNI", _TIMM, "cls",
         architecture="vit_large_patch16_224", arguments=_VIT,
         width=1024, million_weights=303, licence=_NC,
     ),
     Encoder(
-        "uni2", "MahmoodLab/UNI2-h", "timm", "cls", architecture="vit_giant_patch14_224",
+        "uni2", "MahmoodLab/UNI2-h", _TIMM, "cls", architecture="vit_giant_patch14_224",
         arguments={**_SWIGLU, "depth": 24, "num_heads": 24, "embed_dim": 1536,
                    "mlp_ratio": 5.33334, "no_embed_class": True, "reg_tokens": 8},
         width=1536, million_weights=681, licence=_NC,
@@ -76,7 +81,7 @@ _ENCODERS = (
         width=768, million_weights=1221,
     ),
     Encoder(
-        "conch", "MahmoodLab/CONCH", "conch", "attention", 256,
+        "conch", "MahmoodLab/CONCH", Loader(".publishers:from_conch"), "attention", 256,
         Preprocessing(448, interpolation="bicubic", mean_and_std=_CLIP),
         publisher_code=True, width=512, million_weights=90, licence=_NC,
     ),
@@ -88,17 +93,17 @@ _ENCODERS = (
         width=1024, million_weights=303,
     ),
     Encoder(
-        "midnight", "kaiko-ai/midnight", "transformers", "cls", 112,
+        "midnight", "kaiko-ai/midnight", _TRANSFORMERS, "cls", 112,
         Preprocessing(mean_and_std=_HALVES), width=1536, million_weights=1136, licence="MIT",
     ),
     _HIBOU,
     replace(_HIBOU, name="hibou-l", repository="histai/hibou-L", width=1024, million_weights=304),
     Encoder(
-        "resnet50", "timm/resnet50.tv_in1k", "timm", "layer3-mean", architecture="resnet50",
+        "resnet50", "timm/resnet50.tv_in1k", _TIMM, "layer3-mean", architecture="resnet50",
         width=1024, million_weights=9, licence="BSD-3-Clause", gated=False,
     ),
     Encoder(
-        "dinov2-small", "facebook/dinov2-small", "transformers", "cls",
+        "dinov2-small", "facebook/dinov2-small", _TRANSFORMERS, "cls",
         preprocessing=_BICUBIC,
         width=384, million_weights=22, licence="Apache-2.0", gated=False,
         tested_with_real_weights=True,
@@ -124,7 +129,7 @@ def find_encoder(spelling: str) -> Encoder:
     for encoder in _ENCODERS:
         if fold(encoder.repository) == fold(repository):
             return encoder
-    return Encoder(encoder_name(repository or spelling)[:64], repository, "timm-config", "default")
+    return Encoder(encoder_name(repository or spelling)[:64], repository, _TIMM_CONFIG, "default")
 
 
 def _timm_repository(name: str) -> str:

@@ -4,9 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from sitecal_shared.settings.choices import Choice
+
 Channels = tuple[float, float, float]
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-Loader = Literal["timm", "timm-config", "transformers", "conch", "titan"]
+
+
+@dataclass(frozen=True)
+class Loader(Choice):
+    """Names a function from an `Encoder` and the folder of its weights to a `Built`."""
+
+    files: tuple[str, ...] = ()  # that it reads, besides the checkpoint
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,6 @@ from sitecal_client.encoders.encoder import Encoder
 from sitecal_client.encoders.weights import digest, weights_folder
 from sitecal_shared.errors import SitecalError
 
-_TILE_LOADERS = {
-    "timm": networks.from_timm,
-    "timm-config": networks.from_timm_config,
-    "transformers": networks.from_transformers,
-    "conch": publishers.from_conch,
-    "titan": publishers.from_titan,
-}
 _SLIDE_LOADERS = {"titan": publishers.titan_slide, "gigapath": publishers.gigapath_slide}
 
 
@@ -38,7 +31,7 @@ def load_encoder(
         )
     folder = weights_folder(encoder, weights)
     try:
-        built = _TILE_LOADERS[encoder.loader](encoder, folder)
+        built: networks.Built = encoder.loader.load("sitecal_client.encoders")(encoder, folder)
         kind = encoder.slide_encoder
         slide = _SLIDE_LOADERS[kind](encoder, folder) if kind else None
         sha256 = digest(built.state, slide.model.state_dict() if slide else {})

@@ -71,11 +71,8 @@ def digest(*states: State) -> str:
 
 
 def _other_files(encoder: Encoder) -> list[str]:
-    configured = encoder.loader in ("timm-config", "transformers", "titan")
-    return [
-        *(["config.json"] if configured else []),
-        *([GIGAPATH_SLIDE_CHECKPOINT] if encoder.slide_encoder == "gigapath" else []),
-    ]
+    for_slides = [GIGAPATH_SLIDE_CHECKPOINT] if encoder.slide_encoder == "gigapath" else []
+    return [*encoder.loader.files, *for_slides]
 
 
 def _missing(encoder: Encoder, folder: Path) -> str | None:
