@@ -14,9 +14,9 @@ import h5py
 import numpy as np
 import torch
 
-from sitecal_client.models.outputs.registry import OUTPUTS
 from sitecal_client.models.pretrained import FOLDER_VARIABLE
 from sitecal_client.training.hardware import best_device
+from sitecal_shared.settings.output import OUTPUTS
 from sitecal_shared.settings.training import TrainingSettings
 from tests.bench.training_baselines import MODELS, SAMPLED_BAGS, SAMPLED_TILES, usual_loop
 from tests.bench.training_models import usual_models

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from sitecal_client.models.ops import Dense, Ops
 from sitecal_client.models.pooling import WeightedPooling, hidden_width
-from sitecal_shared.settings.model import ModelSettings
+from sitecal_shared.settings.heads import AttentionSettings
 
 
 class GatedAttention(WeightedPooling):
     attention_share = 3 / 4  # of the hidden width
 
     def __init__(
-        self, settings: ModelSettings, width: int, classes: int, rng: np.random.Generator
+        self, settings: AttentionSettings, width: int, classes: int, rng: np.random.Generator
     ) -> None:
         super().__init__()
         self.settings = settings

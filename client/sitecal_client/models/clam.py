@@ -9,14 +9,15 @@ from sitecal_client.models.abmil import GatedAttention
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.ops import Dense
 from sitecal_client.models.pooling import weighted_means
-from sitecal_shared.settings.model import ModelSettings
+from sitecal_shared.settings.heads import ClamSettings
 
 
 class Clam(GatedAttention):
+    settings: ClamSettings
     attention_share = 1 / 2
 
     def __init__(
-        self, settings: ModelSettings, width: int, classes: int, rng: np.random.Generator
+        self, settings: ClamSettings, width: int, classes: int, rng: np.random.Generator
     ) -> None:
         super().__init__(settings, width, classes, rng)
         self.subtyping = classes > 2 if settings.subtyping is None else settings.subtyping

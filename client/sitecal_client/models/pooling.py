@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from sitecal_client.models.batch import Batch, Grouping
 from sitecal_client.models.ops import Ops
-from sitecal_shared.settings.model import ModelSettings
+from sitecal_shared.settings.heads import WidthSettings
 
 # Bags are pooled by one [bags, tiles] matrix product, which is fast and, unlike a scattered sum
 # on a GPU, repeatable. Its cost grows with the square of the bags, so it takes this many at most.
 BAGS_AT_ONCE = 64
 
 
-def hidden_width(settings: ModelSettings, width: int) -> int:
+def hidden_width(settings: WidthSettings, width: int) -> int:
     """TRUECAM's 512 for embeddings of 768 or wider, and narrower in proportion below."""
     return settings.hidden or min(512, max(64, 32 * round(width / 48)))
 

@@ -14,7 +14,7 @@ from sitecal_client.models.batch import Batch
 from sitecal_client.models.ops import Dense, Norm, Ops, uniform_weights
 from sitecal_client.models.pooling import hidden_width
 from sitecal_client.models.sequences import SequencePooling, rows_of
-from sitecal_shared.settings.model import ModelSettings
+from sitecal_shared.settings.heads import TransMilSettings
 
 KERNELS = (7, 5, 3)
 # At once. A GPU's attention kernels limit how many sequences they take.
@@ -23,7 +23,7 @@ _BAGS_OF_ONE = 2**13
 
 class TransMil(SequencePooling):
     def __init__(
-        self, settings: ModelSettings, width: int, classes: int, rng: np.random.Generator
+        self, settings: TransMilSettings, width: int, classes: int, rng: np.random.Generator
     ) -> None:
         super().__init__()
         self.dropout = settings.transformer_dropout

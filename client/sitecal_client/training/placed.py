@@ -17,6 +17,7 @@ from sitecal_client.training.selection import Selection
 from sitecal_shared.arrays import Singles
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.limits import MAX_SEQUENCE_TILES
+from sitecal_shared.settings.heads import HEADS
 from sitecal_shared.settings.model import ModelSettings
 
 
@@ -75,7 +76,7 @@ def tile_places(store: BagStore) -> Singles:
 
 
 def _require_short_enough(model: ModelSettings, store: BagStore) -> None:
-    if model.head not in ("transmil", "slide-encoder"):
+    if not HEADS[model.head].holds_whole_slide:
         return
     too_long = np.flatnonzero(np.diff(store.offsets) > MAX_SEQUENCE_TILES)
     if len(too_long):
