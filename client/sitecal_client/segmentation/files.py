@@ -1,7 +1,6 @@
 """Reading an image, and its mask."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +8,11 @@ from PIL import Image
 
 from sitecal_client.segmentation.crops import Picture
 from sitecal_client.slides.finding import Source
-from sitecal_client.slides.slide import BadSlide, flattened
+from sitecal_client.slides.patches import as_rgb, opened_image
+from sitecal_client.slides.slide import BadSlide
 from sitecal_shared.arrays import Flags
 from sitecal_shared.limits import MAX_REGION_PIXELS
 
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _TOO_LARGE = f"is over the limit of {MAX_REGION_PIXELS:,} pixels across. Cut it into regions."
 
 
@@ -21,9 +20,7 @@ def read_image(source: Source) -> Picture:
     if source.kind == "slide":
         raise BadSlide("it is a whole slide. Segmentation reads regions: export them as PNG.")
     with _opened(source.path, "it") as image:
-        if image.mode.startswith(("I", "F")):  # conversion would clip these to white
-            raise BadSlide("it has more than 8 bits of grey. Save it as 8-bit RGB.")
-        return np.asarray(image if image.mode == "RGB" else flattened(image.convert("RGBA")))
+        return np.asarray(as_rgb(image))
 
 
 def read_mask(path: Path, shape: tuple[int, ...] | None = None) -> Flags:
@@ -42,14 +39,5 @@ def read_mask(path: Path, shape: tuple[int, ...] | None = None) -> Flags:
     return np.asarray(colours[..., :3].any(axis=2) & (colours[..., 3] > 0))
 
 
-@contextmanager
-def _opened(path: Path, what: str) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path, formats=_FORMATS) as image:
-            if max(image.size) > MAX_REGION_PIXELS:
-                raise BadSlide(f"{what} {_TOO_LARGE}")
-            yield image
-    except Image.DecompressionBombError as error:
-        raise BadSlide(f"{what} {_TOO_LARGE}") from error
-    except (OSError, ValueError, SyntaxError) as error:
-        raise BadSlide(f"{what} is not a readable image ({error}). Copy it again.") from error
+def _opened(path: Path, what: str) -> AbstractContextManager[Image.Image]:
+    return opened_image(path, what, most=MAX_REGION_PIXELS, too_large=f"{what} {_TOO_LARGE}")

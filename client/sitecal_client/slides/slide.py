@@ -10,12 +10,15 @@ from numpy.typing import NDArray
 from openslide import OpenSlide, OpenSlideCache, OpenSlideError, OpenSlideUnsupportedFormatError
 from PIL import Image
 
+from sitecal_client.slides.directory import tiled_pages
+
 Pixels = NDArray[np.uint8]  # RGB, channels last
 
 # Room for the stored tiles under one row of ours, which the next row needs again.
 _CACHE_BYTES = 128 << 20
 # Each failed read costs a reopening.
 _MOST_FAILURES = 500
+_COPY_AGAIN = "Check that it was copied whole, or export it again from the scanner."
 
 
 class BadSlide(Exception):
@@ -39,8 +42,14 @@ class Slide:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._failures = count(1)
+        try:
+            self.pages = tiled_pages(path, OpenSlide.detect_format(path))
+        except ValueError as error:
+            raise BadSlide(f"{error}. {_COPY_AGAIN}") from error
         self._handle = handle = self._open()
-        self.properties = dict(handle.properties)
+        # One whose name is not UTF-8 is listed, but cannot be looked up.
+        found = ((name, handle.properties.get(name)) for name in handle.properties)
+        self.properties = {name: value for name, value in found if value is not None}
         self.vendor = self.properties["openslide.vendor"]
         self.sizes = handle.level_dimensions
         self.downsamples = handle.level_downsamples
@@ -102,10 +111,7 @@ class Slide:
                 "as a tiled, pyramidal TIFF."
             ) from error
         except OpenSlideError as error:
-            raise BadSlide(
-                f"OpenSlide cannot open it ({error}). Check that it was copied whole, or export "
-                "it again from the scanner."
-            ) from error
+            raise BadSlide(f"OpenSlide cannot open it ({error}). {_COPY_AGAIN}") from error
         handle.set_cache(OpenSlideCache(_CACHE_BYTES))
         return handle
 

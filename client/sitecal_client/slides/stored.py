@@ -1,12 +1,13 @@
 """The fast path: a level's stored JPEG tiles, decoded without OpenSlide."""
 
+import os
+
 import numpy as np
 import simplejpeg
-import tifffile
 
+from sitecal_client.slides.directory import PLAIN_VENDORS, TiledPage
 from sitecal_client.slides.slide import BadSlide, Box, Pixels, Slide, Unreadable
 
-_JPEG, _RGB, _YCBCR = 7, 2, 6
 _START = b"\xff\xd8"
 # Aperio's RGB streams do not say that they are RGB. This Adobe marker says it for them.
 _IS_RGB = bytes.fromhex("FFEE000E41646F626500640000000000")
@@ -17,15 +18,13 @@ _INTERPOLATION_ERROR = 6
 
 
 class StoredLevel:
-    def __init__(self, slide: Slide, level: int, page: tifffile.TiffPage) -> None:
+    def __init__(self, slide: Slide, level: int, page: TiledPage) -> None:
         self._slide, self._level = slide, level
         self.width, self.height = slide.sizes[level]
-        self.tile_width, self.tile_height = page.tilewidth, page.tilelength
+        self.tile_width, self.tile_height = page.tile
         shape = -(-self.height // self.tile_height), -(-self.width // self.tile_width)
-        self._offsets = np.array(page.dataoffsets, np.int64).reshape(shape)
-        self._lengths = np.array(page.databytecounts, np.int64).reshape(shape)
-        colour = _IS_RGB if page.photometric == _RGB else b""
-        self._header = _START + colour + (page.jpegtables or b"")[2:-2]
+        self._offsets, self._lengths = page.offsets.reshape(shape), page.lengths.reshape(shape)
+        self._header = _START + (_IS_RGB if page.is_rgb else b"") + page.jpeg_tables[2:-2]
 
     def read(self, box: Box) -> Pixels:
         """As `Slide.read`, for a box that starts at or after the level's origin."""
@@ -86,9 +85,9 @@ class StoredLevel:
         buffering = span if 1 < span <= 2 * sum(lengths) else -1
         try:
             with self._slide.path.open("rb", buffering=buffering) as file:
-                streams = []
+                streams, end = [], os.fstat(file.fileno()).st_size
                 for offset, length in zip(offsets, lengths, strict=True):
-                    file.seek(offset)
+                    file.seek(min(offset, end))
                     streams.append(file.read(length))
         except OSError as error:
             raise BadSlide(f"it cannot be read ({error.strerror}). Check its disk.") from error
@@ -97,27 +96,10 @@ class StoredLevel:
 
 def stored_level(slide: Slide, level: int, samples: list[Box]) -> StoredLevel | None:
     """None unless the level is plain JPEG tiles, and a sample decodes as OpenSlide shows it."""
-    if slide.vendor not in ("aperio", "generic-tiff"):
+    pages = [page for page in slide.pages if page.size == slide.sizes[level]]
+    if slide.vendor not in PLAIN_VENDORS or len(pages) != 1:
         return None
-    try:
-        with tifffile.TiffFile(slide.path) as tiff:
-            pages = [
-                page
-                for page in (entry.aspage() for entry in tiff.pages)
-                if page.is_tiled and (page.imagewidth, page.imagelength) == slide.sizes[level]
-            ]
-            if len(pages) != 1 or not _is_plain_jpeg(pages[0]):
-                return None
-            stored = StoredLevel(slide, level, pages[0])
-    except Exception:  # a directory that only OpenSlide makes sense of
+    if not pages[0].is_plain_jpeg or max(pages[0].tile) > _LARGEST_TILE:
         return None
+    stored = StoredLevel(slide, level, pages[0])
     return stored if stored.agrees_with_openslide(samples) else None
-
-
-def _is_plain_jpeg(page: tifffile.TiffPage) -> bool:
-    return (
-        page.compression == _JPEG
-        and page.photometric in (_RGB, _YCBCR)
-        and (page.planarconfig, page.samplesperpixel, page.bitspersample) == (1, 3, 8)
-        and max(page.tilewidth, page.tilelength) <= _LARGEST_TILE
-    )

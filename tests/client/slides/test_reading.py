@@ -123,6 +123,40 @@ def test_w5_a_corrupt_tile_is_lost_and_the_rest_are_read(tmp_path, direct):
     assert np.array_equal(tiles[~lost], whole[~lost])
 
 
+@pytest.mark.parametrize(
+    ("tag", "value", "cause"),
+    [
+        ("TileLength", 2**31 - 1, "tiles are over 4,096"),
+        ("ImageWidth", 400_000, "does not match its size"),
+        ("ImageWidth", 1000, "does not match its size"),
+        ("TileByteCounts", [2**32 - 1] * 30, "larger than the file"),
+    ],
+)
+def test_a_directory_that_would_end_the_process_or_shuffle_tiles_is_refused(
+    tmp_path, tag, value, cause
+):
+    with tifffile.TiffFile(path := scan(tmp_path / "s.svs"), mode="r+") as tiff:
+        tiff.pages[0].tags[tag].overwrite(value, dtype="I")
+    with pytest.raises(BadSlide, match=cause):
+        Slide(path)
+
+
+def test_a_tile_listed_past_any_files_end_is_lost_alone(tmp_path):
+    with tifffile.TiffFile(path := scan(tmp_path / "s.svs", EVERYWHERE), mode="r+") as tiff:
+        tag = tiff.pages[0].tags["TileOffsets"]
+        tag.overwrite([2**32 - 1 if tile == 8 else at for tile, at in enumerate(tag.value)])
+    grid = grid_of(slide := Slide(path))
+    _, lost = read_all(slide, grid, all_cells(grid), stored_level(slide, 0, SAMPLE))
+    assert np.flatnonzero(lost).tolist() == [8]
+
+
+def test_a_description_that_is_not_utf8_is_read(tmp_path):
+    with tifffile.TiffFile(path := scan(tmp_path / "s.svs"), mode="r+") as tiff:
+        tag = tiff.pages[0].tags["ImageDescription"]
+        tag.overwrite(f"{tag.value}|Präparat = 7".encode("latin-1"))
+    assert Slide(path).mpp() == 0.5
+
+
 def test_the_smallest_level_with_enough_detail_is_read(tmp_path):
     path = write_slide(tmp_path / "s.svs", pixels(OVAL), mpp=0.25, downsamples=[1, 2, 4])
     grid = grid_of(Slide(path))
