@@ -1,4 +1,5 @@
 import json
+import textwrap
 from datetime import UTC, datetime
 
 import pytest
@@ -15,7 +16,7 @@ from sitecal_shared.identity.tls import create_authority
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("invitation")
     invitation = Invitation(
-        site="Hôpital Nord",
+        site='Hôpital > "Nord" | {1}',
         address="coordinator.example:8443",
         expires=datetime(2030, 1, 1, tzinfo=UTC),
         secret="ab" * 32,
@@ -25,23 +26,52 @@ def saved(tmp_path_factory):
     return invitation, (folder / "invitation").read_bytes(), folder / "copy"
 
 
-def test_an_invitation_survives_a_windows_editor(saved):
+def test_an_invitation_is_json(saved):
+    invitation, content, _ = saved
+    assert json.loads(content)["site"] == invitation.site
+
+
+@given(
+    width=st.integers(20, 80),
+    quote=st.sampled_from(["", "> ", ">>", " | ", "\t", "\xa0", "\u200b"]),
+    newline=st.sampled_from(["\n", "\r\n", " \n", "\n\n", " "]),
+    curly=st.booleans(),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_an_invitation_survives_the_mail(saved, width, quote, newline, curly, encoding):
     invitation, content, copy = saved
-    copy.write_bytes(b"\xef\xbb\xbf" + content.replace(b"\n", b"\r\n"))
+    text = content.decode()
+    if curly and encoding.startswith("utf-8"):
+        text = text.replace(' "', " “").replace('",', "”,")
+    lines = (quote + part for line in text.splitlines() for part in textwrap.wrap(line, width))
+    mail = f"Chère collègue {{name}},\n{newline.join(lines)}\n-- \nRegards }}\n"
+    copy.write_bytes(mail.encode(encoding, errors="ignore"))
     assert load_invitation(copy) == invitation
 
 
-@given(st.data())
-def test_a_changed_or_cut_invitation_is_refused_or_means_the_same(saved, data):
+def test_a_mail_that_quotes_another_invitation_is_refused(saved):
     invitation, content, copy = saved
-    at = data.draw(st.integers(0, len(content) - 1))
-    rest = data.draw(st.sampled_from([content[at + 1 :], b""]))
-    copy.write_bytes(content[:at] + data.draw(st.binary(max_size=2)) + rest)
-    try:
-        assert load_invitation(copy) == invitation
-    except SitecalError as error:
-        assert "is damaged" in str(error)
-        assert invitation.secret not in str(error)
+    copy.write_bytes(content + content[:500] + content)
+    assert load_invitation(copy) == invitation
+    save_invitation(copy, invitation.model_copy(update={"secret": "cd" * 32}))
+    copy.write_bytes(copy.read_bytes() + content)
+    with pytest.raises(SitecalError, match="holds several invitations"):
+        load_invitation(copy)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda content: content[:-40], "is cut off"),
+        (lambda content: content[40:], "has lost its beginning"),
+        (lambda content: content.replace(b"8443", b"443"), "is damaged"),
+    ],
+)
+def test_a_changed_or_cut_invitation_is_refused(saved, change, cause):
+    _, content, copy = saved
+    copy.write_bytes(change(content))
+    with pytest.raises(SitecalError, match=cause):
+        load_invitation(copy)
 
 
 @pytest.mark.parametrize(
