@@ -12,7 +12,6 @@ from http import HTTPStatus
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from flwr.app import Message, RecordDict
-from flwr.common.serde import message_from_proto
 from flwr.common.serde_utils import metadata_to_proto
 from flwr.proto.fleet_pb2 import (
     ActivateNodeRequest,
@@ -182,9 +181,9 @@ def _parse_reply(body: bytes, question: Question) -> PushMessagesRequest:
     try:
         push = PushMessagesRequest.FromString(body)
         [reply] = push.messages_list
-        sent = message_from_proto(reply)
-        size = len(wire.unwrap(sent)) if sent.has_content() else 0
-    except (DecodeError, ValueError, TypeError) as error:
+        failed = reply.HasField("error") and not reply.HasField("content")
+        size = 0 if failed else len(wire.payload_of(reply))
+    except (DecodeError, ValueError) as error:
         raise HTTPException(HTTPStatus.BAD_REQUEST) from error
     if size > question.reply_limit:
         raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)

@@ -3,6 +3,7 @@
 Flower's own client reads any response whole and follows redirects, so only its signing is used.
 """
 
+import re
 from base64 import b64decode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,9 +13,8 @@ from http import HTTPStatus
 from pathlib import Path
 
 import httpx
-from flwr.app import Message, RecordDict
+from flwr.app import Message
 from flwr.app.message.message import make_message
-from flwr.common.serde import message_from_proto
 from flwr.common.serde_utils import metadata_from_proto
 from flwr.proto.fleet_pb2 import PullMessagesRequest, PullMessagesResponse
 from flwr.proto.message_pb2 import Metadata
@@ -74,13 +74,12 @@ class Node:
                     raise RequestTooLarge(_announced(response), size, limit)
                 body = b"".join(response.iter_raw())
                 [message] = PullMessagesResponse.FromString(body).messages_list
-                request = message_from_proto(message)
-                size = len(wire.unwrap(request))
-            except (DecodeError, KeyError, TypeError, ValueError) as error:
+                payload = wire.payload_of(message)
+                if len(payload) > limit:
+                    raise RequestTooLarge(_request(message.metadata), len(payload), limit)
+                return _request(message.metadata, payload)
+            except (DecodeError, KeyError, ValueError) as error:
                 raise Unreachable("its request was malformed") from error
-        if size > limit:
-            raise RequestTooLarge(request, size, limit)
-        return request
 
     def push(self, reply: Message) -> None:
         headers = {wire.REPLY_TO_HEADER: reply.metadata.reply_to_message_id}
@@ -164,5 +163,11 @@ def _clock_offset_s(response: httpx.Response) -> float:
 
 
 def _announced(response: httpx.Response) -> Message:
-    metadata = Metadata.FromString(b64decode(response.headers[wire.METADATA_HEADER]))
-    return make_message(metadata_from_proto(metadata), RecordDict())
+    return _request(Metadata.FromString(b64decode(response.headers[wire.METADATA_HEADER])))
+
+
+def _request(metadata: Metadata, payload: bytes = b"") -> Message:
+    # The id goes back in a header.
+    if not re.fullmatch("[0-9a-z]{1,64}", metadata.message_id):
+        raise ValueError("not a message's id")
+    return make_message(metadata_from_proto(metadata), wire.wrap(payload))

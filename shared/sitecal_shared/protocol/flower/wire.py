@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from enum import IntEnum
+from typing import cast
 
 from flwr.app import ConfigRecord, Error, Message, RecordDict
 from flwr.common.serde import message_to_proto
 from flwr.common.serde_utils import metadata_to_proto
 from flwr.proto.fleet_pb2 import PushMessagesRequest
+from flwr.proto.message_pb2 import Message as MessageProto
 
 from sitecal_shared.errors import SitecalError
 
@@ -49,12 +51,18 @@ def wrap(payload: bytes) -> RecordDict:
 
 
 def unwrap(message: Message) -> bytes:
-    """Raises ValueError if the message is not one of ours."""
-    record = message.content.get("sitecal")
-    payload = record.get("payload") if isinstance(record, ConfigRecord) else None
-    if not isinstance(payload, bytes):
+    """Of a message that `wrap` filled, or that passed `payload_of`."""
+    return cast(bytes, message.content.config_records["sitecal"]["payload"])
+
+
+def payload_of(message: MessageProto) -> bytes:
+    """Raises ValueError for any other content, some of which would break Flower's own decoder."""
+    [record] = message.content.items
+    [entry] = record.config_record.items
+    found = record.key, entry.key, entry.value.WhichOneof("value")
+    if found != ("sitecal", "payload", "bytes") or message.HasField("error"):
         raise ValueError("the message holds no payload")
-    return payload
+    return entry.value.bytes
 
 
 def pieces(body: bytes) -> Iterator[bytes]:

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 import pytest
 from flwr.app.message.message import make_message
 from flwr.common.serde_utils import metadata_from_proto
+from flwr.proto.fleet_pb2 import PullMessagesResponse
 from flwr.proto.message_pb2 import Metadata
 from starlette.requests import Request
 from starlette.responses import Response
@@ -68,6 +69,21 @@ def test_a_bad_response_is_a_failed_call(tmp_path, status, headers, body, cause)
     with (
         node_facing(tmp_path, status, headers, body) as node,
         pytest.raises(Unreachable, match=cause),
+    ):
+        node.pull(lambda: 1000)
+
+
+@pytest.mark.parametrize(("message_id", "value"), [("a", {}), ("é", {"bytes": b""})])
+def test_a_request_that_flower_or_httpx_would_raise_on_is_a_failed_call(
+    tmp_path, message_id, value
+):
+    pull = PullMessagesResponse()
+    message = pull.messages_list.add(metadata={"message_id": message_id, "message_type": "query"})
+    message.content.items.add(key="sitecal").config_record.items.add(key="payload", value=value)
+    body = pull.SerializeToString()
+    with (
+        node_facing(tmp_path, 200, {"content-length": str(len(body))}, body) as node,
+        pytest.raises(Unreachable, match="malformed"),
     ):
         node.pull(lambda: 1000)
 
