@@ -39,6 +39,10 @@ class Federation:
         self.study, self.seed = proposal.study, proposal.seed
         self._job, self._sites = Job(link), proposal.sites
         self.joined: Mapping[str, Joined] = self.tell(Check(proposal=proposal, resuming=resuming))
+        for site, joined in self.joined.items():
+            with reading(site):
+                if joined.signed.member.site != site:
+                    raise ValueError("another site's statement")
         self.space = _agreed_space(self.joined, space)
         sizes = {(joined.weights, joined.latent) for joined in self.joined.values()}
         if len(sizes) > 1:
@@ -64,7 +68,13 @@ class Federation:
                 if (words.shape, words.dtype) != (total.shape, total.dtype):
                     raise ValueError("wrong layout")
                 total += words
-        return fixed_point.decode(layout, total)
+        try:
+            return fixed_point.decode(layout, total)
+        except ValueError as error:
+            raise SitecalError(
+                f"The sum of step '{step.name}' is unusable: {error}. Masks hide which of "
+                f"{listing(self.cohort(step.needs))} is at fault. Run one version of sitecal at all."
+            ) from error
 
     def require_training_sites(self) -> None:
         if self.cohort(Holding.TRAINING):

@@ -109,6 +109,7 @@ class ClusterTable(FittingStep):
         "The share of each class's training tiles in each cluster, where 11 patients or more in "
         "all are behind it."
     )
+    kinds: ClassVar = {"cells": "b"}
     cells: Array  # classes × clusters: which may be summed
 
     def shapes(self, dimensions: Dimensions) -> Shapes:

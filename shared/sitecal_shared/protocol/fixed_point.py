@@ -1,4 +1,8 @@
-"""Arrays as one vector of 64-bit words, which add up exactly, modulo 2^64."""
+"""Arrays as one vector of 64-bit words, which add up exactly, modulo 2^64.
+
+The last word is the sum of the others. That holds of a total too, unless a word has changed or
+masks have not cancelled, either of which would otherwise pass for a figure.
+"""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sitecal_shared.limits import MAX_SITES
+from sitecal_shared.limits import MAX_SITES, MAX_TABLE_ROWS
 from sitecal_shared.protocol.faults import Fault, Refusal
 
 Words = NDArray[np.uint64]
@@ -17,6 +21,7 @@ Totals = dict[str, NDArray[Any]]
 
 # No sum of words this large, over the largest federation, can wrap around.
 LARGEST_WORD = 2**63 // MAX_SITES
+MOST_PATIENTS = MAX_SITES * MAX_TABLE_ROWS
 # A backbone has millions of weights, whose temporary copies should stay in the cache.
 _AT_ONCE = 2**15
 
@@ -44,7 +49,7 @@ Layout = Mapping[str, Part]
 
 
 def word_count(layout: Layout) -> int:
-    return sum(part.words for part in layout.values())
+    return sum(part.words for part in layout.values()) + 1
 
 
 def encode(layout: Layout, arrays: Mapping[str, ArrayLike]) -> Words:
@@ -52,13 +57,18 @@ def encode(layout: Layout, arrays: Mapping[str, ArrayLike]) -> Words:
     for name, part in layout.items():
         values = np.asarray(arrays[name], dtype=np.float64)
         if values.shape != part.shape:
-            raise ValueError(f"{name} has shape {values.shape}, not {part.shape}")
+            raise Refusal(
+                Fault.MALFORMED,
+                f"The coordinator asked for '{name}' of shape {part.shape}, and its earlier steps "
+                f"make that {values.shape}.",
+            )
         flat = values.reshape(-1)
         own = words[start : start + part.words].reshape(_words_each(part.number), values.size)
         for first in range(0, values.size, _AT_ONCE):
             piece = slice(first, first + _AT_ONCE)
             own[:, piece] = _scaled(name, flat[piece], part.number)
         start += part.words
+    words[-1] = words[:-1].sum()
     return words.view(np.uint64)
 
 
@@ -80,12 +90,17 @@ def _words_each(number: Number) -> int:
 
 
 def decode(layout: Layout, words: Words) -> Totals:
+    """Raises ValueError for words that are no sum of what `encode` makes."""
+    if words[:-1].sum() != words[-1]:
+        raise ValueError("its check word is wrong")
     totals: Totals = {}
     start = 0
     for name, part in layout.items():
         piece = words[start : start + part.words].view(np.int64)
         start += part.words
         if part.number is Number.COUNT:
+            if ((piece < 0) | (piece > MOST_PATIENTS)).any():
+                raise ValueError(f"'{name}' holds an impossible count")
             totals[name] = piece.reshape(part.shape)
         elif part.number is Number.REAL:
             totals[name] = (piece / part.number.value).reshape(part.shape)

@@ -55,12 +55,18 @@ class Step(Record):
     stage: ClassVar[Stage]
     # What the answer holds, in words for the site's ledger.
     discloses: ClassVar[str]
+    # NumPy's kind of each array that does not hold floats.
+    kinds: ClassVar[dict[str, str]] = {}
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {name: value for name, value in self if isinstance(value, np.ndarray)}
 
     def shapes(self, dimensions: Dimensions) -> Shapes:
         return {}
+
+    def is_possible(self, dimensions: Dimensions) -> bool:
+        """Whether this study could have led to these values. Shapes have been checked."""
+        return True
 
 
 class SumStep(Step):

@@ -35,5 +35,5 @@ def load_document(path: Path, kind: type[D]) -> D:
         raise SitecalError(
             f"{path} is damaged. Restore it from a backup.\n{explain(error)}"
         ) from error
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise SitecalError(f"Cannot read {path} ({error}). Restore it from a backup.") from error

@@ -69,11 +69,11 @@ def test_encoded_numbers_add_up(values):
         "wide": Part((2,), Number.WIDE),
     }
     words = [
-        encode(layout, {"count": round(v), "real": [v], "wide": [v * 1e6, v * 1e-18]})
+        encode(layout, {"count": int(v > 0), "real": [v], "wide": [v * 1e6, v * 1e-18]})
         for v in values
     ]
     totals, size = decode(layout, np.sum(words, axis=0)), np.abs(values).sum()
-    assert totals["count"] == sum(round(v) for v in values)
+    assert totals["count"] == sum(v > 0 for v in values)
     assert totals["real"][0] == pytest.approx(sum(values), abs=1e-5 + size * 1e-14)
     assert totals["wide"][0] == pytest.approx(sum(values) * 1e6, abs=1e-12 + size * 1e-8)
     assert totals["wide"][1] == pytest.approx(sum(values) * 1e-18, abs=1e-13)
@@ -90,6 +90,29 @@ def test_a_number_that_cannot_be_summed_is_refused(value):
     with pytest.raises(Refusal) as refusal:
         encode({"x": Part((2,))}, {"x": [0, value]})
     assert refusal.value.fault is Fault.NOT_FINITE
+
+
+@pytest.mark.parametrize("fault", ["a changed word", "another request", "a missing site"])
+def test_a_total_that_is_no_true_sum_is_refused(fault):
+    layout, sites = {"x": Part((5,))}, maskers(3)
+    words = encode(layout, {"x": np.arange(5)})
+    sent = masked(sites, [words] * 3)
+    assert decode(layout, np.sum(sent, axis=0))["x"].tolist() == [0, 3, 6, 9, 12]
+    if fault == "a changed word":
+        sent[0][2] ^= 1
+    elif fault == "another request":
+        sent[0] = masked(sites, [words] * 3, counter=2)[0]
+    else:
+        del sent[0]
+    with pytest.raises(ValueError, match="check word"):
+        decode(layout, np.sum(sent, axis=0))
+
+
+@pytest.mark.parametrize("count", [-1, 10**9])
+def test_an_impossible_count_is_refused(count):
+    layout = {"patients": Part((), Number.COUNT)}
+    with pytest.raises(ValueError, match="'patients' holds an impossible count"):
+        decode(layout, encode(layout, {"patients": count}))
 
 
 def test_two_sites_sum_only_if_both_allow_it():
