@@ -100,6 +100,8 @@ class Site:
         if isinstance(step, Offer):
             self._session = None  # offers come between studies, so the last one's memory can go
             offered = self._approvals.receive(step.proposal, self._folder.settings())
+            if step.withdrawn and offered.approval is Approval.PENDING:
+                self._approvals.path(step.proposal).unlink()
             answer = Answer(approval=offered.approval, version=version("sitecal"))
             return self._gate.status(step.proposal, step, answer, asked, by=offered.decided_by)
         if isinstance(step, AskDrift):

@@ -11,15 +11,14 @@ from sitecal.cli.main import app
 from sitecal_client.approvals import MOST_PENDING, Approvals
 from sitecal_client.ledger import Disclosure, Ledger
 from sitecal_client.preview import preview
-from sitecal_server.asking import SitesFailed
+from sitecal_server.asking import Job, SitesFailed
 from sitecal_server.federation import Federation
-from sitecal_server.rounds.offers import offer
 from sitecal_server.rounds.study import run_study
 from sitecal_shared.actor import actor
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.identity.roster import Roster
 from sitecal_shared.protocol.faults import Fault
-from sitecal_shared.protocol.steps import Moments
+from sitecal_shared.protocol.steps import Moments, Offer
 from tests.small_study import direct_link, propose, quick_study, set_settings, site_folders
 
 
@@ -39,7 +38,7 @@ def site_command(folder, *arguments):
 
 
 def standing(folders, proposal):
-    return offer(direct_link(folders), proposal, ["North"])["North"].approval
+    return Job(direct_link(folders)).tell(Offer(proposal=proposal), ["North"])["North"].approval
 
 
 def faults(action):
@@ -114,7 +113,7 @@ def test_declining_stops_a_running_study_whatever_the_policy(folders):
 def test_offers_flood_neither_the_folder_nor_the_ledger(folders, unseen):
     north, link = folders["North"], direct_link(folders)
     for _ in range(3):
-        offer(link, unseen, ["North"])
+        Job(link).tell(Offer(proposal=unseen), ["North"])
     assert len(Ledger(north.ledger).entries) == 1
     approvals, settings = Approvals(north), north.settings()
     for number in range(MOST_PENDING + 5):

@@ -14,11 +14,10 @@ from sitecal_client.ledger import Ledger
 from sitecal_client.preview import preview
 from sitecal_client.release.manifest import current_name
 from sitecal_server.asking import Job, SitesFailed
-from sitecal_server.rounds.offers import offer
 from sitecal_server.rounds.study import run_study
 from sitecal_shared.protocol.faults import Fault
 from sitecal_shared.protocol.proposal import Approval
-from sitecal_shared.protocol.steps import AskDrift, Calibrate
+from sitecal_shared.protocol.steps import AskDrift, Calibrate, Offer
 from tests.small_study import direct_link, propose, set_settings, site_folders
 
 
@@ -90,7 +89,7 @@ def test_drift_is_told_only_of_a_study_that_stands_approved(folders):
     with pytest.raises(SitesFailed) as failure:
         drift(folders, unseen.id)
     assert failure.value.faults == {"North": Fault.UNAPPROVED}
-    offer(direct_link(folders), unseen, ["North"])
+    Job(direct_link(folders)).tell(Offer(proposal=unseen), ["North"])
     assert drift(folders, unseen.id) == "withheld"
     assert drift(folders, proposal.id) == "not monitored"
     approvals = Approvals(north)

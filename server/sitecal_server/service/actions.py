@@ -16,7 +16,7 @@ from sitecal_server.store.records import OPEN, State
 from sitecal_server.store.tables import DriftRow, Entry, StudyResults
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.identity.roster import Roster
-from sitecal_shared.protocol.proposal import Proposal
+from sitecal_shared.protocol.proposal import Approval, Proposal
 from sitecal_shared.settings_file import validated
 from sitecal_shared.study import Study
 from sitecal_shared.text import fold
@@ -59,6 +59,10 @@ def cancel(coordinator: Coordinator, study: str, *, actor: str) -> Proposal:
         entries = entries_of(session, study)
         for entry in _those(entries, OPEN, otherwise="there is nothing to cancel"):
             entry.move_to(State.CANCELLED)
+            # These are yet to be told.
+            entry.responses = {
+                site: r for site, r in entry.responses.items() if r.approval is Approval.PENDING
+            }
             record(session, actor, "cancel", entry.study_id, about(entry))
     return entries[0].proposal
 

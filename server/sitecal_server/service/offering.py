@@ -1,23 +1,26 @@
-"""Offering queued studies to the sites that are there. Only between studies."""
+"""Offering queued studies to the sites that are there, and withdrawing cancelled ones.
+
+Only between studies: a site takes an offer as the end of the job that it has open.
+"""
 
 import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
 
-from sitecal_server.asking import SitesFailed
+from sitecal_server.asking import Job, SitesFailed
 from sitecal_server.link.link import SitesAbsent
-from sitecal_server.rounds.offers import offer
 from sitecal_server.service.context import Context
 from sitecal_server.service.metrics import MeteredLink
 from sitecal_server.store.queue import unchanged
-from sitecal_server.store.records import Response
+from sitecal_server.store.records import Response, State
 from sitecal_server.store.sightings import sighting_of
 from sitecal_server.store.tables import Entry
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol.faults import EXPLANATIONS
-from sitecal_shared.protocol.proposal import Approval, Proposal
+from sitecal_shared.protocol.proposal import Approval
 from sitecal_shared.protocol.statuses import Answer
+from sitecal_shared.protocol.steps import Offer
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +45,9 @@ class Offers:
     def make(self, entry: Entry) -> Entry:
         """Ask whoever is online, due and yet to approve. Returns the entry with their answers."""
         present, now = set(self._context.superlink.present()), time.monotonic()
-        keys = {site: (entry.number, entry.revision, site) for site in unapproved(entry)}
+        offer = Offer(proposal=entry.proposal, withdrawn=entry.state is State.CANCELLED)
+        undecided = entry.responses if offer.withdrawn else unapproved(entry)
+        keys = {site: (entry.number, entry.revision, site) for site in undecided}
         asked = [
             site
             for site, key in keys.items()
@@ -51,18 +56,18 @@ class Offers:
         ]
         if not asked:
             return entry
-        answers = self._ask(entry.proposal, asked)
+        answers = self._ask(offer, asked)
         for site, answer in answers.items():
             self._put_off(keys[site], answer)
         return self._save(entry, answers)
 
-    def _ask(self, proposal: Proposal, sites: Sequence[str]) -> dict[str, Answer | str]:
+    def _ask(self, offer: Offer, sites: Sequence[str]) -> dict[str, Answer | str]:
         """One site's failure ends an exchange, so the others are then asked without it."""
         context = self._context
         try:
             return dict(
                 context.superlink.run(
-                    lambda link: offer(MeteredLink(link, context.counters), proposal, sites),
+                    lambda link: Job(MeteredLink(link, context.counters)).tell(offer, sites),
                     deadline_s=context.pace.answer_s,
                     waiting=lambda _: context.end_if_stopping(),
                 )
@@ -75,8 +80,8 @@ class Offers:
             if len(sites) == 1:
                 return {sites[0]: UNREADABLE}
             half = len(sites) // 2
-            return self._ask(proposal, sites[:half]) | self._ask(proposal, sites[half:])
-        return self._ask(proposal, [site for site in sites if site not in problems]) | problems
+            return self._ask(offer, sites[:half]) | self._ask(offer, sites[half:])
+        return self._ask(offer, [site for site in sites if site not in problems]) | problems
 
     def _put_off(self, key: tuple[int, int, str], answer: Answer | str) -> None:
         pace, now = self._context.pace, time.monotonic()
@@ -93,6 +98,10 @@ class Offers:
     def _save(self, entry: Entry, answers: dict[str, Answer | str]) -> Entry:
         with self._context.coordinator.store.writing() as session:
             row = unchanged(session, entry)
+            if row.state is State.CANCELLED:
+                told = {site for site, answer in answers.items() if answer != SILENT}
+                row.responses = {s: r for s, r in row.responses.items() if s not in told}
+                return row
             for site, answer in answers.items():
                 if isinstance(answer, Answer):
                     response = Response(approval=answer.approval)

@@ -11,7 +11,7 @@ from sitecal_server.service.offering import Offers, unapproved
 from sitecal_server.service.rosters import Enrolled, enrolled, gone, renewed
 from sitecal_server.service.stops import record_stop, stop_for_want_of
 from sitecal_server.store.audit import SERVICE, record
-from sitecal_server.store.queue import Superseded, open_entries, unchanged
+from sitecal_server.store.queue import Superseded, open_entries, to_withdraw, unchanged
 from sitecal_server.store.records import State
 from sitecal_server.store.tables import Entry
 from sitecal_shared.errors import listing
@@ -30,11 +30,11 @@ class Scheduler:
         with self._store.reading() as session:
             # The rest wait for a person's decision.
             entries = [e for e in open_entries(session) if e.stop is None or e.stop.retry_at]
-        if not entries:
-            self._drift.ask_those_due()
-            return
+            cancelled = to_withdraw(session)
         with suppress(Superseded):
-            sites = enrolled(self._context.coordinator.registry)
+            for entry in cancelled:
+                self._offers.make(entry)
+            sites = enrolled(self._context.coordinator.registry) if entries else {}
             entries = [entry for entry in entries if self._roster_stands(entry, sites)]
             # One that the last service left running carries on before anything else.
             chosen = next((entry for entry in entries if entry.state is State.RUNNING), None)

@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from sitecal_server.store.records import OPEN
+from sitecal_server.store.records import OPEN, State
 from sitecal_server.store.tables import Entry
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.text import fold
@@ -21,6 +21,12 @@ def all_entries(session: Session) -> list[Entry]:
 
 def open_entries(session: Session) -> list[Entry]:
     return list(session.scalars(_IN_ORDER.where(Entry.state.in_(OPEN))))
+
+
+def to_withdraw(session: Session) -> list[Entry]:
+    """Cancelled, and still awaiting some operator's decision."""
+    chosen = _IN_ORDER.where(Entry.state == State.CANCELLED, Entry.responses != {})
+    return list(session.scalars(chosen))
 
 
 def entries_of(session: Session, study: str) -> list[Entry]:

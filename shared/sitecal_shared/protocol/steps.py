@@ -34,6 +34,7 @@ class Offer(TellStep[Answer]):
     name, stage, status = "offer", Stage.CHECK, Answer
     discloses = "Whether this site has approved the study, and its version of sitecal."
     proposal: Proposal
+    withdrawn: bool = False  # cancelled, so that no operator need decide
 
 
 class Check(TellStep[Joined]):

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from sitecal_client.approvals import Approvals
 from sitecal_server.service import actions
 from sitecal_server.service.outcomes import results_of
 from sitecal_server.service.status import status
+from sitecal_server.store.queue import to_withdraw
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol.proposal import Approval
 from tests.server.link.loopback import until
@@ -41,6 +43,31 @@ def test_a_study_that_awaits_approval_blocks_none_and_floods_no_ledger(three):
     until(lambda: three.asked["East"].count("offer") > 8)
     assert three.view(first).state == "waiting"
     assert [d.step for d in three.ledger("East") if d.study_id == first.id] == ["offer"]
+
+
+def test_a_cancelled_study_stops_awaiting_a_decision_at_a_site_even_one_that_was_away(three):
+    def pending(name):
+        return [offered.proposal.id for offered in Approvals(three.sites[name]).pending()]
+
+    def untold():
+        with three.coordinator.store.reading() as session:
+            return to_withdraw(session)
+
+    first, second = three.submit(approved=False), three.submit(approved=False)
+    three.start()
+    three.connect()
+    for proposal in (first, second):
+        three.waits_for(proposal, East="pending", North="pending", South="pending")
+    three.disconnect("North")
+    actions.cancel(three.coordinator, first.id, actor="bob")
+    until(lambda: pending("East") == [second.id])
+    assert first.id in pending("North")
+    three.connect("North")
+    until(lambda: pending("North") == [second.id])
+    until(lambda: not untold())
+
+    actions.resume(three.coordinator, first.id, actor="bob")
+    until(lambda: first.id in pending("East"))
 
 
 def test_a_site_that_hangs_on_an_offer_holds_up_no_other(four):
