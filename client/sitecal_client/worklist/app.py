@@ -19,6 +19,7 @@ from sitecal_client.worklist.notices import notices
 from sitecal_client.worklist.references import resolve
 from sitecal_client.worklist.studies import add_studies
 from sitecal_shared.charts.drift import drift_chart
+from sitecal_shared.metrics.detail import Row
 from sitecal_shared.web.app import create_app
 from sitecal_shared.web.rendering import Tab
 from sitecal_shared.web.routes import WebApp
@@ -50,7 +51,10 @@ def create_worklist(folder: SiteFolder) -> WebApp:
         tabs=TABS,
         resolve=partial(resolve, store),
     )
-    web.frame.environment.filters.update(probability=words.probability)
+    web.frame.environment.filters.update(
+        probability=words.probability,
+        as_rows=lambda rates: [Row(labels=(label,), rate=rate) for label, rate in rates.items()],
+    )
     web.frame.environment.globals.update(
         notices=partial(notices, store),
         drift_chart=lru_cache(maxsize=2)(drift_chart),

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sitecal_shared.charts.forest import Mark
-from sitecal_shared.charts.labels import short_label
 from sitecal_shared.charts.svg import FAINT, INK, LINES, ONE_COLUMN, TWO_COLUMNS
+from sitecal_shared.names import short_names
 
 Curve = Mapping[float, Mark]
 _POINTS = 7.5
@@ -68,7 +68,7 @@ class Curves:
             marker = "o" if len(curve) <= 10 else ""
             handles += axes.plot(list(curve), values, marker=marker, markersize=3, **line)
         if len(handles) > 1:
-            axes.legend(handles, [short_label(name, 30) for name in panel.curves], fontsize=_POINTS)
+            axes.legend(handles, short_names([*panel.curves], 30), fontsize=_POINTS)
         if self.doubling:
             ticks = sorted({x for curve in panel.curves.values() for x in curve})
             axes.set_xscale("log")

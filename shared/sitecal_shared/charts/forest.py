@@ -1,6 +1,5 @@
 """Estimates with their intervals, a row for each hospital, class or variant."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from sitecal_shared.charts.labels import short_label
 from sitecal_shared.charts.svg import INK, LINES, MARKERS, ONE_COLUMN, TWO_COLUMNS
+from sitecal_shared.names import short_names
 
 _STRIPE = "#f3f6f9"
 _POINTS = 7.5
@@ -45,6 +44,7 @@ class Forest:
     @property
     def inches(self) -> tuple[float, float]:
         narrow = len(self.panels) == len(self.panels[0].series) == 1
+        narrow &= max(map(len, self.rows)) <= 20
         return ONE_COLUMN if narrow else TWO_COLUMNS, 1 + self._row_inches * len(self.rows)
 
     @property
@@ -61,7 +61,9 @@ class Forest:
             axes.tick_params(labelsize=_POINTS)
             axes.tick_params(axis="y", left=False)
         places = range(len(self.rows))
-        labels = list(map(self._label, self.rows))
+        labels = short_names(self.rows, 40 if self._row_inches < 0.25 else 62)
+        if self._row_inches >= 0.25:
+            labels = list(map(_in_two_lines, labels))
         for row, patients in enumerate(self.patients):
             labels[row] += f" (n = {patients:,})"
         panels[0].set_yticks(places, labels)
@@ -75,12 +77,6 @@ class Forest:
             figure.legend(
                 handles, names, loc="outside upper center", ncols=columns, fontsize=_POINTS
             )
-
-    def _label(self, row: str) -> str:
-        if self._row_inches < 0.25:
-            return short_label(row, 36)
-        lines = textwrap.wrap(short_label(row, 56), 28)
-        return "\n".join([*lines[:1], short_label(" ".join(lines[1:]), 30)]).strip()
 
     def _draw_panel(self, axes: Axes, panel: Panel, size: float) -> None:
         for row in range(0, len(self.rows), 2):
@@ -107,3 +103,12 @@ class Forest:
         axes.ticklabel_format(axis="x", useOffset=False)
         axes.set_xlabel(panel.label, fontsize=_POINTS + 0.5)
         axes.spines["left"].set_visible(False)
+
+
+def _in_two_lines(label: str) -> str:
+    if len(label) <= 28:
+        return label
+    middle = len(label) // 2
+    spaces = [at for at, letter in enumerate(label) if letter == " " and abs(at - middle) < 12]
+    at = min(spaces, key=lambda at: abs(at - middle), default=middle)
+    return f"{label[:at]}\n{label[at:].lstrip()}"

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from sitecal_shared.arrays import Floats
-from sitecal_shared.charts.labels import short_label
 from sitecal_shared.charts.svg import FAINT, LINES, MARKERS, TWO_COLUMNS
+from sitecal_shared.names import short_names
 
 _COLOURS = (*(line["color"] for line in LINES), "#e69f00", "#56b4e9")
 _MOST_NAMED = 12
@@ -46,7 +46,7 @@ class Layouts:
                 axes.set_title(title, fontsize=8.5)
             row[-1].legend(
                 handles,
-                [short_label(str(name), 24) for name in names[named]],
+                short_names(names[named].tolist(), 28),
                 title=grouping,
                 alignment="left",
                 fontsize=7.5,

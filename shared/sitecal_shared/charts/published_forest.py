@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
@@ -10,12 +11,12 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sitecal_shared.charts.labels import short_label
 from sitecal_shared.charts.svg import BLUE, FAINT, INK, TWO_COLUMNS, to_file, to_svg
+from sitecal_shared.names import short_names
 from sitecal_shared.publication.rows import FEWER_CLASSES
 from sitecal_shared.publication.table import Ranged
 
-ACROSS, MOST_PANELS = 2, 12
+ACROSS = 2
 KEY = "Thick bar or square: where the estimate lies. Thin line: 95% interval. Dashed line: target."
 _POINTS = 7.5
 
@@ -42,13 +43,16 @@ class SiteForest:
 
     @property
     def inches(self) -> tuple[float, float]:
-        return TWO_COLUMNS, self._shape[0] * (0.65 + 0.22 * len(self._rows)) + 0.5
+        down, rows = self._shape[0], len(self._rows)
+        row_inches = min(max((9 / down - 0.65) / rows, 0.12), 0.22)  # to fit a page, if they can
+        return TWO_COLUMNS, down * (0.65 + row_inches * rows) + 0.5
 
     def draw(self, figure: Figure) -> None:
         grid = figure.subplots(*self._shape, sharey=True, squeeze=False).ravel()
-        for axes, name, letter in zip(grid, self.panels, ascii_lowercase, strict=False):
+        titles = short_names([*self.panels], 26)
+        for axes, name, title, letter in zip(grid, self.panels, titles, ascii_lowercase):  # noqa: B905
             self._panel(axes, name)
-            title = f"{letter}  " * (len(self.panels) > 1) + short_label(name, 30)
+            title = f"{letter}  " * (len(self.panels) > 1) + title
             axes.set_title(title, loc="left", fontsize=8.5, fontweight="bold")
         for axes in grid[len(self.panels) :]:
             axes.set_visible(False)
@@ -59,28 +63,26 @@ class SiteForest:
         entries = [
             e for panel in (*self.panels.values(), self.overall) for e in panel.values() if e
         ]
-        rest = len(self.panels) - MOST_PANELS
         notes = {
             "Synthetic data.": self.synthetic,
             "Diamond: from the sites’ sums (~: rounded).": bool(self.overall),
             f"{FEWER_CLASSES} Leaves out small classes.": any(
                 FEWER_CLASSES in e.text for e in entries
             ),
-            f"{rest} more in the table.": rest > 0,
         }
         return [note for note, holds in notes.items() if holds]
 
-    @property
+    @cached_property
     def _rows(self) -> list[str]:
         sizes = {site: f" (n = {patients:,})" for site, patients in self.patients.items()}
-        sites = next(iter(self.panels.values()))
-        labels = [short_label(site, 20) + sizes.get(site, "") for site in sites]
+        sites = [*next(iter(self.panels.values()))]
+        names = zip(sites, short_names(sites, 31), strict=True)
+        labels = [name + sizes.get(site, "") for site, name in names]
         return labels + ["Federation"] * bool(self.overall)
 
     @property
     def _shape(self) -> tuple[int, int]:
-        panels = min(len(self.panels), MOST_PANELS)
-        return math.ceil(panels / ACROSS), min(panels, ACROSS)
+        return math.ceil(len(self.panels) / ACROSS), min(len(self.panels), ACROSS)
 
     def _panel(self, axes: Axes, name: str) -> None:
         sites, rows = list(self.panels[name].values()), self._rows

@@ -4,18 +4,21 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from jinja2 import BaseLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from sitecal_shared.charts.confusion import MOST_CLASSES, confusion_chart
 from sitecal_shared.charts.learning import learning_chart
 from sitecal_shared.charts.reliability import reliability_chart
 from sitecal_shared.charts.roc import roc_chart
 from sitecal_shared.metrics.fairness import MIN_LEVEL, PERMUTATIONS
 from sitecal_shared.metrics.rates import ERROR_LEVEL, MIN_PATIENTS
+from sitecal_shared.names import FEW, in_words
 from sitecal_shared.report import masks, wording
+from sitecal_shared.report.class_guarantees import class_by_class
+from sitecal_shared.report.matrix import MOST_CLASSES, confusion_matrix
 from sitecal_shared.report.publication import PublicationTable
 from sitecal_shared.report.sites import list_sites
+from sitecal_shared.report.weak_spots import weak_spots, weakest_classes, worst_first
 from sitecal_shared.results import Results, SiteResults
 from sitecal_shared.settings.untrained import settings_in_force
 from sitecal_shared.study import Study
@@ -51,13 +54,13 @@ def _context(results: Results) -> dict[str, Any]:
 
 @cache
 def _environment() -> Environment:
-    return new_environment(PackageLoader(__package__))
+    return new_environment()
 
 
-def new_environment(loader: BaseLoader) -> Environment:
-    """With the filters, charts and constants that the report's macros need."""
+def new_environment(*loaders: BaseLoader) -> Environment:
+    """With the report's templates after any others, and all that its macros need."""
     environment = Environment(
-        loader=loader,
+        loader=ChoiceLoader([*loaders, PackageLoader(__package__)]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -68,18 +71,23 @@ def new_environment(loader: BaseLoader) -> Environment:
         percent_interval=wording.percent_interval,
         target=wording.target,
         error_limit=wording.error_limit,
-        merged_name=wording.merged_name,
+        in_words=in_words,
         counted=wording.counted,
         reason=wording.REFERRALS.get,
     )
     environment.globals.update(
-        confusion_chart=confusion_chart,
+        class_by_class=class_by_class,
+        confusion_matrix=confusion_matrix,
         learning_chart=learning_chart,
         mask_figure=masks.figure,
         mask_interval=masks.interval,
         reliability_chart=reliability_chart,
         roc_chart=roc_chart,
+        weak_spots=weak_spots,
+        weakest_classes=weakest_classes,
+        worst_first=worst_first,
         ERROR_LEVEL=ERROR_LEVEL,
+        FEW=FEW,
         MASK_MEASURES=masks.MASK_MEASURES,
         MEASURES=wording.MEASURES,
         MIN_LEVEL=MIN_LEVEL,
@@ -99,4 +107,8 @@ def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
         elif isinstance(value, bool):
             yield prefix + key, str(value).lower()
         elif value != []:
-            yield prefix + key, ", ".join(map(str, value if isinstance(value, list) else [value]))
+            yield prefix + key, _listed([*map(str, value if isinstance(value, list) else [value])])
+
+
+def _listed(values: list[str]) -> str:
+    return ("; " if any("," in value for value in values) else ", ").join(values)

@@ -7,13 +7,15 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from sitecal_shared.charts.labels import short_label
 from sitecal_shared.metrics.evaluation import Evaluation
+from sitecal_shared.names import short_names
 from sitecal_shared.report.masks import figure
 from sitecal_shared.report.sites import list_sites
+from sitecal_shared.report.weak_spots import weak_spots
 from sitecal_shared.report.wording import counted, error_limit, percent, percent_interval, target
 from sitecal_shared.results import PublicFigures, Results
 from sitecal_shared.roles import AdaptationVerdict
+from sitecal_shared.text import printable
 
 MOST_ROWS = 20
 NAME_WIDTH = 32
@@ -26,14 +28,14 @@ def summary_table(results: Results) -> RenderableType:
     settings = results.study.calibration
     limit = ["Error limit"] if settings.max_error and results.exact else []
     table = _table(patients, "Guarantee", "Covered", "Referred", "Wrong", *limit)
-    sites = list_sites(results)
+    sites, names = list_sites(results), _names(results)
     shown, tabled = sites, results.study.publication and not results.exact
     if len(sites) > MOST_ROWS:
         shown = [site for site in sites if site.summary.guaranteed][:MOST_ROWS]
     for site in shown:
         covered, referred, wrong = [""] * 3 if tabled else _rates(site.figures)
         table.add_row(
-            Text(short_label(site.summary.name, NAME_WIDTH)),
+            names[site.summary.name],
             _held_out(site.figures) if isinstance(site.figures, Evaluation) else site.patients,
             target(results.study.calibration.alpha) if site.summary.guaranteed else "none",
             covered,
@@ -57,6 +59,8 @@ def summary_table(results: Results) -> RenderableType:
     if balanced := results.held_out.balanced_accuracy:
         interval = percent_interval(balanced)
         notes.append(f"Balanced accuracy {percent(balanced)} (95% interval {interval}).")
+    for title, (worst, *_) in weak_spots(results.held_out, results.study).items():
+        notes.append(f"{title}: {printable(worst)}.")
     verdicts = Counter(site.summary.adaptation.value for site in sites)
     if results.training or results.model:
         notes.append(
@@ -84,9 +88,10 @@ def _of_masks(results: Results) -> RenderableType:
         shown = ("calibrated_dice", "missed", "dice", "iou")
         return [_held_out(found), *(figure(found.masks, name, exact=found.exact) for name in shown)]
 
+    names = _names(results)
     for site in list_sites(results):
         table.add_row(
-            Text(short_label(site.summary.name, NAME_WIDTH)),
+            names[site.summary.name],
             target(results.study.calibration.alpha) if site.summary.guaranteed else "none",
             *(cells(own.test if results.test else own.held_out) if (own := site.own) else ()),
         )
@@ -99,6 +104,11 @@ def _of_masks(results: Results) -> RenderableType:
         "At 0.5: the mask of probabilities of 0.5 or more, which other sites deliver.",
     ]
     return _with_notes(table, notes, results)
+
+
+def _names(results: Results) -> dict[str, Text]:
+    names = [summary.name for summary in results.summaries]
+    return dict(zip(names, map(Text, short_names(names, NAME_WIDTH)), strict=True))
 
 
 def _table(*headings: str) -> Table:

@@ -1,7 +1,6 @@
 """How the report and the terminal write figures and name things."""
 
 import math
-from collections.abc import Sequence
 from decimal import Decimal
 
 from sitecal_shared.conformal import phrases
@@ -61,12 +60,6 @@ def error_limit(settings: CalibrationSettings) -> str:
         f"reported, with {target(settings.max_error_delta)} confidence. A site that cannot yet "
         "show that limit refers every case, even if its sets are guaranteed."
     )
-
-
-def merged_name(labels: Sequence[str]) -> str:
-    if len(labels) <= 5:
-        return " + ".join(labels)
-    return f"{' + '.join(labels[:4])} + {len(labels) - 4} more"
 
 
 def counted(number: int, noun: str) -> str:

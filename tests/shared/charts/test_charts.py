@@ -4,12 +4,10 @@ from xml.etree import ElementTree
 import matplotlib
 import pytest
 
-from sitecal_shared.charts.confusion import confusion_chart
-from sitecal_shared.charts.labels import short_label
 from sitecal_shared.charts.learning import learning_chart
 from sitecal_shared.charts.roc import roc_chart
 from sitecal_shared.charts.svg import to_svg
-from sitecal_shared.metrics.discrimination import ConfusionCell, Roc
+from sitecal_shared.metrics.discrimination import Roc
 from sitecal_shared.results import RoundLoss
 
 
@@ -42,18 +40,6 @@ def test_many_curves_name_the_lowest():
     assert "21 more, none lower" in shown
 
 
-def test_confusion_has_true_classes_down_and_predictions_across():
-    cells = [
-        ConfusionCell(true="a", predicted="a", share=0.9, count=90),
-        ConfusionCell(true="a", predicted="b", share=0.1, count=10),
-        ConfusionCell(true="b", predicted="b", share=0.85, count=None),
-    ]
-    shown = texts(confusion_chart(("a", "b"), cells, key="confusion"))
-    x, y = ({text: float(shown[text].get(axis)) for text in ("90", "10", "85%")} for axis in "xy")
-    assert x["90"] < x["10"] == x["85%"]
-    assert y["90"] == y["10"] < y["85%"]
-
-
 def test_one_round_without_tuning_patients_is_drawn():
     shown = texts(learning_chart([RoundLoss(round=1, training=0.5, tuning=None)], 1, key="loss"))
     assert {"Kept: round 1", "Training patients"} <= shown.keys()
@@ -76,10 +62,3 @@ def test_styles_are_attributes_and_text_that_looks_like_one_is_kept():
         "#123456",
         "10.8px",
     )
-
-
-def test_long_names_keep_their_ends():
-    first, second = (short_label(f"Invasive carcinoma of the breast, grade {n}") for n in (1, 2))
-    assert first != second
-    assert len(first) == 24
-    assert short_label("a\x1b[2J\nb") == "a [2J b"

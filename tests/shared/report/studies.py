@@ -27,7 +27,7 @@ def make_guarantee(study, name, patients):
             patients=patients // len(study.classes),
             basis="own" if holds and index else "federation",
             patients_needed=0,
-            sentence=f"What holds for {label}.",
+            sentence="Guaranteed." if holds and index else "Not guaranteed here.",
         )
         for index, label in enumerate(study.classes)
     )

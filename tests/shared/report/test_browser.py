@@ -42,7 +42,8 @@ def test_hostile_names_stay_text_and_nothing_is_fetched(browser, report):
         assert page.title().startswith(SITES[1])
         text = page.inner_text("body")
         assert [name for name in (*CLASSES, *SITES, GROUP) if name not in text] == []
-        assert set(CLASSES[:3]) <= set(page.locator("svg text").all_text_contents())
+        drawn = page.locator("svg text").all_text_contents()
+        assert set(CLASSES[:3]) <= {text.rpartition(": ")[0] for text in drawn}
         page.close()
 
 

@@ -83,7 +83,7 @@ def test_the_same_results_give_the_same_bytes_and_ids_are_unique(results, html):
     ids = re.findall(r' id="([^"]+)"', html)
     assert len(ids) == len(set(ids))
     assert set(re.findall(r'(?:href="|url\()#([^")]+)', html)) <= set(ids)
-    assert html.count('<svg role="img"') == 7
+    assert html.count('<svg role="img"') == 5
 
 
 def test_the_coordinator_s_view_has_no_counts(html):

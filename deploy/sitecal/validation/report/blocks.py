@@ -7,6 +7,7 @@ from typing import Protocol
 from matplotlib.figure import Figure
 
 from sitecal_shared.charts.forest import Forest
+from sitecal_shared.report.matrix import Matrix
 
 
 class Chart(Protocol):
@@ -34,6 +35,15 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Counts:
+    """For columns that are too many for a table."""
+
+    title: str
+    matrix: Matrix
+    note: str
+
+
+@dataclass(frozen=True)
 class Plate:
     """A figure: in the page, and as figures/NAME.svg and .pdf."""
 
@@ -57,7 +67,7 @@ class Plate:
         return " ".join([self.subject, *(note for note, holds in notes.items() if holds)])
 
 
-Block = str | Table | Plate
+Block = str | Table | Counts | Plate
 
 
 @dataclass(frozen=True)

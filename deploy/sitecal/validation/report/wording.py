@@ -183,12 +183,6 @@ def change_cell(findings: Findings, key: Key, among: int = 1) -> Cell:
     return Cell(shown.text, shown.interval, note, alarming=sign < 0)
 
 
-def names(items: Sequence[str], most: int = 8) -> str:
-    if len(items) > most:
-        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
-    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
-
-
 def scopes(findings: Findings) -> dict[str, str]:
     """Each row's title, under its `hospital` in a key."""
     return {"": ALL_PATIENTS} | {hospital: hospital for hospital in findings.plan.hospitals}

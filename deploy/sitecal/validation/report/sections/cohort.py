@@ -3,7 +3,9 @@
 import pandas as pd
 
 from sitecal.validation.analysis.findings import Findings
-from sitecal.validation.report.blocks import Section, Table
+from sitecal.validation.report.blocks import Counts, Section, Table
+from sitecal_shared.names import FEW
+from sitecal_shared.report.matrix import Box, Matrix
 
 OUT_OF_DOMAIN = "(out of domain)"
 
@@ -29,5 +31,15 @@ def cohort(findings: Findings) -> Section | None:
     note = "Labelled patients with features, whether they trained, tuned or were held out."
     if findings.plan.folds:
         note += " Those whom the first supplied split leaves out are not counted."
-    table = Table("Patients by site and class", ["", "Patients", *grid.columns], rows, note)
-    return Section("cohort", "Who was studied?", (), [table])
+    title = "Patients by site and class"
+    if len(grid.columns) <= FEW:
+        table = Table(title, ["", "Patients", *grid.columns], rows, note)
+        return Section("cohort", "Who was studied?", (), [table])
+    sizes = [[str(site), f"{own.sum():,}", str((own > 0).sum())] for site, own in lines]
+    boxes = {site: [Box("" if n == "0" else n) for n in own] for site, _, *own in rows[:-1]}
+    names = [f"{name} ({total})" for name, total in zip(grid.columns, rows[-1][2:], strict=True)]
+    blocks = (
+        Table("Patients by site", ["", "Patients", "Classes"], sizes, note),
+        Counts(title, Matrix.of_columns(names, boxes), "Totals are in brackets. A blank is none."),
+    )
+    return Section("cohort", "Who was studied?", (), blocks)

@@ -3,7 +3,8 @@
 from sitecal.validation.analysis.findings import OWN, Findings
 from sitecal.validation.report.blocks import Section
 from sitecal.validation.report.standing import Standing, hospitals_by_standing
-from sitecal.validation.report.wording import names, phrase
+from sitecal.validation.report.wording import phrase
+from sitecal_shared.names import in_words
 
 
 def control(findings: Findings) -> Section | None:
@@ -19,6 +20,6 @@ def control(findings: Findings) -> Section | None:
         verdict = "No: look for a leak." if learnt or failing else "Yes."
     answer = (
         f"{verdict} The AUROC is {shown}, {'' if learnt else 'not '}clearly above chance, and "
-        f"sites’ own thresholds fail at {names(list(dict.fromkeys(failing))) or 'no hospital'}."
+        f"sites’ own thresholds fail at {in_words(list(dict.fromkeys(failing))) or 'no hospital'}."
     )
     return Section("control", "Does this control pass?", [answer])

@@ -6,8 +6,9 @@ from sitecal.validation.analysis.domain import DEFENCES, RISK_CONTROL, SCORE
 from sitecal.validation.analysis.findings import OWN, Findings, Key
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
-from sitecal.validation.report.wording import cell, names, phrase
+from sitecal.validation.report.wording import cell, phrase
 from sitecal_shared.charts.forest import Panel
+from sitecal_shared.names import in_words
 
 _OUTCOMES = (
     "coverage",
@@ -41,7 +42,7 @@ def domain(findings: Findings) -> Section | None:
     found = [f"{score} {phrase(findings, areas, level=score)}" for score in scores]
     answers = [
         " ".join(_answer(findings, key)),
-        f"Between the outside cohort and held-out patients, the AUROCs are: {names(found)}.",
+        f"Between the outside cohort and held-out patients, the AUROCs are: {in_words(found)}.",
     ]
     return Section("domain", "Are out-of-domain cases caught?", answers, blocks)
 

@@ -13,8 +13,9 @@ from sitecal.validation.report.standing import (
     patients_needed,
     standing,
 )
-from sitecal.validation.report.wording import RULES, cell, names, phrase
+from sitecal.validation.report.wording import RULES, cell, phrase
 from sitecal_shared.charts.forest import Panel
+from sitecal_shared.names import in_words
 from sitecal_shared.report.wording import target
 
 SHARED = ("pooled", "averaged", "shared")
@@ -57,7 +58,7 @@ def own_thresholds(findings: Findings, key: Key) -> Iterator[str]:
     if below := own[Standing.FAILS] + own[Standing.SHORT]:
         chance = ", which on a fixed set of test patients can be chance"
         yield (
-            f"No: under sites’ own thresholds, coverage is below {goal} at {names(below)}"
+            f"No: under sites’ own thresholds, coverage is below {goal} at {in_words(below)}"
             f"{chance * findings.has_test_patients}."
         )
     elif holds:
@@ -87,11 +88,12 @@ def _why_all_are_referred(findings: Findings, key: Key, sites: list[str]) -> Ite
         has = " to ".join(map(str, sorted({min(sizes.values()), max(sizes.values())})))
         yield (
             f"For want of calibration patients, all cases are referred at "
-            f"{names(list(sizes), most=3)}, which is no failure of coverage: a hospital needs "
+            f"{in_words(list(sizes), most=3)}, which is no failure of coverage: a hospital needs "
             f"{needed} who pass the gate, and calibrates here on {has}."
         )
     if others := [site for site in sites if site not in sizes]:
-        yield f"All or nearly all cases are referred at {names(others)}, so coverage shows nothing."
+        where = in_words(others)
+        yield f"All or nearly all cases are referred at {where}, so coverage shows nothing."
 
 
 def _shared_failures(findings: Findings, key: Key) -> Iterator[str]:
@@ -100,18 +102,25 @@ def _shared_failures(findings: Findings, key: Key) -> Iterator[str]:
         shared = key.but(rule=rule, metric="coverage")
         found = hospitals_by_standing(findings, shared)
         fails, short = (
-            [f"{site} ({cell(findings, shared, hospital=site).text})" for site in found[kind]]
-            for kind in (Standing.FAILS, Standing.SHORT)
+            lowest_first(findings, shared, found[kind]) for kind in (Standing.FAILS, Standing.SHORT)
         )
         subject = described.get(rule, "The federation’s threshold")
         if fails:
-            yield f"{subject} fails at {names(fails)}."
+            yield f"{subject} fails at {in_words(fails)}."
         elif short:
-            yield f"{subject} is short at {names(short)}, which could be chance."
+            yield f"{subject} is short at {in_words(short)}, which could be chance."
         elif found[Standing.HOLDS]:
             yield f"{subject} fails nowhere."
         elif found[Standing.REFERS_ALL]:
             yield f"{subject} refers everyone."
+
+
+def lowest_first(findings: Findings, key: Key, sites: list[str]) -> list[str]:
+    """Each with its figure. A sentence may name only the first few."""
+    keys = sorted(
+        (key.but(hospital=site) for site in sites), key=lambda k: findings.figures[k].value
+    )
+    return [f"{at.hospital} ({cell(findings, at).text})" for at in keys]
 
 
 def coverage_cell(findings: Findings, key: Key) -> Cell:

@@ -7,12 +7,13 @@ from sitecal.validation.analysis.findings import OWN, Findings, Key, Scope
 from sitecal.validation.plan import Arm
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
-from sitecal.validation.report.sections.guarantee import coverage_cell, own_thresholds
+from sitecal.validation.report.sections.guarantee import coverage_cell, lowest_first, own_thresholds
 from sitecal.validation.report.standing import Standing, hospitals_by_standing
-from sitecal.validation.report.wording import cell, change_cell, names, phrase
+from sitecal.validation.report.wording import cell, change_cell, phrase
 from sitecal.validation.runs import Condition
 from sitecal_shared.charts.curves import CurvePanel, Curves
 from sitecal_shared.charts.forest import Mark, Panel
+from sitecal_shared.names import in_words
 
 _METRICS = wording.ACCURACIES
 _BORROWED = ("pooled", "shared")
@@ -52,7 +53,7 @@ def _changes_of(findings: Findings, plain: Key) -> dict[str, Key]:
 def _adapting(findings: Findings, plain: Key) -> Iterator[str]:
     def means(key: Key) -> str:
         found = (key.but(metric=metric, scope=Scope.MEAN) for metric in _METRICS)
-        return names([f"{wording.lower(at.metric)} {phrase(findings, at)}" for at in found])
+        return in_words([f"{wording.lower(at.metric)} {phrase(findings, at)}" for at in found])
 
     member = Key(plain.variant, "accuracy", scope=Scope.MEAN)
     yield (
@@ -94,11 +95,11 @@ def _calibrating(findings: Findings, plain: Key) -> Iterator[str]:
     borrowed = plain.but(metric="coverage", rule="pooled", alpha=alpha, calibration_patients=0)
     if findings.get(borrowed):
         failing = hospitals_by_standing(findings, borrowed)[Standing.FAILS]
-        fails = [f"{site} ({cell(findings, borrowed, hospital=site).text})" for site in failing]
+        fails = lowest_first(findings, borrowed, failing)
         yield (
             f"At α = {alpha:g}, the other hospitals’ pooled threshold covers "
             f"{phrase(findings, borrowed)} of new hospitals’ patients, and clearly fails at "
-            f"{names(fails) or 'none of them'}."
+            f"{in_words(fails) or 'none of them'}."
         )
     for size, key in _sizes(findings, plain).items():
         said = " ".join(own_thresholds(findings, key))

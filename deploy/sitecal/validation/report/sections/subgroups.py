@@ -6,10 +6,11 @@ from sitecal.validation.analysis.findings import OWN, QUESTIONS, Findings, Key
 from sitecal.validation.analysis.subgroups import OTHERS, group_factor
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
-from sitecal.validation.report.wording import cell, names, phrase
+from sitecal.validation.report.wording import cell, phrase
 from sitecal_shared.charts.forest import Forest, Panel
 from sitecal_shared.metrics.fairness import MIN_LEVEL
 from sitecal_shared.metrics.rates import MIN_PATIENTS
+from sitecal_shared.names import FEW, in_words
 from sitecal_shared.report.wording import target
 
 _BY_CLASS = ("auroc", "sensitivity", "specificity", "sensitivity_at_90_specificity", "ppv", "npv")
@@ -27,7 +28,10 @@ def classes(findings: Findings) -> Section | None:
     }
     if not found:
         return None
-    weakest = min(found, key=lambda name: found[name].value)
+    ranked = dict(sorted(found.items(), key=lambda item: item[1].value))
+    many = len(found) > FEW
+    found = ranked if many else found
+    weakest, *next_weakest = ranked
     covered = {name: findings.get(coverage, level=name) for name in found}
     among = len(found) / 2  # only a shortfall is looked for
     below = [name for name, own in covered.items() if own and own.is_below(1 - alpha, among)]
@@ -35,9 +39,13 @@ def classes(findings: Findings) -> Section | None:
         f"Sensitivity is lowest for {weakest}, at "
         f"{phrase(findings, key, metric='sensitivity', level=weakest)}."
     )
+    if many:
+        lows = (cell(findings, key, metric="sensitivity", level=name) for name in next_weakest)
+        listed = [f"{name} ({low.text})" for name, low in zip(next_weakest[:2], lows, strict=False)]
+        answer += f" Next are {in_words(listed)}."
     if below:
         answer += (
-            f" At α = {alpha:g}, coverage is clearly below {target(alpha)} for {names(below)}."
+            f" At α = {alpha:g}, coverage is clearly below {target(alpha)} for {in_words(below)}."
         )
     elif any(covered.values()):
         answer += f" At α = {alpha:g}, no class’s coverage is clearly below {target(alpha)}."
@@ -54,7 +62,9 @@ def classes(findings: Findings) -> Section | None:
         )
         for at in (*columns[:2], coverage)
     ]
-    caption = f"Each class against the rest. Coverage is at α = {alpha:g}."
+    caption = (
+        f"Each class against the rest{', by sensitivity' * many}. Coverage is at α = {alpha:g}."
+    )
     chart = Forest([*found], panels, [figure.patients or 0 for figure in found.values()])
     blocks = Table("Each class", titles, rows), Plate("classes", caption, chart)
     return Section("classes", "Which classes are hard?", [answer], blocks)

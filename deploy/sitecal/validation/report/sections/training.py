@@ -7,9 +7,10 @@ from sitecal.validation.analysis.findings import OWN, Findings, Key
 from sitecal.validation.plan import Arm
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
-from sitecal.validation.report.wording import ARMS, cell, change_cell, direction, names, phrase
+from sitecal.validation.report.wording import ARMS, cell, change_cell, direction, phrase
 from sitecal_shared.charts.curves import CurvePanel, Curves
 from sitecal_shared.charts.forest import Panel
+from sitecal_shared.names import in_words
 from sitecal_shared.report.wording import counted
 
 HEADLINE = (*wording.ACCURACIES, "auroc")
@@ -53,9 +54,11 @@ def _answers(findings: Findings, arms: list[Arm], compared: list[Arm]) -> Iterat
         f"{wording.lower(m)} {phrase(findings, key, arm=arms[0], metric=m)}" for m in HEADLINE
     ]
     if findings.is_federation or arms[0] is Arm.HOSPITAL_ONLY:
-        yield f"{ARMS[arms[0]]} training gives {names(scores)}."
+        yield f"{ARMS[arms[0]]} training gives {in_words(scores)}."
     else:
-        yield f"The model gives {names(scores)}. Only one site trained, so nothing was federated."
+        yield (
+            f"The model gives {in_words(scores)}. Only one site trained, so nothing was federated."
+        )
     if Arm.ALONE in compared:
         yield " ".join(_where_it_helps(findings, _gain(key, Arm.ALONE)))
     if Arm.POOLED in compared:
@@ -84,9 +87,11 @@ def _against_alone(findings: Findings, gain: Key) -> str:
         verdict = "No: it does harm."
     else:
         better = [m for m in HEADLINE if direction(findings, gain.but(metric=m)) > 0]
-        verdict = "Yes." if signs == {1} else f"Only in {names(list(map(wording.lower, better)))}."
+        verdict = (
+            "Yes." if signs == {1} else f"Only in {in_words(list(map(wording.lower, better)))}."
+        )
     changes = [f"{wording.lower(m)} by {phrase(findings, gain, metric=m)}" for m in HEADLINE]
-    return f"{verdict} Against each site training alone, federating changes {names(changes)}."
+    return f"{verdict} Against each site training alone, federating changes {in_words(changes)}."
 
 
 def _where_it_helps(findings: Findings, gain: Key) -> Iterator[str]:
@@ -99,7 +104,7 @@ def _where_it_helps(findings: Findings, gain: Key) -> Iterator[str]:
         helps, harms = ([site for site in measured if signs[site] == sign] for sign in (1, -1))
         yield (
             f"{wording.METRICS[metric].name} is clearly higher federated at "
-            f"{names(helps) or 'none'}, and clearly lower at {names(harms) or 'none'}."
+            f"{in_words(helps) or 'none'}, and clearly lower at {in_words(harms) or 'none'}."
         )
 
 

@@ -6,9 +6,10 @@ from sitecal.validation.analysis.findings import OWN, Findings, Key
 from sitecal.validation.plan import Arm
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
-from sitecal.validation.report.wording import cell, change_cell, direction, names, phrase
+from sitecal.validation.report.wording import cell, change_cell, direction, phrase
 from sitecal.validation.runs import Condition
 from sitecal_shared.charts.forest import Forest, Panel
+from sitecal_shared.names import in_words
 
 _CONFORMAL = ("referred", "reported_error")
 _PAIRS = (wording.ACCURACIES, _CONFORMAL)  # either of two would mislead without the other
@@ -72,7 +73,7 @@ def _summary(findings: Findings, changes: dict[str, dict[str, Key]], among: int)
         "No clear difference": set(),
     }
     found = {title: [n for n in signs if signs[n] == kind] for title, kind in kinds.items()}
-    listed = [f"{title}: {names(members)}." for title, members in found.items() if members]
+    listed = [f"{title}: {in_words(members)}." for title, members in found.items() if members]
     return f"Each variant is compared with {findings.reference.variant}. {' '.join(listed)}"
 
 
