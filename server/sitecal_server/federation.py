@@ -72,8 +72,8 @@ class Federation:
             return fixed_point.decode(layout, total)
         except ValueError as error:
             raise SitecalError(
-                f"The sum of step '{step.name}' is unusable: {error}. Masks hide which of "
-                f"{listing(self.cohort(step.needs))} is at fault. Run one version of sitecal at all."
+                f"The sum of step '{step.name}' is unusable: {error}. Masks hide which site is at "
+                f"fault. Run one version of sitecal at {listing(self.cohort(step.needs))}."
             ) from error
 
     def require_training_sites(self) -> None:
