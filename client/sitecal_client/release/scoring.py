@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from sitecal_client.cases.splits import keyed_uniform
+from sitecal_client.cases.scores import cohort_scores
 from sitecal_client.elimination.filter import filtered
 from sitecal_client.external.scores import supplied_scores
 from sitecal_client.patients import Patients
@@ -14,7 +14,7 @@ from sitecal_client.sources import Regions, Supplied
 from sitecal_client.training.task import Standardiser, Task
 from sitecal_client.training.tasks import task_for
 from sitecal_shared.arrays import Floats, Ints
-from sitecal_shared.conformal.patients import ItemScores, Scores
+from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.extraction import ExtractionRecord
 from sitecal_shared.study import Study
@@ -47,18 +47,9 @@ def assess_patients(
             f"The model overflows on {listing(patients.ids(broken))}. Check that their features "
             "come from the same encoder as the others'."
         )
-    group = study.calibration.group
-    scores = Scores(
-        probabilities=probabilities,
-        labels=patients.cohort.labels[rows],
-        ood=found.ood[pipeline.ood_score],
-        noise=keyed_uniform(key, patients.cohort.names(rows), "aps"),
-        level=patients.cohort.levels[group][rows] if group else np.zeros_like(rows),
-        epistemic=found.epistemic,
-        aleatoric=found.aleatoric,
-    )
-    if patients.cohort.of_items:
-        scores = ItemScores(**vars(scores), patient=patients.cohort.owners[rows])
+    parts = {"epistemic": found.epistemic, "aleatoric": found.aleatoric}
+    ood = found.ood[pipeline.ood_score]
+    scores = cohort_scores(patients.cohort, rows, study, key, probabilities, ood=ood, **parts)
     return scores, found.ood
 
 

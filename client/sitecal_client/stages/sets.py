@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from sitecal_client.cases.scores import cohort_tuning
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.release.predictions import prediction_table, without_guarantee
 from sitecal_client.release.release import Release
@@ -14,7 +15,6 @@ from sitecal_client.stages.rules import CalibrationData
 from sitecal_client.stages.session import Decided, Session, earlier
 from sitecal_shared.conformal.patients import ItemScores, Scores
 from sitecal_shared.conformal.ranks import fewest_patients
-from sitecal_shared.conformal.tuning import settle
 from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.roles import Split
 
@@ -27,13 +27,7 @@ def with_cutoffs(session: Session, pipeline: Pipeline) -> tuple[Pipeline, list[s
     if isinstance(scores, ItemScores):
         drawn = scores.one_each()
         rows, scores = rows[drawn], scores.take(drawn)
-    shaped_it = session.labels[session.rows(Split.TRAIN, Split.TUNE)]
-    tuning = settle(
-        scores,
-        study,
-        calibration_patients=session.labelled_patients(Split.CALIBRATE),
-        expected_counts=np.bincount(shaped_it[shaped_it >= 0], minlength=len(study.classes)),
-    )
+    tuning = cohort_tuning(session.patients.cohort, session.assignment.splits, scores, study)
     setters = session.patients.ids(rows[scores.ood == tuning.gate.cutoff]) if tuning.gate else []
     return replace(pipeline, tuning=tuning), setters
 
