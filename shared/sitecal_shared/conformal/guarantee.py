@@ -14,7 +14,7 @@ class ClassGuarantee(Record):
     # the federation's threshold, with no guarantee. none: no protection of its own.
     basis: Literal["own", "pooled", "always", "federation", "none"]
     patients_needed: int  # how many more would give it its own guarantee
-    sentence: str
+    sentence: str  # the basis in plain words, the same for every class that has it
 
 
 class ErrorGuarantee(Record):

@@ -174,31 +174,28 @@ class _Words:
 
     def for_class(self, label: int, name: str, level: str | None, patients: int) -> ClassGuarantee:
         basis, needed = self._basis(label, patients), max(self.fewest - patients, 0)
-        subject = name if level is None else f"{name} ({self.settings.group}: {level})"
-        has = f"This site has {count(patients, 'such calibration')}"
-        lack = f"{has}; {self.target} needs {self.fewest:,}, so {needed:,} more."
         if basis == "own":
-            text = f"guaranteed at {self.target}, on average. {has}."
+            text = f"Guaranteed at {self.target}, on average."
         elif basis == "pooled":
             text = (
-                f"guaranteed only together with the other rare diagnoses "
-                f"({count(self.in_pool, 'calibration')} in all), not by itself. {has}."
+                "Guaranteed only together with the other rare diagnoses "
+                f"({count(self.in_pool, 'calibration')} in all), not by itself."
             )
         elif basis == "always":
-            text = f"in every set, so never ruled out. {lack if needed else has + '.'}"
+            text = "In every set, so never ruled out."
         elif basis == "federation":
-            text = f"not guaranteed here; the federation's patients give some protection. {lack}"
+            text = "Not guaranteed here; the federation's patients give some protection."
         elif self.settings.guarantee == "overall":
-            text = f"not guaranteed by itself; the study asks only for an overall guarantee. {has}."
+            text = "Not guaranteed by itself; the study asks only for an overall guarantee."
         else:
-            text = f"not guaranteed here. {lack if needed else has + '.'}"
+            text = "Not guaranteed here."
         return ClassGuarantee(
             label=name,
             level=level,
             patients=patients,
             basis=basis,
             patients_needed=needed,
-            sentence=f"{subject} is {text}",
+            sentence=text,
         )
 
     def _basis(self, label: int, patients: int) -> Basis:
