@@ -30,7 +30,7 @@ def open_hdf5(path: Path) -> Bag:
             if extents := _extents(dataset, file):
                 blocks = partial(_read_extents, path, extents, dataset.dtype, tiles, width)
             else:
-                blocks = partial(_read_dataset, path, name, tiles, width)
+                blocks = partial(_read_dataset, path, name, tiles, width, _cache_bytes(dataset))
             if OWN_RECORD in file.attrs:
                 recorded = _own(file)
             else:
@@ -94,10 +94,17 @@ def _read_extents(
         raise BadBag(_CUT_OFF) from error
 
 
-def _read_dataset(path: Path, name: str, tiles: int, width: int) -> Iterator[Block]:
+def _cache_bytes(dataset: h5py.Dataset) -> int:
+    """Room for a row of compressed chunks, or each would be unpacked once for every block."""
+    if dataset.chunks is None:
+        return 0
+    across = -(-dataset.shape[-1] // dataset.chunks[-1])
+    return int(across * np.prod(dataset.chunks) * dataset.dtype.itemsize)
+
+
+def _read_dataset(path: Path, name: str, tiles: int, width: int, cache: int) -> Iterator[Block]:
     try:
-        # Room for a row of compressed chunks, or each would be unpacked once for every block.
-        with h5py.File(path, "r", locking="best-effort", rdcc_nbytes=64 << 20) as file:
+        with h5py.File(path, "r", locking="best-effort", rdcc_nbytes=max(cache, 64 << 20)) as file:
             dataset = file[name]
             for rows in row_ranges(tiles, width):
                 yield (dataset[...] if tiles == 1 else dataset[..., rows, :]).reshape(-1, width)

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,9 +10,10 @@ import pandas as pd
 from sitecal_client.bags.bag import Bag
 from sitecal_client.bags.names import slide_key
 from sitecal_client.bags.source import FeatureSource
+from sitecal_client.cases.cells import as_numbers, as_text
 from sitecal_client.cases.columns import USUAL_NAMES, find_column
 from sitecal_client.cases.fields import no_column
-from sitecal_client.cases.reading import Table, as_text, open_table
+from sitecal_client.cases.reading import GivenTable, Table, open_table
 from sitecal_client.cases.words import plain
 from sitecal_shared.arrays import Singles
 from sitecal_shared.errors import SitecalError, listing
@@ -28,7 +28,7 @@ _NUMBERED = re.compile(r"(.*?)(\d{1,9})")
 class VectorTable(FeatureSource):
     one_vector_each = True
 
-    def __init__(self, source: Path | pd.DataFrame) -> None:
+    def __init__(self, source: GivenTable) -> None:
         table = open_table(source, _ID_NAMES, "the feature table")
         self.description = table.name
         self._ids: list[str] = []
@@ -108,20 +108,15 @@ def _numbers(columns: pd.DataFrame, name: str) -> Singles:
         if all(map(pd.api.types.is_numeric_dtype, columns.dtypes)):
             return columns.to_numpy(np.float32, na_value=np.nan)
         cells = as_text(pd.concat([cells for _, cells in columns.items()], ignore_index=True))
-        has_points = cells.str.contains(".", regex=False).any()
-        spelt = cells if has_points else cells.str.replace(",", ".")
-        try:
-            numbers = spelt.astype("float64[pyarrow]")
-        except ValueError:
-            numbers = pd.to_numeric(spelt.str.replace("\u2212", "-"), errors="coerce")
-            odd = cells[numbers.isna()].drop_duplicates()
-            for place, cell in zip(odd.index, odd, strict=True):
-                if plain(cell):
-                    raise SitecalError(
-                        f"{name}, row {columns.index[place % len(columns)]}: {cell[:40]!r} is "
-                        "not a number. Write every feature like -1234.5."
-                    ) from None
-        return numbers.to_numpy(np.float32, na_value=np.nan).reshape(columns.shape[::-1]).T
+        numbers = as_numbers(cells)
+        odd = cells[np.isnan(numbers)].drop_duplicates()
+        for place, cell in zip(odd.index, odd, strict=True):
+            if plain(cell):
+                raise SitecalError(
+                    f"{name}, row {columns.index[place % len(columns)]}: {cell[:40]!r} is "
+                    "not a number. Write every feature like -1234.5."
+                )
+        return numbers.astype(np.float32).reshape(columns.shape[::-1]).T
 
 
 def _stacked(lists: pd.Series, name: str) -> Singles:
@@ -139,4 +134,4 @@ def _stacked(lists: pd.Series, name: str) -> Singles:
 
 def _check_width(width: int, name: str) -> None:
     if not 1 <= width <= MAX_WIDTH:
-        raise SitecalError(f"{name} has {width:,} features. Give 1 to {MAX_WIDTH:,}.")
+        raise SitecalError(f"{name} has {width:,} features. Give 1 to {MAX_WIDTH:,}, the limit.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from sitecal.simulation.inputs import Table
+from sitecal_client.cases.reading import GivenTable
 from sitecal_client.embedding.recipe import Setup
 from sitecal_client.pixels.folder import open_images
 from sitecal_client.segmentation.cases import annotated_folder
@@ -15,7 +15,7 @@ from sitecal_shared.study import Study
 
 
 def as_images(
-    given: Table,
+    given: GivenTable,
     encoder: object,
     embedding: Mapping[str, object],
     study: Study,

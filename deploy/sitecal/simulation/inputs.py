@@ -15,6 +15,7 @@ from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.export import write_csv
 from sitecal_client.cases.folds import UNUSED
 from sitecal_client.cases.inference import infer_classes, infer_groups
+from sitecal_client.cases.reading import GivenTable
 from sitecal_client.cases.table import read_cases
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.settings.decoder import USUAL_CLASSES
@@ -25,12 +26,11 @@ from sitecal_shared.text import fold
 
 log = logging.getLogger("sitecal")
 
-Table = Path | pd.DataFrame
 PathOrFrame = str | PathLike[str] | pd.DataFrame
 GivenStudy = str | PathLike[str] | Study | Mapping[str, object] | None
 
 
-def as_table(given: PathOrFrame) -> Table:
+def as_table(given: PathOrFrame) -> GivenTable:
     if not isinstance(given, str | PathLike | pd.DataFrame):
         raise SitecalError(f"Give tables as a path or a DataFrame, not a {type(given).__name__}.")
     return given if isinstance(given, pd.DataFrame) else Path(given)
@@ -46,9 +46,9 @@ def as_names(given: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def study_and_cases(
-    cases: Table,
+    cases: GivenTable,
     *,
-    slides: Table | None,
+    slides: GivenTable | None,
     columns: Columns,
     study: GivenStudy,
     changes: Mapping[str, object],

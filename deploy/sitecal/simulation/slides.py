@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
-from sitecal.simulation.inputs import Table
 from sitecal_client.bags.folder import FeatureFolder, has_feature_files
 from sitecal_client.bags.records import encoder_name
+from sitecal_client.cases.reading import GivenTable
 from sitecal_client.embedding.recipe import Recipe, Setup
 from sitecal_client.slides.finding import require_distinct_names
 from sitecal_client.slides.folder import SlideFolder
@@ -19,13 +19,13 @@ log = logging.getLogger("sitecal")
 
 
 def as_features(
-    given: Table,
+    given: GivenTable,
     slides: Sequence[str],
     bags: Path,
     encoder: str | PathLike[str] | None,
     embedding: Mapping[str, object],
     progress: Progress,
-) -> tuple[Table, Setup | None, Progress]:
+) -> tuple[GivenTable, Setup | None, Progress]:
     """With an encoder, slides are embedded into `bags`. Also gives the rest of the progress bar."""
     if encoder is None:
         refuse_slides(given)
@@ -39,7 +39,7 @@ def part_of(progress: Progress, start: float, end: float) -> Progress:
     return lambda doing, done: progress(doing, start + (end - start) * done)
 
 
-def refuse_slides(features: Table) -> None:
+def refuse_slides(features: GivenTable) -> None:
     if not isinstance(features, Path) or not features.is_dir() or has_feature_files(features):
         return
     if held := list(SlideFolder(features).held()):
@@ -64,7 +64,7 @@ def recipe_and_setup(
 
 
 def embed_listed(
-    folder: Table,
+    folder: GivenTable,
     slides: Sequence[str],
     out: Path,
     recipe: Recipe,
