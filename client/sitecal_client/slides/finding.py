@@ -20,7 +20,7 @@ _SLIDES = (
 )
 _TIFFS = (".tif", ".tiff")
 _IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
-_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet")
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 _PATH_COLUMNS = ("path", "file", "filename", "file_path", "image", "wsi", "slide", "slide_id")
 
 
@@ -106,7 +106,7 @@ def visible_files(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 def _listed(table_path: Path) -> list[Path]:
     from sitecal_client.cases.columns import header_key
-    from sitecal_client.cases.reading import as_text, open_table
+    from sitecal_client.cases.reading import open_table
 
     table = open_table(table_path, _PATH_COLUMNS, "the table")
     keys = [header_key(name) for name in table.header]
@@ -115,7 +115,7 @@ def _listed(table_path: Path) -> list[Path]:
         raise SitecalError(
             f"{table_path} has no column of files, only {listing(table.header)}. Call it 'path'."
         )
-    cells = [cell for chunk in table.chunks(columns[:1]) for cell in as_text(chunk[0]) if cell]
+    cells = table.text({"path": columns[0]})["path"]
     return [Path(os.path.normpath(table_path.parent / cell.replace("\\", "/"))) for cell in cells]
 
 
