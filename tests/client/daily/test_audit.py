@@ -87,3 +87,13 @@ def test_t1_a_diagnosis_table_as_a_spreadsheet_saves_it(tmp_path):
     assert read_diagnoses(path, Columns()) == {"007": "A", "7": "b", "=x": "A"}
     with pytest.raises(SitecalError, match="row 2: patient 'p' has the diagnoses"):
         read_diagnoses(pd.DataFrame({"patient": ["p", "p"], "label": ["A", "B"]}), Columns())
+
+
+def test_an_audited_id_that_a_spreadsheet_has_changed_is_named(ward):
+    ward.set(watch__audit_share=1)
+    first, second = ward.arrive(2)
+    with pytest.raises(SitecalError, match=f"the audit asks for '{second}'"):
+        record_diagnoses(ward.store, {first: "other", second.swapcase(): "other"}, actor="a")
+    assert ward.awaiting() == [first, second]
+    with pytest.raises(SitecalError, match="rounded the patient id"):
+        read_diagnoses(pd.DataFrame({"patient": ["1.2E+11"], "label": ["A"]}), Columns())
