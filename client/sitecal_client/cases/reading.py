@@ -113,7 +113,7 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (
-        *(OSError, EOFError, ValueError, NotImplementedError),
+        *(OSError, EOFError, KeyError, ValueError, NotImplementedError),
         *(zipfile.BadZipFile, zlib.error, pa.ArrowException),
     ) as error:
         raise SitecalError(

@@ -29,7 +29,10 @@ def workbook_rows(path: Path, known: Collection[str]) -> Rows:
                 return
             name, skipped = found
             sheet = book.get_sheet_by_name(name, load_merged_cells=not is_open_document)
-    except CalamineError as error:
+    except BaseException as error:
+        # A damaged .xls can make the library panic, and that class cannot be imported.
+        if not isinstance(error, CalamineError) and type(error).__name__ != "PanicException":
+            raise
         raise SitecalError(
             f"Cannot read {path} as a workbook ({error}). Save it again, with no password and "
             "nothing far outside the table."
@@ -88,7 +91,7 @@ def _left(sheet: CalamineSheet) -> int:
 def _refuse_merged_rows(path: Path) -> None:
     """The library cannot list an OpenDocument's, so the rows below would lose their value."""
     with zipfile.ZipFile(path) as archive:
-        content = archive.read("content.xml") if "content.xml" in archive.namelist() else b""
+        content = archive.read("content.xml")
     if re.search(rb'number-rows-spanned="(?!1")', content):
         raise SitecalError(
             f"{path} has a cell merged over several rows. Unmerge it, or save the file as .xlsx."

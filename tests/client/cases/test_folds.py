@@ -34,6 +34,7 @@ def from_columns(pattern, **columns):
         "train,val,test\na,c,d\nb,,\n",
         ",train,val,test\n1,True,False,False\n3,TRUE,FALSE,FALSE\n7,False,True,False\n"
         "50,False,False,True\n6,False,False,False\n",
+        ",,train,val,test\n,a,1,0,0\n,b,1,0,0\n,c,0,1,0\n,d,0,0,1.0\n",
     ],
 )
 def test_forms_of_a_split_file(tmp_path, text):
@@ -61,8 +62,9 @@ def test_a_number_that_could_be_two_slides_is_refused(tmp_path):
 
 
 def test_a_folder_gives_each_fold_once_and_in_order(tmp_path):
-    for name in ("10", "2", "2_bool", "2_descriptor"):
+    for name in ("10", "2", "2_bool", "2_descriptor", "2 - Copy", "2 (1)"):
         (tmp_path / f"splits_{name}.csv").write_text("train,test\n1,3\n")
+    (tmp_path / "~$splits_2.csv").touch()
     assert list(file_folds([tmp_path], read_cases(TABLE))) == ["splits_2.csv", "splits_10.csv"]
 
 

@@ -1,11 +1,15 @@
+import datetime
 import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sitecal_client.cases import reading, rows
+from sitecal_client.cases.export import write_csv
 from sitecal_client.cases.table import read_cases
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.limits import MAX_TABLE_ROWS
@@ -45,6 +49,8 @@ def workbook(folder, *merged, **sheets):
         'Patient, slide and "label\n\n' + CLEAN,
         ',Case ID,SLIDE_ID,Label\n0,="007",S1,LUAD\n1,"7",S2\u00a0,NA\n',
         CLEAN + CLEAN,
+        CLEAN + "\ufeff" + CLEAN.replace("patient,slide,label", "Patient,Slide,Label"),
+        *(CLEAN.replace("S2,", f"S2,{error}") for error in ("#N/A", "#NV", "#¡VALOR!")),
     ],
 )
 def test_text_as_people_save_it(tmp_path, text):
@@ -64,6 +70,48 @@ def test_a_workbook_with_notes_a_title_numbers_and_merged_cells(tmp_path):
     assert rows_of(path) == [["007", "1", "0"], ["7", "2", "0"]]
 
 
+def test_a_table_far_from_the_corner_in_a_file_called_otherwise(tmp_path):
+    table = [[], [], *([None, None, *row] for row in (["patient", "slide", "label"], *EXPECTED))]
+    table += [[None, None, None, "S3"]]
+    path = workbook(tmp_path, "C5:C6", cases=table).rename(tmp_path / "CASES.XLS")
+    assert rows_of(path) == [*EXPECTED, ["7", "S3", ""]]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ([datetime.date(2026, 1, 2), "S1", "a"], "made a date of the patient id '2026-01-02"),
+        (["P1", "S1", datetime.date(2026, 3, 4)], "made a date of the label '2026-03-04"),
+        (["P1", 1234567890123456, "a"], "rounded the slide id"),
+        (["#N/A", "S1", "a"], "no patient in row 2"),
+    ],
+)
+def test_t1_what_a_workbook_has_made_of_a_cell_is_refused(tmp_path, row, cause):
+    path = workbook(tmp_path, cases=[["patient", "slide", "label"], row])
+    with pytest.raises(SitecalError, match=cause):
+        read_cases(path)
+
+
+def open_document(folder, table, span=""):
+    def cell(text):
+        words = f'office:value-type="string"><text:p>{text}</text:p>' if text else ">"
+        return f"<table:table-cell {span if text == 'LUAD' else ''} {words}</table:table-cell>"
+
+    body = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in table)
+    with zipfile.ZipFile(folder / "cases.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="A">{body}</table:table>')
+    return folder / "cases.ods"
+
+
+def test_an_open_document_is_read_unless_it_merges_rows(tmp_path):
+    table = [["Cohort"], ["patient", "slide", "label"], *EXPECTED]
+    assert rows_of(open_document(tmp_path, table, 'table:number-rows-spanned="1"')) == EXPECTED
+    with pytest.raises(SitecalError, match="merged over several rows"):
+        read_cases(open_document(tmp_path, table, 'table:number-rows-spanned="2"'))
+
+
 @pytest.mark.parametrize("more", [[], ["sex"]])
 def test_a_table_on_each_of_two_sheets_is_refused(tmp_path, more):
     table = [["slide", "label"], ["S1", "a"]]
@@ -80,6 +128,23 @@ def test_typed_columns_and_an_index(tmp_path):
     assert rows_of(frame) == rows_of(tmp_path / "cases.parquet") == expected
 
 
+@pytest.mark.parametrize("index", [["slide"], ["patient"], ["slide", "patient", "label"]])
+def test_an_index_counts_as_columns(tmp_path, index):
+    frame = pd.DataFrame({"label": ["a", None], "patient": [1, 2], "slide": ["S1", "S2"]})
+    frame.set_index(index).to_parquet(tmp_path / "cases.parquet")
+    for source in (frame.set_index(index), frame.set_axis([5, 5]), tmp_path / "cases.parquet"):
+        assert rows_of(source) == [["1", "S1", "a"], ["2", "S2", ""]]
+
+
+@given(
+    st.lists(st.text("=+-@a1 ", min_size=1).map(str.strip).filter(bool), min_size=1, unique=True)
+)
+def test_our_own_csv_reads_back_unchanged(tmp_path_factory, slides):
+    path = tmp_path_factory.mktemp("own") / "cases.csv"
+    write_csv(pd.DataFrame({"slide": slides, "label": "+ve"}), path)
+    assert rows_of(path) == [[slide, slide, "+ve"] for slide in slides]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
@@ -89,6 +154,11 @@ def test_typed_columns_and_an_index(tmp_path):
         ("a.csv", CLEAN + "P3,S", "row 4 has 2 cells"),
         ("a.csv", CLEAN + 'P3,S3,"LUAD\nP4,S4,LUSC\n', "row 4.*quotation marks"),
         ("a.csv", "slide,label,label\nS1,a,b\n", "2 columns called 'label'"),
+        ("a.csv", CLEAN + "slide,patient,label\nS3,P3,LUAD\n", "row 4 repeats the header"),
+        ("a.csv", CLEAN + "#N/A,S3,LUAD\n#N/A,S4,LUAD\n", "no patient in row 4, 5"),
+        ("a.csv", CLEAN + "1E+11,S3,LUAD\n", "row 4.*rounded the patient id"),
+        ("~$a.xlsx", b"\5Sarah", "lock on an open file. Give a.xlsx"),
+        ("a.ods", CLEAN, "Cannot read"),
         ("a.csv", CLEAN.encode("utf-16"), "CSV UTF-8"),
         ("a.csv", CLEAN.encode() + b"P3,S3,B\xe9nin\n", "CSV UTF-8"),
         pytest.param("a.csv", "x" * 5_000_000, "line of over", id="endless"),
