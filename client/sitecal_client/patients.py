@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
@@ -17,8 +17,8 @@ from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.table import read_cases
 from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import SiteFolder, SiteSettings
-from sitecal_client.sources import Bags, Images, Regions, Source
-from sitecal_shared.arrays import Floats, Ints
+from sitecal_client.sources import Bags, Images, Regions, Source, Supplied
+from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings.model import ModelSettings
 from sitecal_shared.study import Study
@@ -52,6 +52,21 @@ class Patients:
     @property
     def mean_squares(self) -> Floats:
         return self.by_patient(self._stored.store.mean_squares)
+
+    @cached_property
+    def slide_digests(self) -> dict[str, str]:
+        """By slide. They rest on its values alone, so a renamed copy has the same."""
+        if isinstance(self.source, Supplied):
+            return {}
+        store = self.source.store
+        digests = (hashlib.sha256(mean.tobytes()).hexdigest()[:32] for mean in store.means)
+        return dict(zip(store.slides, digests, strict=True))
+
+    def bringing(self, digests: Collection[str]) -> Flags:
+        """For each row of the cohort, whether its patient has one of these slides."""
+        copies = {slide for slide, digest in self.slide_digests.items() if digest in digests}
+        rows = np.flatnonzero([not copies.isdisjoint(own) for own in self.cohort.slides])
+        return self.cohort.whole_patients(rows)
 
     @property
     def _stored(self) -> Bags | Images:

@@ -18,7 +18,8 @@ from sitecal_client.folder import SiteFolder
 from sitecal_client.release.basis import load_basis
 from sitecal_client.release.predictions import without_guarantee
 from sitecal_client.release.release import Release
-from sitecal_client.release.usage import read_usage
+from sitecal_client.release.usage import read_usage, slides_that_shaped, studied_slides
+from sitecal_shared.arrays import Flags
 from sitecal_shared.conformal.patients import Reason
 
 
@@ -30,20 +31,45 @@ class Ready:
     inputs: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class _Seen:
+    """Patients, known by their ids or, under any names, by their slides' values."""
+
+    patients: set[str]
+    digests: set[str]
+
+    def among(self, scored: Scored) -> Flags:
+        return np.array(
+            [
+                patient in self.patients or any(scored.digests[s] in self.digests for s in slides)
+                for patient, slides in zip(
+                    scored.cohort.patients, scored.cohort.slides, strict=True
+                )
+            ]
+        )
+
+
 class Intake:
     def __init__(self, folder: SiteFolder, release: Release, *, audit_share: float) -> None:
         self.release, self._calibration = release, release.manifest.of_sets
         self._key = folder.split_key()
         self._audit_share = audit_share
-        usage = read_usage(folder.usage(release.manifest.pipeline_sha256))
-        self._shaped = set(usage.index[usage["shaped"]])
-        self._calibrated = set(load_basis(folder, release.name).patients)
+        usage = read_usage(folder.usage(pipeline := release.manifest.pipeline_sha256))
+        calibrated = set(load_basis(folder, release.name).patients)
+        self._shaped = _Seen(
+            set(usage.index[usage["shaped"]]), set(slides_that_shaped(folder, pipeline)["digest"])
+        )
+        self._calibrated = _Seen(calibrated, set(studied_slides(folder, calibrated)["digest"]))
         self._monitor = RunningMonitor(folder)
 
     def record(self, connection: Connection, scored: Scored, ready: Mapping[str, Ready]) -> None:
         """`ready` is in arrival order."""
         manifest, scores, ids = self.release.manifest, scored.scores, scored.cohort.patients
-        uncovered = np.array([self._is_uncovered(patient, ready[patient].entry) for patient in ids])
+        elsewhere = [manifest.is_other_site(ready[patient].entry.site) for patient in ids]
+        uncovered, calibrated = (
+            self._shaped.among(scored) | elsewhere,
+            self._calibrated.among(scored),
+        )
         decisions = without_guarantee(self._calibration.predict(scores), uncovered)
         tie_breaks = keyed_uniform(self._key, ids, "drift")
         drawn = keyed_uniform(self._key, ids, "audit") < self._audit_share
@@ -57,7 +83,7 @@ class Intake:
             row, case = rows[patient], open_case(connection, patient)
             changes: dict[str, Any] = {"inputs": complete.inputs}
             distance = float(scores.ood[row])
-            if not (case.prediction_id or uncovered[row] or patient in self._calibrated):
+            if not (case.prediction_id or uncovered[row] or calibrated[row]):
                 arrivals += 1
                 changes |= {"arrival": arrivals, "audit": Audit.PENDING if drawn[row] else None}
                 suspended = suspended or self._monitor.observe(
@@ -96,6 +122,3 @@ class Intake:
         connection.execute(
             update(progress).values(arrivals=arrivals, tiles=progress.c.tiles + scored.tiles)
         )
-
-    def _is_uncovered(self, patient: str, entry: Entry) -> bool:
-        return patient in self._shaped or self.release.manifest.is_other_site(entry.site)

@@ -27,7 +27,8 @@ def adapter_origin(readapted: Readapted | None, pool: Pool) -> str:
     if readapted is None:
         return ""
     if readapted.pipeline:
-        return f" It was first adapted on {len(readapted.seen):,} other patients."
+        tried = f", and tried on {len(readapted.judges)} more" if readapted.judges else ""
+        return f" It was first adapted on {len(readapted.seen):,} other patients{tried}."
     return f" {declined(readapted, pool)}"
 
 
@@ -35,6 +36,8 @@ def declined(readapted: Readapted, pool: Pool) -> str:
     # The guard's next sentence is advice on a study's table.
     reason = readapted.outcome.reason.partition(". ")[0].rstrip(".")
     hint = "" if readapted.outcome.tuning_patients else f" {how_to_give_labels(pool)}"
+    if readapted.trial:
+        hint = "" if readapted.judges else " Record more with `sitecal site audit`, and try again."
     if readapted.awaits_operator:
         hint = " An update never makes one. To adapt, run `sitecal site recalibrate --adapt`."
     return f"The guard kept the pipeline as it was. {reason}.{hint}"

@@ -1,9 +1,9 @@
 """Whom a site may recalibrate on, and whether they are enough."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,9 @@ class Pool:
     by_other_model: frozenset[str]  # whose scores must be made again
     held_back: int  # diagnosed, but behind an audit that is not
     unobtainable: int
+
+    def without(self, patients: Iterable[str]) -> Self:
+        return replace(self, basis=self.basis.take(~pd.Index(self.basis.patients).isin(patients)))
 
     def tuning(self, manifest: Manifest) -> Tuning:
         """With the gate that applies, or none where these patients are to set it.

@@ -17,6 +17,7 @@ from sitecal_client.daily.anchor import (
 from sitecal_client.daily.at_hand import AtHand
 from sitecal_client.daily.pool import Pool, is_watchable, undiagnosed_arrivals
 from sitecal_client.daily.store import Store
+from sitecal_client.daily.trial import Trial, try_adapter
 from sitecal_client.folder import SiteFolder
 from sitecal_client.patients import Patients
 from sitecal_client.release.basis import Basis
@@ -33,14 +34,21 @@ from sitecal_shared.roles import AdaptationVerdict
 from sitecal_shared.seeds import derived_seed
 from sitecal_shared.study import Study
 
+_UNPROVEN = "no labels show that so large a move is right"
+
 
 @dataclass(frozen=True)
 class Readapted:
     outcome: AdaptationOutcome
     pipeline: Pipeline | None  # None unless the guard applied it
-    seen: Mapping[str, list[str]]  # patients, with their slides
+    seen: Mapping[str, Mapping[str, str]]  # patients, with each slide's digest
     anchor: str | None = None  # the pipeline that it had to stay near, if any
-    awaits_operator: bool = False  # who could apply it without labels
+    awaits_operator: bool = False  # who could have it tried
+    trial: Trial | None = None
+
+    @property
+    def judges(self) -> tuple[str, ...]:
+        return self.trial.judges if self.trial else ()
 
 
 def unadapted(pipeline: Pipeline) -> Pipeline:
@@ -87,26 +95,35 @@ def readapt(
             labelled=rows[told],
             seed=derived_seed(0, release.manifest.study_id, "adapt again"),
         )
-        seen = dict(zip(patients.cohort.patients, map(list, patients.cohort.slides), strict=True))
+        seen = {
+            patient: {slide: patients.slide_digests[slide] for slide in slides}
+            for patient, slides in zip(
+                patients.cohort.patients, patients.cohort.slides, strict=True
+            )
+        }
         if adapted.outcome.verdict is not AdaptationVerdict.APPLIED:
             return Readapted(adapted.outcome, None, seen)
         scores = score_patients(adapted.pipeline, study, patients, rows, folder.split_key())
-        # Only an operator's first adapter for patients of this kind may move freely.
         is_first = not has_fresh_adapter(folder, release, pool)
-        earlier = [
-            pipeline.probabilities(pipeline_task(pipeline, patients), rows)
-            for pipeline in (to_stay_near(folder, release, pool) if online or not is_first else ())
-        ]
+        # An operator's first adapter for patients of this kind becomes the anchor.
+        anchors = is_first and not online
+        near = [release.pipeline] if anchors else to_stay_near(folder, release, pool)
+        earlier = [one.probabilities(pipeline_task(one, patients), rows) for one in near]
     unproven = [p for p in earlier if not labels_favour(p, scores.probabilities, scores.labels)]
-    for before in unproven:
-        if move := far_move(before, scores.probabilities, study.classes):
-            return Readapted(
-                _held_back(adapted.outcome, move), None, seen, awaits_operator=is_first
-            )
+    moves = (far_move(before, scores.probabilities, study.classes) for before in unproven)
+    trial = None
+    if move := next(filter(None, moves), None):
+        if not anchors:
+            outcome = _held_back(adapted.outcome, move, _UNPROVEN)
+            return Readapted(outcome, None, seen, awaits_operator=is_first)
+        trial = try_adapter(at_hand, release, pool, adapted.pipeline, folder.split_key())
+        if trial.objection:
+            outcome = _held_back(adapted.outcome, move, trial.objection)
+            return Readapted(outcome, None, seen, trial=trial)
     tuning = _retuned(source.tuning, scores, study)
     pipeline = replace(adapted.pipeline, tuning=tuning, replaced={"bias": source.bias})
-    anchor = anchor_of(folder, release, pool) if unproven else None
-    return Readapted(adapted.outcome, pipeline, seen, anchor)
+    anchor = anchor_of(folder, release, pool) if unproven and not anchors else None
+    return Readapted(adapted.outcome, pipeline, seen, anchor, trial=trial)
 
 
 def how_to_give_labels(pool: Pool) -> str:
@@ -124,13 +141,14 @@ def freeze(folder: SiteFolder, parent: Release, readapted: Readapted) -> Release
     assert readapted.pipeline
     digest = save_pipeline(folder.pipelines, readapted.pipeline)
     usage = folder.usage(parent.manifest.pipeline_sha256)
-    save_readapted_usage(folder.usage(digest), usage, readapted.seen)
+    shaped_it = {**{judge: {} for judge in readapted.judges}, **readapted.seen}
+    save_readapted_usage(folder.usage(digest), usage, shaped_it)
     manifest = parent.manifest.model_copy(update={"pipeline_sha256": digest})
     return Release(manifest.name, manifest, load_pipeline(folder.pipelines, digest))
 
 
-def _held_back(outcome: AdaptationOutcome, move: str) -> AdaptationOutcome:
-    reason = f"A new adapter would {move}, and no labels show that so large a move is right."
+def _held_back(outcome: AdaptationOutcome, move: str, objection: str) -> AdaptationOutcome:
+    reason = f"A new adapter would {move}, and {objection}."
     return outcome.model_copy(update={"verdict": AdaptationVerdict.SHADOW, "reason": reason})
 
 

@@ -58,14 +58,13 @@ def recalibrate(
         readapted = None
         try:
             if adapt:
-                helping = _helping(pool.basis, labelled)
+                helpers = pool.basis.take(_helping(pool.basis, labelled))
                 # Even if the guard declines: their labels will have chosen the pipeline.
-                helpers, pool = (
-                    pool.basis.take(helping),
-                    replace(pool, basis=pool.basis.take(~helping)),
-                )
+                pool = pool.without(helpers.patients)
                 _require_enough(pool, draft, lost=0, helping=len(helpers))
-                readapted = readapt(store, release, pool, helpers)
+                asked = replace(release, manifest=draft)  # whose alpha says who can be spared
+                readapted = readapt(store, asked, pool, helpers)
+                pool = pool.without(readapted.judges)
                 if not readapted.pipeline:
                     note_try(store, last_update=declined(readapted, pool))
             new = _reissued(store, release, draft, pool, readapted)

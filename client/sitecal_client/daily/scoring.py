@@ -38,6 +38,7 @@ class Scored:
     cohort: Cohort
     scores: Scores
     contents: list[str]  # change with a patient's rows and feature values, but not with a copy
+    digests: Mapping[str, str]  # by slide
     tiles: int
 
 
@@ -156,4 +157,6 @@ class Scorer:
             facts = json.dumps([entries[patient].site, entries[patient].level]).encode()
             values = store.means[own].tobytes() + store.mean_squares[own].tobytes()
             contents.append(hashlib.sha256(facts + values).hexdigest())
-        return Scored(listed, scores, contents, tiles=int(store.offsets[-1]))
+        return Scored(
+            listed, scores, contents, patients.slide_digests, tiles=int(store.offsets[-1])
+        )

@@ -28,7 +28,6 @@ class Store:
     @cached_property
     def _writer(self) -> Engine:
         """Opened at first use, so that a full disk delays its users and stops nothing else."""
-        self.folder.settings()  # refuses a folder that is no site's
         return open_database(self._path, "sitecal_client.daily.migrations")
 
     @cached_property

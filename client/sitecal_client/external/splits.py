@@ -61,8 +61,11 @@ def marking_earlier_patients(
     for split in (Split.TUNE, Split.TRAIN):
         patients = set(splits["patient"][splits["split"] == split])
         # A slide gives its patient away, under whatever id they are listed now.
-        slides = set(cases["slide"][cases["patient"].isin(patients)].map(file_key))
-        same = frame["patient"].isin({*patients, *frame["patient"][keys.isin(slides)]})
+        theirs = cases[cases["patient"].isin(patients)]
+        known = keys.isin(theirs["slide"].map(file_key))
+        if "digest" in frame:  # once the features have been read
+            known |= frame["digest"].isin(theirs["digest"].dropna())
+        same = frame["patient"].isin({*patients, *frame["patient"][known]})
         marked = marked.mask(same, split.value)
     return frame.assign(split=marked)
 

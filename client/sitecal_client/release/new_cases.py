@@ -13,7 +13,7 @@ from sitecal_client.cases.words import one_spelling, word_key
 from sitecal_client.external.supplied import Answers, declared
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_client.release.manifest import Manifest
-from sitecal_client.release.usage import load_usage, read_usage, slides_adapted_on
+from sitecal_client.release.usage import load_usage, slides_that_shaped
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.study import Study
 
@@ -85,20 +85,15 @@ def new_cohort(frame: pd.DataFrame, study: Study, settings: SiteSettings) -> Coh
 def uncovered_patients(
     folder: SiteFolder, manifest: Manifest, frame: pd.DataFrame, ids: list[str]
 ) -> pd.DataFrame:
-    """For each id: its `split`, and whether it `shaped` the model or is from `elsewhere`."""
+    """For each id: its `split`, and whether it `shaped` the model or is from `elsewhere`.
+
+    A slide's name gives its patient away, under whatever id they are listed now.
+    """
     usage = load_usage(folder.usage(manifest.pipeline_sha256), ids)
     others = [site for site in frame["site"].unique() if manifest.is_other_site(site)]
-    renamed = usage.index.isin(with_slides_that_shaped(frame, folder, manifest))
+    known = marks(slides_that_shaped(folder, manifest.pipeline_sha256)["slide"])
+    bringing = frame["patient"].loc[
+        [is_marked(name, known.__contains__) for name in frame["slide"]]
+    ]
     elsewhere = usage.index.isin(frame["patient"][frame["site"].isin(others)])
-    return usage.assign(shaped=usage["shaped"] | renamed, elsewhere=elsewhere)
-
-
-def with_slides_that_shaped(frame: pd.DataFrame, folder: SiteFolder, of: Manifest) -> pd.Series:
-    """Patients who, under whatever id, bring a slide that trained, tuned or adapted the model."""
-    usage = read_usage(folder.usage(of.pipeline_sha256))
-    # Every study's table, since an earlier one may have made the model.
-    snapshots = [pd.read_parquet(own.cases) for own in folder.studies() if own.cases.exists()]
-    studied = pd.concat(snapshots or [frame.iloc[:0]])
-    shaped = studied["slide"][studied["patient"].isin(usage.index[usage["shaped"]])]
-    known = marks((*shaped, *slides_adapted_on(usage)))
-    return frame["patient"].loc[[is_marked(slide, known.__contains__) for slide in frame["slide"]]]
+    return usage.assign(shaped=usage["shaped"] | usage.index.isin(bringing), elsewhere=elsewhere)

@@ -28,6 +28,7 @@ from sitecal_client.release.predictions import prediction_table, without_guarant
 from sitecal_client.release.release import Release, load_release
 from sitecal_client.release.scoring import score_patients
 from sitecal_client.release.scratch import scratch_bags
+from sitecal_client.release.usage import slides_that_shaped
 from sitecal_shared.arrays import Flags
 from sitecal_shared.errors import SitecalError
 
@@ -88,6 +89,8 @@ def predict(
 
     usage = uncovered_patients(folder, release.manifest, frame, ids)
     shaped, elsewhere = (usage[name].to_numpy(copy=True) for name in ("shaped", "elsewhere"))
+    known = slides_that_shaped(folder, release.manifest.pipeline_sha256)
+    shaped |= patients.bringing(set(known["digest"]))
     suspended = is_suspended(folder, release.manifest)
     if answers:  # the study may never have listed a patient who trained another tool's model
         shaped |= [split in SHAPING for split in patients.cohort.named_splits]

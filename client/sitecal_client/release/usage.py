@@ -1,7 +1,7 @@
 """What each patient did for a pipeline. No guarantee covers one who shaped it."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +9,33 @@ import pandas as pd
 
 from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.splits import Assignment
+from sitecal_client.folder import SiteFolder
 from sitecal_shared.arrays import Ints
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.roles import Split
 from sitecal_shared.storage.atomic import write_bytes
 
+_SLIDE_COLUMNS = ["slide", "digest"]
 
-def save_usage(path: Path, cohort: Cohort, assignment: Assignment, shaped_it: Ints) -> None:
+
+def save_usage(
+    path: Path,
+    cohort: Cohort,
+    assignment: Assignment,
+    shaped_it: Ints,
+    gate_setters: Collection[str],
+) -> None:
+    """`gate_setters` are the tuning patients whose own distance is the gate's cut-off."""
+    ids = pd.Index(cohort.patients, name="patient")
     shaped = np.isin(np.arange(len(cohort)), shaped_it)
     frame = pd.DataFrame(
-        {"split": assignment.splits, "shaped": shaped, "set_gate": False, "slides": ""},
-        index=pd.Index(cohort.patients, name="patient"),
+        {
+            "split": assignment.splits,
+            "shaped": shaped,
+            "set_gate": ids.isin(gate_setters),
+            "slides": "",
+        },
+        index=ids,
     )
     # Of a patient's items, one that shaped the pipeline, or else that has a part, speaks for all.
     order = np.lexsort((assignment.splits == Split.PREDICT, ~shaped, cohort.owners))
@@ -28,14 +44,8 @@ def save_usage(path: Path, cohort: Cohort, assignment: Assignment, shaped_it: In
     write_bytes(path, frame.to_parquet())
 
 
-def note_gate_setters(path: Path, patients: Collection[str]) -> None:
-    """The tuning patients whose own distance is the gate's cut-off."""
-    frame = read_usage(path)
-    write_bytes(path, frame.assign(set_gate=frame.index.isin(patients)).to_parquet())
-
-
-def save_readapted_usage(path: Path, parent: Path, seen: Mapping[str, Sequence[str]]) -> None:
-    """For a pipeline whose adapter was made anew, from these patients' slides alone."""
+def save_readapted_usage(path: Path, parent: Path, seen: Mapping[str, Mapping[str, str]]) -> None:
+    """For a pipeline whose adapter was made anew, by these patients: each slide, and its digest."""
     frame = read_usage(parent)
     frame = frame[frame["slides"] == ""]
     new = [patient for patient in seen if not (patient in frame.index and frame["shaped"][patient])]
@@ -48,9 +58,19 @@ def save_readapted_usage(path: Path, parent: Path, seen: Mapping[str, Sequence[s
     write_bytes(path, frame.to_parquet())
 
 
-def slides_adapted_on(usage: pd.DataFrame) -> list[str]:
-    """In daily use. A study's own table has the slides of those who shaped its model."""
-    return [slide for slides in usage["slides"] if slides for slide in json.loads(slides)]
+def slides_that_shaped(folder: SiteFolder, pipeline: str) -> pd.DataFrame:
+    """The `slide` and `digest` of each that trained, tuned or adapted this pipeline."""
+    usage = read_usage(folder.usage(pipeline))
+    daily = [pair for slides in usage["slides"] if slides for pair in json.loads(slides).items()]
+    studied = studied_slides(folder, usage.index[usage["shaped"]])
+    return pd.concat([studied, pd.DataFrame(daily, columns=_SLIDE_COLUMNS)])
+
+
+def studied_slides(folder: SiteFolder, patients: Collection[str]) -> pd.DataFrame:
+    """From every study's table, since an earlier one may have made the model."""
+    tables = [pd.read_parquet(own.cases) for own in folder.studies() if own.cases.exists()]
+    theirs = [table.loc[table["patient"].isin(patients), _SLIDE_COLUMNS] for table in tables]
+    return pd.concat(theirs or [pd.DataFrame(columns=_SLIDE_COLUMNS)])
 
 
 def read_usage(path: Path) -> pd.DataFrame:

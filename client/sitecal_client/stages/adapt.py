@@ -10,7 +10,7 @@ from sitecal_client.external.splits import note_earlier_patients
 from sitecal_client.pixels.shift import style_of
 from sitecal_client.release.pipeline import load_pipeline, save_pipeline
 from sitecal_client.release.scoring import score_patients
-from sitecal_client.release.usage import note_gate_setters, save_usage
+from sitecal_client.release.usage import save_usage
 from sitecal_client.stages.deciders import decider
 from sitecal_client.stages.session import Candidate, Frozen, Session, earlier
 from sitecal_shared.guard import Evidence, judge_member
@@ -67,9 +67,8 @@ def freeze(session: Session, step: steps.Freeze) -> Done:
     folder = session.folder
     chosen, gate_setters = decider(session).with_cutoffs(session, chosen)
     digest = save_pipeline(folder.pipelines, chosen)
-    shaped_it = session.shaping(outcome)
-    save_usage(folder.usage(digest), session.patients.cohort, session.assignment, shaped_it)
-    note_gate_setters(folder.usage(digest), gate_setters)
+    cohort, shaped_it = session.patients.cohort, session.shaping(outcome)
+    save_usage(folder.usage(digest), cohort, session.assignment, shaped_it, gate_setters)
     if session.proposal.model:
         note_earlier_patients(folder.usage(digest), folder, session.proposal.model)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -117,7 +118,7 @@ def _gather(
         from sitecal_client.segmentation.cases import site_regions  # OpenSlide is slow to import
 
         frame, features = site_regions(folder, settings, study, frame)
-    return frame, gather_patients(
+    patients = gather_patients(
         build_cohort(frame, study, words=settings.words),
         features or site_input(folder, settings, study.model),
         settings,
@@ -125,6 +126,16 @@ def _gather(
         left_out=left_out,
         model=study.model,
     )
+    if proposal.model and not earlier:  # a renamed copy is known only by its values
+        frame = _with_digests(frame, patients)
+        frame = marking_earlier_patients(frame, folder, settings, proposal.model)
+        marked = build_cohort(frame, study, words=settings.words)
+        patients = replace(patients, cohort=marked.without_slides(patients.missing_slides))
+    return frame, patients
+
+
+def _with_digests(frame: pd.DataFrame, patients: Patients) -> pd.DataFrame:
+    return frame.assign(digest=frame["slide"].map(patients.slide_digests))
 
 
 def _to_resume(own: StudyFolder, step: Check) -> Opened | None:
@@ -166,7 +177,7 @@ def _begin(
 ) -> None:
     own.opened.unlink(missing_ok=True)
     shutil.rmtree(own.rounds, ignore_errors=True)
-    write_bytes(own.cases, frame.to_parquet(index=False))
+    write_bytes(own.cases, _with_digests(frame, patients).to_parquet(index=False))
     splits = pd.DataFrame({"patient": patients.cohort.patients, "split": assignment.splits})
     write_csv(patients.cohort.naming_items(splits, np.arange(len(splits))), own.splits)
     own.missing.unlink(missing_ok=True)

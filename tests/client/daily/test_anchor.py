@@ -92,12 +92,38 @@ def test_an_update_leaves_the_first_large_move_to_the_operator(clinic):
         assert words in " ".join(certificate.split())
 
 
+def test_a_bad_first_adapter_fails_its_trial_and_its_judges_do_not_calibrate(clinic, mislead):
+    clinic.arrive(96)
+    everyone = clinic.calibrated_on()
+    mislead(lambda: 30)
+    assert "did worse on the 20 diagnosed patients" in clinic.site("recalibrate", "--adapt")
+    assert not clinic.release.pipeline.adapter
+    assert len(everyone - clinic.calibrated_on()) == 20
+
+
+def test_a_good_first_adapter_passes_its_trial_and_its_judges_never_calibrate(clinic):
+    names, everyone = clinic.arrive(96), clinic.calibrated_on()
+    assert "and tried on 20 more" in clinic.site("recalibrate", "--adapt")
+    judges = clinic.adapted_on() - set(names)
+    clinic.site("recalibrate", "--alpha", 0.1)
+    assert len(judges) == 20
+    assert clinic.calibrated_on() == everyone - judges
+
+
+def test_a_large_first_move_waits_until_patients_can_be_spared_to_try_it(clinic):
+    clinic.arrive(96)
+    everyone = clinic.calibrated_on()
+    assert "a trial takes 10" in clinic.site("recalibrate", "--adapt", "--alpha", 0.005)
+    assert not clinic.release.pipeline.adapter
+    assert clinic.calibrated_on() == everyone
+
+
 def test_a_bad_adapter_is_warned_of_and_labels_replace_it(clinic, mislead):
     clinic.arrive(96)
     clinic.site("recalibrate", "--adapt")
     mislead(lambda: 30)
     with pytest.MonkeyPatch.context() as unbound:
-        unbound.setattr("sitecal_client.daily.readapting.has_fresh_adapter", lambda *_: False)
+        unbound.setattr("sitecal_client.daily.readapting.far_move", lambda *_: None)
         assert "Referrals rose" in clinic.site("recalibrate", "--adapt")
     for command in ("status", "releases", "adaptation"):
         said = clinic.site(command)

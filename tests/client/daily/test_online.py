@@ -105,7 +105,10 @@ def test_coverage_holds_in_both_modes_and_not_without_calibrating_again(styled, 
     # The release is this very rule, on its calibration patients as its own pipeline scores them.
     settings = styled.folder.settings()
     own = (styled.folder.root / path for path in (settings.cases, settings.features))
-    again = calibrated(scored(styled, after, *own, tmp_path))
+    cases, features = own
+    cases = pd.read_parquet(cases)
+    cases = cases[cases["patient"].isin(styled.calibrated_on())]
+    again = calibrated(scored(styled, after, cases, features, tmp_path))
     np.testing.assert_allclose(again.thresholds, manifest.calibration.thresholds, atol=1e-5)
 
     # So other draws of those patients tell its coverage.
@@ -146,8 +149,9 @@ def test_adapting_after_an_alarm_restores_coverage_and_reports_more(plain, tmp_p
     assert min(covered, covered_alone) > 0.9  # one calibration on 60 patients
     assert reported > reported_alone + 0.1
 
-    assert plain.calibrated_on() == set(run)
-    assert plain.adapted_on() == set(list(plain.truth)[alarm.arrival : 300])
+    judges = set(run) - plain.calibrated_on()
+    assert plain.calibrated_on() < set(run)
+    assert plain.adapted_on() == set(list(plain.truth)[alarm.arrival : 300]) | judges
     assert "report" in {plain.case(name).decision for name in plain.arrive(10)}
     adopt_if_successor(plain.folder, first.manifest)
     assert plain.release.pipeline.adapter

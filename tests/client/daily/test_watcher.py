@@ -179,6 +179,25 @@ def test_the_studys_own_patients_count_for_neither_drift_nor_audit(ward, cohort)
     assert set(shaped["decision"]) == {"refer"}
 
 
+def test_renamed_copies_of_the_studys_slides_are_known_by_their_values(ward, cohort):
+    cases = pd.read_parquet(ward.folder.root / "cases.parquet")
+    splits = read_table(ward.folder.root / "splits.csv").set_index("patient")["split"]
+    copies = {}
+    for number, split in enumerate(("train", "calibrate", "test")):
+        slide = cases["slide"][cases["patient"].map(splits) == split].iloc[0]
+        (original,) = cohort[1].rglob(f"{slide}.h5")
+        shutil.copy(original, ward.features / f"copy{number}.h5")
+        copies[split] = f"new{number}"
+        ward.rows.append((f"new{number}", f"copy{number}"))
+    ward.save_list()
+    ward.settle()
+    assert [split for split, name in copies.items() if ward.case(name).arrival] == ["test"]
+    assert ward.case(copies["train"]).reason in ("no-guarantee", "out-of-domain")
+    table = pd.DataFrame(ward.rows, columns=["patient", "slide"])
+    by_hand = predict(ward.folder, table, ward.features, columns=Columns())
+    assert by_hand.shaped_the_model == (copies["train"],)
+
+
 def test_patients_arrive_in_the_order_of_their_files_not_of_the_list(ward):
     for age, name in enumerate("abc"):
         ward.scan(name)

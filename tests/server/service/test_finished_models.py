@@ -102,6 +102,20 @@ def test_whoever_shaped_the_model_never_calibrates_it(cohort, simulation, export
     outcome = evaluate({"North": north}, model, UNADAPTED)
     assert calibrated(north, outcome) == {f"new {patient}" for patient in held_out}
 
+    copies, names = (
+        tmp_path / "copies",
+        {slide: f"copy{n}" for n, slide in enumerate(cases["slide"])},
+    )
+    copies.mkdir()
+    for slide, name in names.items():
+        shutil.copy(next(cohort[1].rglob(f"{slide}.h5")), copies / f"{name}.h5")
+    renamed = cases.assign(patient="copy " + cases["patient"], slide=cases["slide"].map(names))
+    renamed.to_parquet(north.root / "cases.parquet")
+    set_settings(north, features=str(copies))
+    outcome = evaluate({"North": north}, model, UNADAPTED)
+    assert calibrated(north, outcome) == {f"copy {patient}" for patient in held_out}
+    set_settings(north, features=str(cohort[1]))
+
     shutil.rmtree(north.study(model.pin.study_id).root)
     with pytest.raises(SitesFailed):
         evaluate({"North": north}, model, {})

@@ -19,7 +19,9 @@ def open_store(root: Path) -> "Store":
     from sitecal_client.daily.store import Store
     from sitecal_client.folder import SiteFolder
 
-    return Store(SiteFolder(root))
+    folder = SiteFolder(root)
+    folder.settings()  # refuses a folder that is no site's
+    return Store(folder)
 
 
 def local_time(moment: datetime) -> str:
