@@ -8,7 +8,9 @@ from sitecal_client.external.wording import about_locked_model
 from sitecal_client.release.manifest import Issue, Manifest, Measured
 from sitecal_shared.conformal.guarantee import Guarantee
 from sitecal_shared.metrics.rates import Rate
+from sitecal_shared.report.class_guarantees import class_by_class
 from sitecal_shared.report.masks import mask_lines
+from sitecal_shared.report.weak_spots import worst_first
 from sitecal_shared.report.wording import percent, percent_interval
 from sitecal_shared.settings.output import OutputSettings
 from sitecal_shared.study import Study
@@ -80,7 +82,7 @@ def guarantee_sections(
     return {
         "Calibration certificate": heading,
         "What is guaranteed": [guarantee.sentence],
-        **({} if held_out.masks else {"Class by class": [c.sentence for c in guarantee.classes]}),
+        **({} if held_out.masks else {"Class by class": _classes(guarantee)}),
         "Measured on held-out patients": [
             *_measured(held_out),
             *filter(None, [guarantee.how_measured]),
@@ -92,6 +94,12 @@ def guarantee_sections(
 
 def sections_text(sections: Mapping[str, Iterable[str]]) -> str:
     return "\n".join(_section(title, lines) for title, lines in sections.items())
+
+
+def _classes(guarantee: Guarantee) -> Iterator[str]:
+    for sentence, lines in class_by_class(guarantee).items():
+        yield sentence
+        yield from (f"- {line}" for line in lines)
 
 
 def _model(pipeline: "Pipeline", study: Study, issue: Issue) -> list[str]:
@@ -138,8 +146,8 @@ def _measured(evaluation: Measured) -> Iterator[str]:
     yield f"Referred to a pathologist: {rate_text(evaluation.referred)}"
     yield f"The set held the diagnosis, under the guarantee: {rate_text(evaluation.coverage)}"
     yield f"A reported label was wrong: {rate_text(evaluation.reported_error)}"
-    for row in evaluation.reported_error_by_label:
-        yield f"A report of {', '.join(row.labels)} was wrong: {rate_text(row.rate)}"
+    for row in worst_first(evaluation.reported_error_by_label):
+        yield f"- {' + '.join(row.labels)}: {rate_text(row.rate)}"
 
 
 def rate_text(rate: Rate | None) -> str:

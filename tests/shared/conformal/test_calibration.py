@@ -46,7 +46,7 @@ def test_s2_an_absent_class_keeps_its_column_and_is_not_guaranteed():
     assert bases(calibration) == ["own", "none", "own"]
     absent = calibration.guarantee.classes[1]
     assert (absent.label, absent.patients, absent.patients_needed) == ("c1", 0, 9)
-    assert "not guaranteed" in absent.sentence
+    assert "Not guaranteed" in absent.sentence
 
 
 def test_default_takes_the_larger_of_the_site_threshold_and_each_floor():
