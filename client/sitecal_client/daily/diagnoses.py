@@ -1,17 +1,15 @@
 """Recording diagnoses. Only those of an audit, or of an unbroken run of patients, are taken."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from sqlalchemy import Connection, Row, insert, select, update
 
 from sitecal_client.cases.columns import USUAL_NAMES, Columns, find_column
-from sitecal_client.cases.export import as_written
-from sitecal_client.cases.fields import no_column
-from sitecal_client.cases.reading import as_text, open_table
+from sitecal_client.cases.fields import no_column, tidy_fields
+from sitecal_client.cases.patients import loosely
+from sitecal_client.cases.reading import GivenTable, open_table
 from sitecal_client.cases.words import word_key
 from sitecal_client.daily.records import change_case, find_case
 from sitecal_client.daily.store import Store
@@ -55,6 +53,7 @@ def record_diagnoses(
     with store.writing() as connection:
         found = {patient: find_case(connection, patient) for patient in given}
         arrived = {patient: case for patient, case in found.items() if case and case.arrival}
+        _refuse_lookalikes(connection, given.keys() - arrived.keys())
         taken = {patient: case for patient, case in arrived.items() if consecutive or case.audit}
         if not taken:
             raise SitecalError(
@@ -75,35 +74,43 @@ def record_diagnoses(
     )
 
 
-def read_diagnoses(source: Path | pd.DataFrame, columns: Columns) -> dict[str, str]:
+def read_diagnoses(source: GivenTable, columns: Columns) -> dict[str, str]:
     """By patient. A blank diagnosis is one that is still to come."""
     names = {
         "patient": [*filter(None, [columns.patient]), *USUAL_NAMES["patient"]],
         "diagnosis": [*filter(None, [columns.label]), "diagnosis", *USUAL_NAMES["label"]],
     }
     table = open_table(source, [*names["patient"], *names["diagnosis"]], "The diagnosis table")
-    positions = []
+    positions = {}
     for what, spellings in names.items():
         if (position := find_column(table.header, spellings, table.name)) is None:
             raise no_column([table], f"{what} column", f"Call it {what!r}.")
-        positions.append(position)
-    cells = pd.concat(table.chunks(positions))
+        positions[what] = position
+    rows = table.text(positions)
+    rows = rows.loc[[bool(word_key(word)) for word in rows["diagnosis"]]]
+    if rows.empty:
+        raise SitecalError(f"{table.name} has no diagnosis filled in. Fill in at least one.")
     given: dict[str, str] = {}
-    for number, patient, word in zip(
-        cells.index, as_text(cells[0]).tolist(), as_text(cells[1]).tolist(), strict=True
-    ):
-        if not word_key(word):
-            continue
-        if not patient:
-            raise SitecalError(f"{table.name} has no patient in row {number}. Fill it in.")
-        if word_key(first := given.setdefault(as_written(patient), word)) != word_key(word):
+    for number, patient, word in tidy_fields(rows, table.name).itertuples():
+        if word_key(first := given.setdefault(patient, word)) != word_key(word):
             raise SitecalError(
                 f"{table.name}, row {number}: patient {patient!r} has the diagnoses {first!r} and "
                 f"{word!r}. Keep one."
             )
-    if not given:
-        raise SitecalError(f"{table.name} has no diagnosis filled in. Fill in at least one.")
     return given
+
+
+def _refuse_lookalikes(connection: Connection, unknown: Collection[str]) -> None:
+    """Opening the audit's list in a spreadsheet, and saving it, turns 007 into 7."""
+    strangers = {loosely(patient): patient for patient in unknown}
+    awaited = select(cases.c.patient).where(cases.c.audit == Audit.PENDING)
+    for patient in connection.scalars(awaited).all() if strangers else ():
+        if given := strangers.get(loosely(patient)):
+            raise SitecalError(
+                f"No patient {given!r} arrived here, but the audit asks for {patient!r}. Write "
+                "each id as the audit does; in a spreadsheet, import that column as text. "
+                "Nothing was recorded."
+            )
 
 
 def _label(patient: str, word: str, labels: tuple[str, ...], words: Mapping[str, str]) -> str:

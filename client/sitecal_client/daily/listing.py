@@ -3,23 +3,23 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
 from sitecal_client.bags.names import slide_key
-from sitecal_client.cases.columns import GROUP_PREFIX, usual_names
-from sitecal_client.cases.fields import Wanted, locate_fields, no_column
-from sitecal_client.cases.reading import Ragged, as_text, open_table
-from sitecal_client.cases.table import ROUNDED_ID, patients_from_slides
+from sitecal_client.cases.cells import DAMAGED_ID, damage
+from sitecal_client.cases.columns import GROUP_PREFIX
+from sitecal_client.cases.fields import Wanted, locate_fields, no_column, open_for
+from sitecal_client.cases.patients import patients_from_slides
+from sitecal_client.cases.rows import Ragged
 from sitecal_client.cases.words import level_key
 from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import SiteFolder, SiteSettings, WatchSettings
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.text import fold
 
-_ROUNDED = re.compile(ROUNDED_ID)
+_DAMAGED = re.compile(DAMAGED_ID)
 
 
 @dataclass(slots=True)
@@ -80,16 +80,13 @@ def read_listing(
 
 
 def _read(path: Path, wanted: Wanted, *needed: str) -> tuple[pd.DataFrame, Ragged]:
-    names = chain.from_iterable((named, *usual_names(name)) for name, named in wanted.items())
     ragged: Ragged = []
-    table = open_table(path, filter(None, names), "The case list", ragged=ragged)
+    table = open_for(path, wanted, "The case list", ragged=ragged)
     (positions,) = locate_fields([table], wanted)
     for name in needed:
         if name not in positions:
             raise no_column([table], f"{name} column", f"Call it {name!r}.")
-    cells = pd.concat(table.chunks(list(positions.values())))
-    rows = pd.DataFrame({name: as_text(cells[place]) for place, name in enumerate(positions)})
-    return rows[(rows != "").any(axis="columns")], ragged
+    return table.text(positions), ragged
 
 
 def _add_slides(listing: Listing, rows: pd.DataFrame, forgotten: Forgotten) -> None:
@@ -123,8 +120,8 @@ def _add_slides(listing: Listing, rows: pd.DataFrame, forgotten: Forgotten) -> N
 def _id_fault(cell: str, what: str, number: int) -> str:
     if not cell:
         return f"Row {number} has no {what}. Fill it in, or remove the row."
-    if _ROUNDED.fullmatch(cell):
-        return f"A spreadsheet has rounded the {what} id in row {number}. Save that column as text."
+    if _DAMAGED.fullmatch(cell):
+        return f"A spreadsheet has {damage(cell)} the {what} id in row {number}. Save it as text."
     return ""
 
 

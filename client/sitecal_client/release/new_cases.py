@@ -7,7 +7,7 @@ import pandas as pd
 from sitecal_client.bags.names import is_marked, marks
 from sitecal_client.cases.cohort import Cohort, build_cohort
 from sitecal_client.cases.columns import USUAL_NAMES, Columns, find_column
-from sitecal_client.cases.reading import open_table
+from sitecal_client.cases.reading import GivenTable, open_table
 from sitecal_client.cases.table import read_cases
 from sitecal_client.cases.words import one_spelling, word_key
 from sitecal_client.external.supplied import Answers, declared
@@ -17,11 +17,13 @@ from sitecal_client.release.usage import load_usage, slides_that_shaped
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.study import Study
 
-Table = Path | pd.DataFrame
-
 
 def read_new_cases(
-    cases: Table, slides: Table | None, named: Columns, settings: SiteSettings, study: Study
+    cases: GivenTable,
+    slides: GivenTable | None,
+    named: Columns,
+    settings: SiteSettings,
+    study: Study,
 ) -> pd.DataFrame:
     columns, groups = _columns(cases, named, settings), list(study.groups)
     return read_cases(
@@ -36,9 +38,9 @@ def read_new_cases(
 
 
 def read_new_answers(
-    cases: Table,
-    probabilities: Table | None,
-    slides: Table | None,
+    cases: GivenTable,
+    probabilities: GivenTable | None,
+    slides: GivenTable | None,
     named: Columns,
     settings: SiteSettings,
     study: Study,
@@ -64,7 +66,7 @@ def read_new_answers(
     return answers.as_cases(), answers
 
 
-def _columns(cases: Table, named: Columns, settings: SiteSettings) -> Columns:
+def _columns(cases: GivenTable, named: Columns, settings: SiteSettings) -> Columns:
     columns = settings.columns.model_copy(update=named.model_dump(exclude_defaults=True))
     if columns.site is None and (usual := settings.site_column):
         table = open_table(cases, [usual, *USUAL_NAMES["slide"]], "the case table")
