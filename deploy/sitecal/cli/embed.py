@@ -33,7 +33,8 @@ def embed(
     encoder: Annotated[
         str | None,
         typer.Option(
-            help="From `sitecal encoders`, or any timm model.", show_default="h-optimus-0"
+            help="From `sitecal encoders`, any timm model, or a folder of weights.",
+            show_default="h-optimus-0",
         ),
     ] = None,
     mpp: Annotated[
@@ -67,11 +68,13 @@ def embed(
     from pydantic import ValidationError
 
     from sitecal_client.embedding.recipe import Recipe, Setup
+    from sitecal_client.encoders.naming import name_and_weights
     from sitecal_shared.errors import SitecalError, explain
 
+    name, weights = name_and_weights(Recipe().encoder if encoder is None else encoder, weights)
     try:
         recipe = Recipe(
-            encoder=Recipe().encoder if encoder is None else encoder,
+            encoder=name,
             tile_um=tile_um,
             stain=stain.value,
             keep_pen=keep_pen,
