@@ -6,9 +6,9 @@ from os import PathLike
 from pathlib import Path
 
 from sitecal_client.bags.folder import FeatureFolder, has_feature_files
-from sitecal_client.bags.records import encoder_name
 from sitecal_client.cases.reading import GivenTable
 from sitecal_client.embedding.recipe import Recipe, Setup
+from sitecal_client.encoders.naming import name_and_weights
 from sitecal_client.slides.finding import require_distinct_names
 from sitecal_client.slides.folder import SlideFolder
 from sitecal_server.rounds.ongoing import Progress
@@ -30,7 +30,9 @@ def as_features(
     if encoder is None:
         refuse_slides(given)
         return given, None, progress
-    recipe, setup = recipe_and_setup(encoder, embedding)
+    setup = validated(Setup, embedding, source="the embedding options")
+    name, weights = name_and_weights(encoder, setup.weights)
+    recipe, setup = Recipe(encoder=name), setup.model_copy(update={"weights": weights})
     embed_listed(given, slides, bags, recipe, setup, part_of(progress, 0, 0.5))
     return bags, setup, part_of(progress, 0.5, 1)
 
@@ -49,18 +51,6 @@ def refuse_slides(features: GivenTable) -> None:
             "of weights. To train on their pixels, add --set model.head=tile, or --set "
             "model.head=decoder if they have masks."
         )
-
-
-def recipe_and_setup(
-    encoder: str | PathLike[str], embedding: Mapping[str, object]
-) -> tuple[Recipe, Setup]:
-    """A folder of weights goes by its own name."""
-    name, setup = str(encoder), validated(Setup, embedding, source="the embedding options")
-    weights = setup.weights
-    if weights is None and name and (folder := Path(encoder).absolute()).is_dir():
-        name, weights = encoder_name(folder.name), folder
-    setup = setup.model_copy(update={"weights": weights and weights.absolute()})
-    return Recipe(encoder=name), setup
 
 
 def embed_listed(
