@@ -10,7 +10,7 @@ from sitecal_shared.conformal.mahalanobis import MOST_DIMENSIONS, projected_widt
 from sitecal_shared.guard import Evidence
 from sitecal_shared.limits import MAX_CLASSES, MAX_SITES
 from sitecal_shared.metrics.tables import table_shapes
-from sitecal_shared.protocol.fixed_point import Layout, Number, Part
+from sitecal_shared.protocol.fixed_point import MOST_PATIENTS, Layout, Number, Part
 from sitecal_shared.protocol.membership import Holding, SignedMember
 from sitecal_shared.protocol.pinned import StudyId
 from sitecal_shared.protocol.proposal import Proposal
@@ -75,6 +75,7 @@ class Moments(SumStep):
 
 class Standardise(Notice):
     name, stage = "standardise", Stage.STATISTICS
+    kinds: ClassVar = {"counts": "i"}
     mean: Array
     scale: Array
     counts: Array
@@ -82,6 +83,10 @@ class Standardise(Notice):
     def shapes(self, dimensions: Dimensions) -> Shapes:
         width = (dimensions.width,)
         return {"mean": width, "scale": width, "counts": (dimensions.classes,)}
+
+    def is_possible(self, dimensions: Dimensions) -> bool:
+        counted = self.counts.min() >= 0 and 0 < self.counts.sum() <= MOST_PATIENTS
+        return bool(counted and self.scale.min() > 0)
 
 
 class Scatter(SumStep):
@@ -150,6 +155,7 @@ class ShareStyle(Notice):
     """The fields of a `StyleSpace`."""
 
     name, stage = "style", Stage.STATISTICS
+    kinds: ClassVar = {"classes": "i"}
     classes: Array
     class_means: Array
     axes: Array
@@ -169,6 +175,10 @@ class ShareStyle(Notice):
             "variances": (styles,),
         }
 
+    def is_possible(self, dimensions: Dimensions) -> bool:
+        known = set(self.classes.tolist()) & set(range(dimensions.classes))
+        return 2 <= len(known) == len(self.classes) and min([*self.spread, *self.variances]) >= 0
+
 
 class TrainRound(SumStep):
     name, stage, needs = "train", Stage.TRAIN, Holding.TRAINING
@@ -185,6 +195,10 @@ class TrainRound(SumStep):
 
     def shapes(self, dimensions: Dimensions) -> Shapes:
         return {"weights": (dimensions.weights,), "gradient": (dimensions.weights,)}
+
+    def is_possible(self, dimensions: Dimensions) -> bool:
+        approved = dimensions.study.training
+        return self.round <= approved.rounds and approved.steps in (None, self.steps)
 
     def layout(self, dimensions: Dimensions) -> Layout:
         corrected = dimensions.study.training.method == "scaffold"
@@ -286,6 +300,15 @@ class Calibrate(TellStep[Calibrated]):
         "all rounded to 0.05. Also which figures its policy withholds."
     )
     floors: dict[float, Floors] = Field(max_length=4)  # by α
+
+    def is_possible(self, dimensions: Dimensions) -> bool:
+        return all(
+            (floors.alpha, len(floors.floors), len(floors.mixture))
+            == (alpha, dimensions.classes, dimensions.classes)
+            and all(edge > 0 for each in (*floors.floors, *floors.mixture) for _, edge in each)
+            and floors.pooled > 0
+            for alpha, floors in self.floors.items()
+        )
 
 
 class Evaluate(SumStep):
