@@ -48,4 +48,6 @@ def _load(path: Path) -> torch.Tensor:
         and content.dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)
     ):
         raise BadBag("a .pt file with no floating-point tensor of features")
+    if content.is_meta or content.nbytes > content.untyped_storage().nbytes():
+        raise BadBag("a .pt file that declares more values than it holds")
     return content
