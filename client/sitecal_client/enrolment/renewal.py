@@ -15,8 +15,8 @@ from sitecal_client.folder import SiteFolder
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.identity.certificates import authority_fingerprint, read_authority
 from sitecal_shared.identity.enrolment import Renew
+from sitecal_shared.identity.fingerprint import same_fingerprint
 from sitecal_shared.identity.node_key import load_node_key, public_text
-from sitecal_shared.identity.roster import same_fingerprint
 from sitecal_shared.storage.atomic import write_bytes
 
 

@@ -1,11 +1,11 @@
 """`sitecal coordinator invite`."""
 
 import secrets
-import unicodedata
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection, func, insert, select
 
 from sitecal_server.enrolment.registry import Registry, withdraw_invitations
@@ -16,21 +16,20 @@ from sitecal_shared.identity.address import parse_address
 from sitecal_shared.identity.certificates import read_authority
 from sitecal_shared.identity.invitation import Invitation, save_invitation, secret_hash
 from sitecal_shared.limits import MAX_SITES
+from sitecal_shared.settings.base import Name
 from sitecal_shared.text import fold
 
 MOST_DAYS = 90
-LONGEST_NAME = 200
 
 
 def invite(folder: CoordinatorFolder, name: str, out: Path, *, days: float) -> Invitation:
     """Write an invitation, which replaces any that is open for that name."""
-    name = " ".join(name.split())
-    if not 0 < len(name) <= LONGEST_NAME or any(
-        unicodedata.category(character) in ("Cc", "Cs") for character in name
-    ):
+    try:
+        name = TypeAdapter(Name).validate_python(" ".join(name.split()))
+    except ValidationError as error:
         raise SitecalError(
-            f"A site's name has 1 to {LONGEST_NAME} characters, and no control characters."
-        )
+            "A site's name has 1 to 200 characters, and no control characters."
+        ) from error
     if not 0 < days <= MOST_DAYS:
         raise SitecalError(f"An invitation lasts more than 0 days, and at most {MOST_DAYS}.")
     if out.exists():

@@ -49,17 +49,3 @@ def load_node_key(path: Path) -> ec.EllipticCurvePrivateKey:
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise SitecalError(f"{path} is not an ECDSA key. Use the key that sitecal made.")
     return key
-
-
-def parse_public_key(site: str, text: str) -> ec.EllipticCurvePublicKey:
-    refusal = SitecalError(
-        f"The key of site {site!r} is not an ECDSA public key in OpenSSH format. "
-        "Ask the site for it again."
-    )
-    try:
-        key = serialization.load_ssh_public_key(text.encode())
-    except (ValueError, UnsupportedAlgorithm) as error:
-        raise refusal from error
-    if not isinstance(key, ec.EllipticCurvePublicKey):
-        raise refusal
-    return key

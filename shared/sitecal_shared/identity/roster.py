@@ -9,6 +9,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import Field, StringConstraints, field_validator
 
+from sitecal_shared.errors import SitecalError
 from sitecal_shared.identity.fingerprint import spoken_digest
 from sitecal_shared.limits import MAX_SITES
 from sitecal_shared.settings.base import Name
@@ -55,7 +56,13 @@ def create_identity(path: Path) -> str:
 
 
 def load_identity(path: Path) -> Ed25519PrivateKey:
-    return Ed25519PrivateKey.from_private_bytes(path.read_bytes())
+    try:
+        return Ed25519PrivateKey.from_private_bytes(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise SitecalError(
+            f"Cannot read the site's identity {path} ({error}). Restore it from a backup, or run: "
+            "sitecal site renew"
+        ) from error
 
 
 def public_identity(path: Path) -> str:

@@ -144,6 +144,8 @@ def test_a_wrong_invitation_is_not_written(coordinator, tmp_path, monkeypatch):
     for name, out, days, message in [
         (" ", new, 1, "1 to 200"),
         ("a\x1b[2J", new, 1, "control"),
+        ("a\u202eb", new, 1, "control"),
+        ("a\udcff", new, 1, "control"),
         ("North", new, float("nan"), "at most 90"),
         ("North", new, 91, "at most 90"),
         ("North", taken, 1, "exists"),

@@ -294,8 +294,6 @@ def test_a_coordinators_wrong_setting_is_named(sites, superlink):
     tls = sites.tls
     for mistake, message in [
         ({"port": int(superlink.address.split(":")[1])}, "Cannot listen"),
-        ({"node_keys": {"a": "not a key"}}, "key of site 'a'"),
-        ({"node_keys": dict.fromkeys("ab", sites.keys["a"])}, "'b' has another site's key"),
         ({"tls": TlsFiles(sites.folder)}, "Cannot load the TLS certificate"),
     ]:
         arguments = {"tls": tls, "node_keys": sites.keys} | mistake

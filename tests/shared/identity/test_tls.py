@@ -7,7 +7,7 @@ from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.identity.node_key import create_node_key, load_node_key, parse_public_key
+from sitecal_shared.identity.node_key import create_node_key, load_node_key, public_text
 from sitecal_shared.identity.tls import create_authority
 
 
@@ -52,7 +52,7 @@ def test_secrets_are_the_owners_alone_and_never_overwritten(tmp_path):
 def test_a_node_key_matches_its_public_text(tmp_path):
     text = create_node_key(tmp_path / "node")
     assert text.startswith("ecdsa-sha2-nistp384 ")
-    assert parse_public_key("a", text) == load_node_key(tmp_path / "node").public_key()
+    assert text == public_text(load_node_key(tmp_path / "node").public_key())
 
 
 def test_making_keys_needs_no_flower():

@@ -3,9 +3,6 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from sitecal_shared.errors import SitecalError
-from sitecal_shared.identity.node_key import parse_public_key, public_text
-
 
 class NodeKeys(Protocol):
     """Asked again at every call, so a change takes effect at once."""
@@ -18,11 +15,10 @@ class NodeKeys(Protocol):
 
 
 class FixedKeys:
+    """For a simulation, which has no enrolment. Each key is as `create_node_key` returned it."""
+
     def __init__(self, node_keys: Mapping[str, str]) -> None:
-        self._sites: dict[str, str] = {}
-        for site, key in node_keys.items():
-            if self._sites.setdefault(public_text(parse_public_key(site, key)), site) != site:
-                raise SitecalError(f"Site {site!r} has another site's key. Each needs its own.")
+        self._sites = {key: site for site, key in node_keys.items()}
 
     def site_of(self, node_key: str) -> str | None:
         return self._sites.get(node_key)

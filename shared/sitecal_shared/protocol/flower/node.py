@@ -158,7 +158,7 @@ def _clock_offset_s(response: httpx.Response) -> float:
     try:
         theirs = parsedate_to_datetime(response.headers["date"])
         return (datetime.now(UTC) - theirs).total_seconds() - 0.5
-    except (KeyError, ValueError, TypeError) as error:
+    except (KeyError, ValueError, TypeError, OverflowError) as error:
         raise Unreachable("its response had no date") from error
 
 
