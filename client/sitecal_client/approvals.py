@@ -6,7 +6,8 @@ from pathlib import Path
 
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_shared.errors import SitecalError, listing
-from sitecal_shared.identity.roster import public_identity, same_fingerprint
+from sitecal_shared.identity.fingerprint import same_fingerprint
+from sitecal_shared.identity.roster import public_identity
 from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.protocol.proposal import Approval, Proposal
 from sitecal_shared.storage.documents import Document, load_document, save_document

@@ -11,7 +11,8 @@ from pydantic import Field
 from sitecal_client.cases.columns import Columns
 from sitecal_client.embedding.recipe import Setup
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.identity.roster import Fingerprint, create_identity
+from sitecal_shared.identity.fingerprint import Fingerprint
+from sitecal_shared.identity.roster import create_identity
 from sitecal_shared.limits import MAX_SITES, MAX_TABLE_ROWS
 from sitecal_shared.metrics.rates import MIN_PATIENTS
 from sitecal_shared.monitoring.settings import MonitoringSettings
