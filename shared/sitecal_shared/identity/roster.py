@@ -1,7 +1,6 @@
 """Who the sites are: each one's Ed25519 identity, pinned by all the others."""
 
 import json
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +17,6 @@ from sitecal_shared.storage.documents import Document
 
 PublicKey = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Signature = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{128}$")]
-Fingerprint = Annotated[str, StringConstraints(pattern=r"^\s*([0-9][\s-]*){40}$")]
 
 
 class Roster(Document):
@@ -42,10 +40,6 @@ class Roster(Document):
         except (InvalidSignature, KeyError):
             return False
         return True
-
-
-def same_fingerprint(typed: str, actual: str) -> bool:
-    return re.sub(r"[\s-]", "", typed) == actual.replace(" ", "")
 
 
 def create_identity(path: Path) -> str:
