@@ -52,13 +52,21 @@ def demo(
     slides: Annotated[
         bool, typer.Option("--slides", help="Start from synthetic slide files, and embed them.")
     ] = False,
+    data_only: Annotated[
+        bool,
+        typer.Option("--data-only", help="Only write such slides, their tables and an encoder."),
+    ] = False,
 ) -> None:
     """Run four synthetic hospitals as separate processes, over Flower and TLS on loopback."""
-    if serve and slides:
-        raise typer.BadParameter("choose it or --slides, not both", param_hint="--serve")
+    if serve + slides + data_only > 1:
+        raise typer.BadParameter("choose one of --serve, --slides and --data-only")
+    folder = out or _unused("sitecal-demo")
+    if data_only:
+        _write_data(folder, seed)
+        return
     say("Four synthetic hospitals train one model, and each calibrates it on its own patients.")
     if serve:
-        _serve(out or _unused("sitecal-demo"), seed)
+        _serve(folder, seed)
         return
     if slides:
         say(
@@ -70,7 +78,6 @@ def demo(
         from sitecal.simulation import run
         from sitecal.simulation.output import require_unused
 
-        folder = out or _unused("sitecal-demo")
         require_unused(folder)
         progress("Making synthetic slides", 0)
         data, encoder = folder / "synthetic-data", None
@@ -93,6 +100,18 @@ def demo(
             progress=progress,
         )
     _show(simulation)
+
+
+def _write_data(folder: Path, seed: int) -> None:
+    with progress_bar() as progress:
+        from sitecal.demo.scanned import hold_back_new_patients, write_random_encoder, write_scans
+        from sitecal.simulation.output import require_unused
+
+        require_unused(folder)
+        progress("Making synthetic slides", 0)
+        hold_back_new_patients(*write_scans(folder, seed=seed), seed=seed)
+        write_random_encoder(folder, seed=seed)
+    say(f"Wrote synthetic slides, their tables and an encoder with random weights to {folder}")
 
 
 def _serve(folder: Path, seed: int) -> None:

@@ -23,9 +23,10 @@ LESIONS = {
     "Large nuclei": (2_200, 17.0),
 }
 SCANNING = tuple(
-    replace(hospital, patients=patients)
+    replace(hospital, name=hospital.name.split()[0], patients=patients)  # one word, to be typed
     for hospital, patients in zip(HOSPITALS, (110, 90, 70, 20), strict=True)
 )
+NEW_PATIENTS = 4
 _SIZE_UM, _MPP, _PIXELS = (896, 640), 1.0, 128
 
 
@@ -53,6 +54,22 @@ def write_scans(
     table = pd.DataFrame(rows, columns=["patient", "slide", "label", "site", "split"])
     table.to_csv(folder / "cases.csv", index=False)
     return folder / "cases.csv", slides
+
+
+def hold_back_new_patients(cases: Path, slides: Path, *, seed: int = 0) -> None:
+    """The first hospital's last patients become new ones, with a stranger to the study."""
+    table, folder = pd.read_csv(cases), slides.with_name("new-slides")
+    new = table[table["site"] == table["site"][0]].tail(NEW_PATIENTS)
+    table.drop(new.index).to_csv(cases, index=False)
+    folder.mkdir()
+    for slide in new["slide"]:
+        (slides / slide).rename(folder / slide)
+    # Nuclei from edge to edge, as in none of the classes.
+    crowded = Tissue((20, 20, _SIZE_UM[0] - 20, _SIZE_UM[1] - 20), nuclei_per_mm2=16_000)
+    _scan(folder / "synthetic-stranger.svs", [crowded], seed)
+    stranger = pd.DataFrame({"patient": ["synthetic-stranger"], "slide": "synthetic-stranger.svs"})
+    listed = pd.concat([new[["patient", "slide", "label"]], stranger])
+    listed.to_csv(cases.with_name("new-cases.csv"), index=False)
 
 
 def write_random_encoder(parent: Path, *, seed: int = 0) -> Path:

@@ -39,14 +39,16 @@ def paint(size_um: tuple[float, float], tissues: Sequence[Tissue], mpp: float, s
         draw = ImageDraw.Draw(layer)
         low, high = np.array(tissue.box[:2]), np.array(tissue.box[2:])
         area_mm2 = float(np.prod(high - low)) / 1e6
-        for start in rng.uniform(low, high, (round(9000 * area_mm2), 2)):
-            ends = np.concatenate([start, start + rng.normal(0, 9, 2)]) / mpp
-            shade = _shade(tissue.eosin, rng.uniform(0.2, 1.6))
-            draw.line(ends.tolist(), fill=shade, width=max(1, round(1.5 / mpp)))
-        for centre in rng.uniform(low, high, (round(tissue.nuclei_per_mm2 * area_mm2), 2)):
-            radii = tissue.nucleus_um / 2 * rng.uniform(0.7, 1.3, 2)
-            corners = np.concatenate([centre - radii, centre + radii]) / mpp
-            draw.ellipse(corners.tolist(), fill=_shade(tissue.haematoxylin, rng.uniform(0.7, 1.2)))
+        # Plain floats: arrays of two cost more than the drawing.
+        for x, y in rng.uniform(low, high, (round(9000 * area_mm2), 2)).tolist():
+            ends = x, y, x + rng.normal(0, 9), y + rng.normal(0, 9)
+            shade = _shade(tissue.eosin, 0.2 + 1.4 * rng.random())
+            draw.line([end / mpp for end in ends], fill=shade, width=max(1, round(1.5 / mpp)))
+        for x, y in rng.uniform(low, high, (round(tissue.nuclei_per_mm2 * area_mm2), 2)).tolist():
+            across, down = (tissue.nucleus_um / 2 * (0.7 + 0.6 * rng.random()) for _ in "xy")
+            corners = x - across, y - down, x + across, y + down
+            shade = _shade(tissue.haematoxylin, 0.7 + 0.5 * rng.random())
+            draw.ellipse([corner / mpp for corner in corners], fill=shade)
         image.paste(layer, mask=outline)
     return np.array(image.filter(ImageFilter.GaussianBlur(0.25 / mpp)))
 
