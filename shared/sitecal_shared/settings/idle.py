@@ -25,14 +25,14 @@ _CHOICES: dict[tuple[str, str], Mapping[str, Choice]] = {
 def idle_notices(study: Study, written: Mapping[str, Any]) -> Iterator[str]:
     """For the keys that the user has `written`, by section, and moved from their defaults."""
     moved = study.model_dump(exclude_defaults=True)
-    for name, needs in dict(_idle(study)).items():
+    for name, needs in dict(idle_settings(study)).items():
         section, key = name.split(".")
         own = written.get(section)
         if isinstance(own, Mapping) and key in own and key in moved.get(section, {}):
             yield f"{name} does nothing without {needs}. Set that, or remove it."
 
 
-def _idle(study: Study) -> Iterator[tuple[str, str]]:
+def idle_settings(study: Study) -> Iterator[tuple[str, str]]:
     """Each key whose part is off, with what it needs."""
     for (section, choice), choices in _CHOICES.items():
         settings = getattr(study, section)

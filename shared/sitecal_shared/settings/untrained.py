@@ -3,6 +3,7 @@
 from typing import Any
 
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.settings.idle import idle_settings
 from sitecal_shared.study import Study
 
 OF_TRAINING = ("training", "elimination", "adaptation")
@@ -25,6 +26,9 @@ def refuse_idle_settings(study: Study) -> None:
 def settings_in_force(study: Study) -> dict[str, Any]:
     """Every default spelt out, but for those that play no part."""
     settings = study.model_dump(mode="json", exclude_none=True)
+    for name, _ in idle_settings(study):
+        section, key = name.split(".")
+        settings[section].pop(key, None)
     if study.model.segments:  # it has no gate, whatever the default says
         settings["calibration"] = {"alpha": study.calibration.alpha}
         del settings["elimination"]
