@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sitecal_client.models.products import linear
+
 # Gives uniform random bytes of a shape. A byte for each element costs a fraction of a float.
 Noise = Callable[[tuple[int, ...]], Tensor]
 
@@ -27,8 +29,7 @@ class Dense(nn.Linear):
             parameter.detach().copy_(uniform_weights(parameter.shape, inputs, rng).detach())
 
     def forward(self, input: Tensor) -> Tensor:
-        bias = None if self.bias is None else self.bias.to(input.dtype)
-        return functional.linear(input, self.weight.to(input.dtype), bias)
+        return linear(input, self.weight, self.bias)
 
     def reset_parameters(self) -> None:
         """Left empty, because the inherited method draws from the process's generator."""
@@ -61,22 +62,19 @@ class Ops:
     def hidden(self, tiles: Tensor, layer: nn.Linear, *, before: float, after: float) -> Tensor:
         """Dropout, `layer`, ReLU and dropout: [T, D] to [T, H]."""
         first, second = self.dropout(before), self.dropout(after)
-        weight = (layer.weight * (first.scale * second.scale)).to(tiles.dtype)
-        bias = (layer.bias * second.scale).to(tiles.dtype)
-        linear = functional.linear(self._drop(tiles, first), weight, bias)
-        return self._drop(linear, second).relu_()
+        weight, bias = layer.weight, layer.bias
+        if first.cut or second.cut:
+            weight, bias = weight * (first.scale * second.scale), bias * second.scale
+        return self._drop(linear(self._drop(tiles, first), weight, bias), second).relu_()
 
     def gated_scores(
         self, hidden: Tensor, gate: nn.Linear, score: nn.Linear, rate: float
     ) -> Tensor:
         """`score` of tanh(a) * sigmoid(b), where `gate` gives a and b: [T, H] to float32 [T]."""
         drop = self.gate_dropout(rate)
-        linear = functional.linear(hidden, gate.weight.to(hidden.dtype), gate.bias.to(hidden.dtype))
-        content, opening = linear.chunk(2, dim=1)
+        content, opening = linear(hidden, gate.weight, gate.bias).chunk(2, dim=1)
         gated = self._drop(content.tanh() * opening.sigmoid(), drop)
-        return (
-            functional.linear(gated, (score.weight * drop.scale).to(hidden.dtype)).float().view(-1)
-        )
+        return linear(gated, score.weight * drop.scale).float().view(-1)
 
     def dropped(self, values: Tensor, rate: float) -> Tensor:
         """Plain dropout, for values of any shape."""
