@@ -14,6 +14,7 @@ from sitecal_client.encoders.catalogue import find_encoder
 from sitecal_client.encoders.loading import Loaded, load_encoder
 from sitecal_client.encoders.runner import Runner
 from sitecal_client.slides.finding import Source
+from sitecal_client.training.hardware import keep_gpus_exact
 from sitecal_shared.errors import SitecalError, listing
 
 # Python's own share of each read allows no more to be busy at once.
@@ -76,6 +77,7 @@ def embed_on(
             "slides alike, run `sitecal embed` with --tile-um, the patches' width in microns."
         )
     folder.require(recipe)
+    keep_gpus_exact()
     runner = Runner(loaded, device, batch=setup.batch, fp8=recipe.fp8)
     threads = setup.threads or reading_threads(1)
     try:

@@ -22,7 +22,17 @@ class Arithmetic:
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    keep_gpus_exact()
+    return torch.device("cuda")
+
+
+def keep_gpus_exact() -> None:
+    """For the whole process. Left alone, cuDNN rounds float32 to 10 bits, which moves scores from
+    a CPU's, and adds gradients in no fixed order, so that a resumed study ends elsewhere."""
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
 
 
 def has_native_bfloat16(device: torch.device) -> bool:
