@@ -13,6 +13,7 @@ from torch import Tensor
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import Head
 from sitecal_client.models.ops import Noise
+from sitecal_client.training.stepper import Term
 from sitecal_shared.settings.adaptation import AdaptationSettings
 from sitecal_shared.style import StyleSpace
 
@@ -70,18 +71,22 @@ class TrainingInterventions:
         arrays = space.centre, space.directions, space.variances
         return cls(Styles(space, device), *chosen, (*chosen, *(a.tobytes() for a in arrays)))
 
-    def loss(self, head: Head, batch: Batch, targets: Tensor) -> Tensor:
+    def terms(self, head: Head, batch: Batch, targets: Tensor) -> list[Term]:
         """The head's own loss on restyled bags, and the causal loss."""
         assert batch.ops.noise is not None
         bags = _Bags(batch)
         means = bags.means()
         own = self.styles.of(means)
         shifts = self.styles.shifts(own, self._other_styles(own, batch.ops.noise))
-        loss = head.loss(bags.shifted(shifts) if self.swaps else batch, targets)
-        if self.consistency_weight:
-            disagreement = _disagreement(head, means, means + shifts)
-            loss = loss + self.consistency_weight * (disagreement * targets.sum(dim=1)).sum()
-        return loss
+
+        def restyled() -> Tensor:
+            return head.loss(bags.shifted(shifts) if self.swaps else batch, targets)
+
+        def causal() -> Tensor | float:
+            weights = self.consistency_weight * targets.sum(dim=1)
+            return _disagreement(head, means, means + shifts, weights)
+
+        return [restyled, causal] if self.consistency_weight else [restyled]
 
     def _other_styles(self, own: Tensor, noise: Noise) -> Tensor:
         """The next bag's or a random site's, as a coin falls."""
@@ -103,10 +108,12 @@ class _Bags:
 
     def shifted(self, shifts: Tensor) -> Batch:
         tiles = self._batch.tiles
+        if len(shifts) == 1:  # a product of one term is slow, and padding may shift too
+            return self._batch.with_tiles(tiles + shifts.to(tiles.dtype))
         return self._batch.with_tiles(torch.addmm(tiles, self._members.T, shifts.to(tiles.dtype)))
 
 
-def _disagreement(head: Head, seen: Tensor, restyled: Tensor) -> Tensor | float:
+def _disagreement(head: Head, seen: Tensor, restyled: Tensor, weights: Tensor) -> Tensor | float:
     """The symmetric KL divergence, on each bag's mean tile: a second pass over whole bags would
     double the cost of training. Zero for a pooling that cannot read a tile alone."""
     features = head.pooling.tile_features(torch.cat([seen, restyled]))
@@ -114,4 +121,4 @@ def _disagreement(head: Head, seen: Tensor, restyled: Tensor) -> Tensor | float:
         return 0.0
     first, second = head.output(features).log_softmax(dim=1).chunk(2)
     divergence: Tensor = ((first.exp() - second.exp()) * (first - second)).sum(dim=1) / 2
-    return divergence
+    return divergence @ weights

@@ -50,6 +50,10 @@ class BagTask(Task):
             means = Feed(standardiser(store.means).astype(np.float16), unchanged, self.device)
             self._means = means, self._slides.rows(np.arange(len(store.offsets)))
 
+    @property
+    def trains_on_means(self) -> bool:
+        return self._means is not None and self._rows is self._all_rows
+
     def keep_on_device(self) -> None:
         self._feed.start_upload()
 
@@ -69,7 +73,7 @@ class BagTask(Task):
         rng: np.random.Generator,
         arithmetic: Arithmetic,
     ) -> Iterator[Batch]:
-        if self._means is None or self._rows is not self._all_rows:
+        if self._means is None or not self.trains_on_means:
             return self._tile_batches(groups, tiles, rng, arithmetic)
         averaged = copy(self)
         averaged._feed, averaged._rows = self._means

@@ -63,6 +63,11 @@ class Task(ABC):
         )
         return head.to(self.device)
 
+    @property
+    def trains_on_means(self) -> bool:
+        """Whether `batches` gives one vector for each slide, in place of its tiles."""
+        return False
+
     @abstractmethod
     def keep_on_device(self) -> None:
         """Say that the data will be read many times. It changes no result."""

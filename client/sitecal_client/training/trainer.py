@@ -46,7 +46,8 @@ class LocalTrainer:
         self._class_targets = np.diag(class_weights).astype(np.float32)
         self._settings, self._interventions = settings, interventions
         self._tiles = settings.tiles if settings.batching == "sampled" else None
-        self._numbers_per_patient = task.numbers_per_patient(patients, self._tiles)
+        read = 1 if task.trains_on_means else self._tiles
+        self._numbers_per_patient = task.numbers_per_patient(patients, read)
         self._stepper: Stepper | None = None  # keeps the shared one alive between runs
 
     def run(
@@ -114,8 +115,9 @@ def _shared_stepper(
     stepper = _steppers.get(key)
     if stepper is None:
         head = task.model(seed=0)
-        # A backbone's kernels are long enough to hide their launches.
-        if task.device.type == "cuda" and not like.architecture[0].backbone:
+        # A graph cannot hold a network that waits for the host. ResNets are known not to.
+        backbone = like.architecture[0].backbone
+        if task.device.type == "cuda" and (not backbone or "resnet" in backbone.architecture):
             stepper = GraphedStepper(head, weight_decay, arithmetic, interventions)
         else:
             stepper = Stepper(head, weight_decay, interventions)

@@ -182,6 +182,13 @@ def test_float32_is_honoured(monkeypatch):
     )
 
 
+def test_a_linear_probe_is_too_small_a_job_for_bfloat16(monkeypatch):
+    monkeypatch.setattr(hardware, "has_native_bfloat16", lambda _: True)
+    cohort = Cohort([512], width=256)
+    trainer = trainer_for(cohort, cohort.task(head="linear"))
+    assert trainer.arithmetic(steps=8, batch_size=64) == Arithmetic()
+
+
 def test_no_patients_is_an_error_not_a_hang():
     nobody = np.empty(0, dtype=np.int64)
     trainer = LocalTrainer(Cohort([3]).task(), nobody, nobody, CLASS_WEIGHTS, TrainingSettings())
