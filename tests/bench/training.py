@@ -18,6 +18,7 @@ from sitecal_client.models.pretrained import FOLDER_VARIABLE
 from sitecal_client.training.hardware import best_device
 from sitecal_shared.settings.output import OUTPUTS
 from sitecal_shared.settings.training import TrainingSettings
+from tests.bench.profiles import print_profile
 from tests.bench.training_baselines import MODELS, SAMPLED_BAGS, SAMPLED_TILES, usual_loop
 from tests.bench.training_models import usual_models
 from tests.bench.training_product import Rounds, bag_task, packed
@@ -50,10 +51,11 @@ def write_cohort(folder, shape, slides, dtype):
     return files
 
 
-def race(title, baselines, ours, repeats, clock=time.perf_counter):
+def race(title, baselines, ours, options):
     """All take turns, so that a busy spell slows them alike. The fastest baseline is 1x."""
+    clock = time.process_time if options.cpu_time else time.perf_counter
     rates = {name: [] for name in baselines | ours}
-    for _ in range(1 + repeats):
+    for _ in range(1 + options.repeats):
         for name, work in (baselines | ours).items():
             began = clock()
             slides = work()
@@ -70,17 +72,22 @@ def race(title, baselines, ours, repeats, clock=time.perf_counter):
             f"{median(timed) / fastest:8.2f}x",
             flush=True,
         )
+    if options.profile:
+        profiled = "sitecal" if options.device.type == "cuda" else "sitecal, float32"
+        print_profile(ours[profiled], f"slide of {profiled}", options.profile)
 
 
 def contenders(store, device, batching, *, steps, batch_size, **model):
+    """With a default study's interventions on style, unless the name says otherwise."""
     slides, task = len(store.slides), bag_task(store, device, **model)
 
-    def rounds(on=task, steps=steps, **settings):
+    def rounds(on=task, steps=steps, intervene=True, **settings):
         settings = TrainingSettings(batching=batching, **settings)
-        return Rounds(on, slides, settings, steps=steps, batch_size=batch_size)
+        return Rounds(on, slides, settings, steps=steps, batch_size=batch_size, intervene=intervene)
 
-    ours = {"sitecal": rounds(rounds=1000), "sitecal, plain": rounds(precision="float32")}
-    if device.type == "cuda":
+    ours = {"sitecal": rounds(rounds=1000), "sitecal, float32": rounds(precision="float32")}
+    if device.type == "cuda" and not model:
+        ours["sitecal, no interventions"] = rounds(rounds=1000, intervene=False)
         ours["sitecal, short job"] = rounds(rounds=1)
         ours["sitecal, 30 rounds of 8 steps"] = rounds(rounds=30, steps=8)
         with patch("torch.cuda.mem_get_info", return_value=(0, 1)):
@@ -88,10 +95,10 @@ def contenders(store, device, batching, *, steps, batch_size, **model):
     return ours
 
 
-def steady_state(shape, folder, device, slides, repeats):
+def steady_state(shape, folder, device, options):
     tiles, width = SHAPES[shape]
     large = tiles > SAMPLED_TILES
-    slides = slides or (128 if device.type == "cuda" or not large else 12)
+    slides = options.slides or (96 if device.type == "cuda" or not large else 12)
     singles = write_cohort(folder / "float32", shape, slides, np.float32)
     halves = write_cohort(folder / "float16", shape, slides, np.float16)
     store = packed(singles, folder / "store")
@@ -111,7 +118,7 @@ def steady_state(shape, folder, device, slides, repeats):
         f"A: whole bags of {tiles:,} x {width:,}, one a step",
         usual(singles, 4, bags=1, tiles=None),
         contenders(store, device, "whole", steps=steps, batch_size=1),
-        repeats,
+        options,
     )
     # Small bags are not padded to 512 tiles, which would only slow the baseline.
     bags, taken = (SAMPLED_BAGS, SAMPLED_TILES) if large else (8, tiles)
@@ -123,7 +130,7 @@ def steady_state(shape, folder, device, slides, repeats):
         contenders(
             store, device, "sampled", steps=256 if device.type == "cuda" else 8, batch_size=bags
         ),
-        repeats,
+        options,
     )
 
 
@@ -142,6 +149,7 @@ def each_variant(names, shape, folder, device, options):
             checksum = save_checkpoint(folder, random_checkpoint(width, hidden, layers))
             model["slide_encoder"] = {"sha256": checksum, "layers": layers}
         head = bag_task(store, torch.device("cpu"), **model).model(0)
+        passes = 4 if gpu and name != "slide-encoder" else 1
         batch = {"workers": 4 if gpu and large else 0, "bags": 1, "tiles": None}
         race(
             f"A, {name}: whole bags of {tiles:,} x {width:,}, one a step",
@@ -149,9 +157,8 @@ def each_variant(names, shape, folder, device, options):
                 f"baseline, {maker}": usual_loop(usual, files, device, **batch)
                 for maker, usual in usual_models(head).items()
             },
-            contenders(store, device, "whole", steps=slides, batch_size=1, **model),
-            options.repeats,
-            time.process_time if options.cpu_time else time.perf_counter,
+            contenders(store, device, "whole", steps=slides * passes, batch_size=1, **model),
+            options,
         )
 
 
@@ -178,7 +185,8 @@ def main():
     )
     parser.add_argument("--only", nargs="+", choices=VARIANTS, help="of the heads and outputs")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["standard", "small"])
-    parser.add_argument("--cpu-time", action="store_true", help="time the heads on a busy machine")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
+    parser.add_argument("--profile", type=int, default=0, metavar="ROWS")
     parser.add_argument("--device", type=torch.device, default=best_device())
     parser.add_argument("--slides", type=int)
     parser.add_argument("--repeats", type=int, default=3)
@@ -195,7 +203,7 @@ def main():
                 for shape in options.shapes:
                     each_variant(options.only or VARIANTS, shape, Path(folder), device, options)
             else:
-                steady_state(case, Path(folder), device, options.slides, options.repeats)
+                steady_state(case, Path(folder), device, options)
 
 
 if __name__ == "__main__":
