@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from sitecal_client.bags.bag import BadBag, Bag, Block, bag_shape, row_ranges
+from sitecal_client.bags.heaps import require_sound_heaps
 
 OWN_RECORD, OWN_FORMAT = "sitecal", 1  # the attribute that `sitecal embed` writes, and its version
 _CUT_OFF = "a file that is cut off or damaged"
@@ -31,6 +32,8 @@ def open_hdf5(path: Path) -> Bag:
                 blocks = partial(_read_extents, path, extents, dataset.dtype, tiles, width)
             else:
                 blocks = partial(_read_dataset, path, name, tiles, width, _cache_bytes(dataset))
+            if file.attrs or dataset.attrs:
+                require_sound_heaps(path, name)
             if OWN_RECORD in file.attrs:
                 recorded = _own(file)
             else:
