@@ -16,8 +16,6 @@ from sitecal_client.cases.patients import join_patients, patients_from_slides, s
 from sitecal_client.cases.reading import GivenTable, Table
 from sitecal_shared.errors import SitecalError, listing
 
-ROUNDED_ID = r"\d[.,]\d+[Ee]\+\d\d"
-
 
 def read_cases(
     source: GivenTable,
@@ -58,6 +56,10 @@ def read_cases(
     located = locate_fields(tables, wanted)
     if slides is not None:
         located[0].pop("slide", None)
+        # Tables from two sources both tend to have sex and race, each in its own words.
+        for field in located[0]:
+            if field.startswith(GROUP_PREFIX) and wanted[field] is None:
+                located[1].pop(field, None)
     _require_columns(tables, located, need_labels)
 
     parts = [read_fields(*pair) for pair in zip(tables, located, strict=True)]

@@ -110,4 +110,4 @@ def test_t7_published_clam_files_agree_but_split_patients(real_data):
     by_slide = file_folds(files, frame.assign(patient=frame["slide"]))
     lists, flags = (fold for _, fold in by_slide.items())
     assert list(lists) == list(flags)
-    assert 0.7 < (lists == "train").mean() < 0.9
+    assert lists.value_counts().to_dict() == {"train": 785, "tune": 86, "test": 87}

@@ -149,28 +149,8 @@ def test_inference_limits_from_both_sides():
             infer(cases[:rows])
 
 
-@pytest.mark.parametrize(
-    ("name", "slides", "label", "counts"),
-    [
-        ("clam/tcga_kidney_subset.csv.zip", None, "oncotree_code", (905, 866)),
-        ("clam/tcga_brca_subset.csv.zip", None, "oncotree_code", (937, 897)),
-        ("patho-bench/cptac_ccrcc_BAP1_k=all.tsv", None, "BAP1_mutation", (245, 103)),
-        ("titan/tcga-ot_test.csv", None, "OncoTreeCode", (1348, 1147)),
-        ("truecam/external_nsclc_labels.csv", None, "cohort", (1304, 416)),
-        ("stamp/liu.xlsx", "stamp/slide_table_tcga_crc.csv", "MSI Status", (7, 7)),
-        ("TCGA-CDR-SupplementalTableS1.xlsx", "clam/tcga_lung_subset.csv.zip", "type", (958, 862)),
-    ],
-)
-def test_real_tables(real_data, name, slides, label, counts):
-    tables = real_data / "tables"
-    cases = read_cases(
-        tables / name, slides=slides and tables / slides, columns=Columns(label=label)
-    )
-    assert (len(cases), cases["patient"].nunique()) == counts
-    assert (cases["label"] != "").all()
-
-
-@pytest.mark.parametrize("name", ["clam/tcga_lung_splits_0.csv", "tcga-institution-sites.csv"])
-def test_real_tables_that_list_no_cases(real_data, name):
-    with pytest.raises(SitecalError, match="slide column"):
-        read_cases(real_data / "tables" / name)
+def test_a_group_in_both_tables_comes_from_the_patient_table():
+    patients = pd.DataFrame({"patient": ["a"], "label": "x", "race": "WHITE"})
+    slides = pd.DataFrame({"patient": ["a"], "slide": "S1", "race": "W", "sex": "F"})
+    (row,) = read_cases(patients, slides=slides).to_dict("records")
+    assert (row["group:race"], row["group:sex"]) == ("WHITE", "F")

@@ -1,0 +1,16 @@
+import pytest
+
+from sitecal.cli.main import app
+from sitecal_shared.errors import SitecalError
+from tests.limit_inputs import PAST
+
+# These take seconds to write or to read, so only the benchmark runs them.
+COSTLY = {"rows-csv", "rows-parquet", "rows-empty", "unpacked-zip", "unpacked-xlsx", "width-table"}
+
+
+@pytest.mark.parametrize("name", [name for name in PAST if name not in COSTLY])
+def test_the_command_names_the_limit_that_its_input_is_past(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    write, limit = PAST[name]
+    with pytest.raises(SitecalError, match=limit):
+        app([*write(tmp_path), "--out=out"])
