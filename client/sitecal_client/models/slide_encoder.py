@@ -11,6 +11,7 @@ from sitecal_client.models.batch import Batch
 from sitecal_client.models.dilated import HEADS, dilated_attention
 from sitecal_client.models.ops import Ops
 from sitecal_client.models.pretrained import pretrained_state
+from sitecal_client.models.products import linear
 from sitecal_client.models.sequences import SequencePooling, rows_of
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.settings.heads import PretrainedSettings
@@ -28,7 +29,7 @@ class _Weights(nn.Module):
             _hold(self, part, _entry(state, f"{name}.{part}"), trained)
 
     def linear(self, tokens: Tensor) -> Tensor:
-        return functional.linear(tokens, self.weight.to(tokens.dtype), self.bias.to(tokens.dtype))
+        return linear(tokens, self.weight, self.bias)
 
     def norm(self, tokens: Tensor, epsilon: float = 1e-5) -> Tensor:
         weight, bias = self.weight.to(tokens.dtype), self.bias.to(tokens.dtype)
