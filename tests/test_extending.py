@@ -109,4 +109,4 @@ def test_two_parts_cannot_declare_one_key():
         part: str = "one"
 
     with pytest.raises(TypeError, match="declare 'rate'"):
-        choosing("part", {"one": Choice("", One), "other": Choice("", Other)})(Section)
+        choosing(part={"one": Choice("", One), "other": Choice("", Other)})(Section)

@@ -35,7 +35,7 @@ METHODS = {
 PIXEL_METHODS = ("causal", "tent", "none")
 
 
-@choosing("method", METHODS)
+@choosing(method=METHODS)
 class AdaptationSettings(NormalisationSettings, CausalSettings):
     method: str = "causal"
 

@@ -24,7 +24,7 @@ SCORES = {
 }
 
 
-@choosing("score", SCORES)
+@choosing(score=SCORES)
 class CalibrationSettings(Settings):
     alpha: Share = 0.1
     guarantee: Literal["auto", "overall", "class", "group"] = "auto"

@@ -5,10 +5,10 @@ A study holds the name alone. The coordinator checks it, and its keys, without i
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar
 
 from pydantic import create_model
 
@@ -28,29 +28,30 @@ class Choice:
         return getattr(import_module(module, package), name)
 
 
-def choosing(key: str, choices: Mapping[str, Choice]) -> Callable[[type[S]], type[S]]:
-    """Limits a section's `key` to these names, and gives the section the keys of each."""
+def choosing(**registries: Mapping[str, Choice]) -> Callable[[type[S]], type[S]]:
+    """Limits each of these keys to its registry's names, and gives the section their keys."""
 
     def extended(section: type[S]) -> type[S]:
-        kinds = dict.fromkeys([section, *(choice.settings for choice in choices.values())])
-        leaves = [kind for kind in kinds if not any(kind in other.__mro__[1:] for other in kinds)]
-        names: Any = Literal[tuple(choices)]
-        field: dict[str, Any] = {key: (names, section.model_fields[key].default)}
-        whole = create_model(
-            section.__name__,
-            __base__=tuple(reversed(leaves)),
-            __module__=section.__module__,
-            **field,
+        parts = (choice.settings for choices in registries.values() for choice in choices.values())
+        kinds = dict.fromkeys([section, *parts])
+        _refuse_clashes(kinds)
+        # A class that another derives from comes with it. The last base's keys are listed first.
+        bases: Any = [one for one in kinds if not any(one in k.__mro__[1:] for k in kinds)][::-1]
+        names: dict[str, Any] = {
+            key: (Literal[tuple(choices)], section.model_fields[key].default)
+            for key, choices in registries.items()
+        }
+        whole: type[S] = create_model(
+            section.__name__, __base__=tuple(bases), __module__=section.__module__, **names
         )
-        _refuse_clashes(whole)
-        return cast(type[S], whole)
+        return whole
 
     return extended
 
 
-def _refuse_clashes(section: type[Settings]) -> None:
+def _refuse_clashes(kinds: Iterable[type[Settings]]) -> None:
     """One part would silently get another's default and range."""
-    written = (kind for kind in section.__mro__ if kind.__name__ != section.__name__)
+    written = {base for kind in kinds for base in kind.__mro__ if issubclass(base, Settings)}
     declared = Counter(key for kind in written for key in inspect.get_annotations(kind))
-    if twice := [key for key in section.model_fields if declared[key] > 1]:
+    if twice := [key for key, times in declared.items() if times > 1]:
         raise TypeError(f"Two settings classes declare {listing(twice)}. Share it in a base class.")

@@ -14,8 +14,7 @@ from sitecal_shared.settings.output import OUTPUTS, OutputSettings
 PIXEL_HEADS = ("tile", "decoder")
 
 
-@choosing("head", HEADS)
-@choosing("output", OUTPUTS)
+@choosing(head=HEADS, output=OUTPUTS)
 class ModelSettings(PretrainedSettings, OutputSettings):
     head: str = "abmil"
     local_bias: bool = True
