@@ -14,7 +14,7 @@ from pathlib import Path
 
 import sitecal
 from sitecal_client.daily.cases import CaseQuery, list_cases
-from sitecal_client.daily.forget import forget
+from sitecal_client.daily.erasure.forget import forget
 from sitecal_client.daily.metrics import DailyCollector
 from tests.client.daily.ward import Ward, later_patients
 from tests.small_study import QUICK, write_cohort

@@ -2,7 +2,7 @@
 
 import sitecal
 from sitecal_client.cases.columns import Columns
-from sitecal_client.daily.recalibration import recalibrate
+from sitecal_client.daily.recalibration.recalibrate import recalibrate
 from sitecal_client.daily.store import Store
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.manifest import CERTIFICATE

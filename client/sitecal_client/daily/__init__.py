@@ -1,1 +1,1 @@
-"""Daily use: watching for new patients, audits, drift, recalibration and erasure."""
+"""Daily use: watching for new patients, their predictions, the audit and drift."""

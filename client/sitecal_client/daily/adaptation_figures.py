@@ -11,9 +11,9 @@ from sitecal_client.adaptation.layout import require_umap, umap_layout
 from sitecal_client.adaptation.means import adapted_means
 from sitecal_client.adaptation.patients import FEWEST_TO_ADAPT
 from sitecal_client.adaptation.variance import intervention_variances
-from sitecal_client.daily.at_hand import AtHand
-from sitecal_client.daily.pool import undiagnosed_arrivals
-from sitecal_client.daily.readapting import require_adaptable, unadapted
+from sitecal_client.daily.recalibration.at_hand import AtHand
+from sitecal_client.daily.recalibration.pool import undiagnosed_arrivals
+from sitecal_client.daily.recalibration.readapting import require_adaptable, unadapted
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import (
     UNOBTAINABLE,

@@ -1,7 +1,6 @@
 """A site's releases, and returning to an earlier one."""
 
 from sitecal_client.daily.drift import suspending_alarm
-from sitecal_client.daily.referrals import referral_warning, referrals
 from sitecal_client.daily.store import Store
 from sitecal_client.release.manifest import (
     Issue,
@@ -12,7 +11,10 @@ from sitecal_client.release.manifest import (
     release_names,
 )
 from sitecal_shared.conformal.guarantee import Guarantee
+from sitecal_shared.metrics.rates import Rate
 from sitecal_shared.record import Record
+
+LARGE_RISE = 0.15
 
 
 class ReleaseSummary(Record):
@@ -45,8 +47,8 @@ def release_summary(store: Store, name: str | None = None) -> ReleaseSummary:
         guarantee=manifest.calibration.guarantee,
         suspended=alarm is not None,
         issue=issue,
-        referrals=referrals(issue),
-        warning=referral_warning(issue, manifest.parent),
+        referrals=_referrals(issue),
+        warning=_referral_warning(issue, manifest.parent),
     )
 
 
@@ -72,3 +74,27 @@ def use_release(store: Store, name: str) -> ReleaseSummary:
 
 def newer_releases(store: Store, current: ReleaseSummary) -> tuple[ReleaseSummary, ...]:
     return tuple(found for found in list_releases(store) if found.issue.time > current.issue.time)
+
+
+def _referrals(issue: Issue) -> str | None:
+    """They inform the operator, and select nothing."""
+    now, before = issue.held_out.referred, issue.lineage.parent_referred
+    if now is None:
+        return None
+    parent = f" The release before it referred {_share(before)}." if before else ""
+    return f"It refers {_share(now)} of its calibration patients.{parent}"
+
+
+def _referral_warning(issue: Issue, parent: str | None) -> str | None:
+    now, before = issue.held_out.referred, issue.lineage.parent_referred
+    if not (now and before and now.value - before.value >= LARGE_RISE and now.low > before.value):
+        return None
+    return (
+        f"Referrals rose from {before.value:.0%} under release {parent} to {now.value:.0%}. A "
+        "smaller alpha, or fewer or harder calibration patients, can do that. If none of those "
+        "changed, the model got worse: go back with `sitecal site releases --use NAME`."
+    )
+
+
+def _share(rate: Rate) -> str:
+    return f"{rate.value:.0%} ({rate.count:,} of {rate.total:,})"

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, select
 
 from sitecal_client.daily.audit import audits_pending
 from sitecal_client.daily.drift import Alarm, drift_state, suspending_alarm
-from sitecal_client.daily.pool import gather_pool, is_watchable, undiagnosed_arrivals
+from sitecal_client.daily.recalibration.pool import gather_pool, is_watchable, undiagnosed_arrivals
 from sitecal_client.daily.releases import ReleaseSummary, release_summary
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import Cause, Decision, progress, slides, tallies

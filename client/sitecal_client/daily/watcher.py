@@ -10,7 +10,7 @@ from sqlalchemy import update
 
 from sitecal_client.daily.drift import latest_alarm
 from sitecal_client.daily.follower import Follower, Outdated
-from sitecal_client.daily.online import update_if_due
+from sitecal_client.daily.recalibration.online import update_if_due
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import progress
 from sitecal_client.folder import SiteFolder

@@ -17,6 +17,7 @@ from sitecal_client.sources import Supplied
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.roles import Split
 from sitecal_shared.settings.locked import LockedModel
+from sitecal_shared.settings_file import validated
 from sitecal_shared.study import Study
 
 SHAPING = (Split.TRAIN, Split.TUNE)
@@ -158,3 +159,18 @@ def site_answers(
     if snapshot is not None:
         return snapshot, answers
     return answers.marking(site_cases(folder, settings, study)), answers
+
+
+def implied_study(folder: SiteFolder, settings: SiteSettings) -> Study | None:
+    """For a site without features that has no offer yet: a study of the first model it declares."""
+    if settings.features or not settings.external:
+        return None
+    model = settings.external[0]
+    path = folder.root / (model.probabilities or settings.cases)
+    columns = model.columns if model.probabilities else settings.columns
+    found = read_probabilities(
+        path, columns=columns, named=model.class_columns, groups=(), need_labels=False
+    )
+    locked = {"name": model.name, "version": model.version}
+    written = {"classes": found.classes, "model": {"head": "external", "locked": locked}}
+    return validated(Study, written, source=path)

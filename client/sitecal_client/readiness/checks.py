@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from sitecal_client.folder import SiteFolder
-from sitecal_client.readiness import connection, data, images, machine, masks
+from sitecal_client.readiness import connection, data, images, machine
 from sitecal_client.readiness.finding import Finding, Status, failed
 from sitecal_client.readiness.inputs import AlreadyReported, Inputs
 from sitecal_client.readiness.outlook import check_guarantee
@@ -37,11 +37,11 @@ _OF_PIXELS: dict[str, dict[str, Callable[[Inputs], Finding]]] = {
 def _checks(inputs: Inputs) -> Iterator[tuple[str, Callable[[Inputs], Finding]]]:
     """The study is read by its own check, before any that an external model has no use for."""
     for subject, check in CHECKS.items():
-        if subject == "Guarantee" and inputs.draws_masks():
-            yield subject, masks.check_mask_guarantee
-        elif subject in _OF_PIXELS and inputs.reads_pixels():
+        if subject == "Guarantee" and inputs.model_settings().segments:
+            yield subject, images.check_mask_guarantee
+        elif subject in _OF_PIXELS and inputs.model_settings().backbone:
             yield from _OF_PIXELS[subject].items()
-        elif subject not in _OF_EMBEDDINGS or not inputs.locked():
+        elif subject not in _OF_EMBEDDINGS or not inputs.model_settings().locked:
             yield subject, check
         elif subject == "Features":
             yield "Probabilities", data.check_probabilities

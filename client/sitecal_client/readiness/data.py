@@ -42,7 +42,9 @@ def check_study(inputs: Inputs) -> Finding:
     if study is None:
         return ok("None given, so the classes are the table's and every setting is the default.")
     if inputs.asked_study is None:
-        return ok(f"None given, so this checks {inputs.locked()}, with {listing(study.classes)}.")
+        return ok(
+            f"None given, so this checks {study.model.locked}, with {listing(study.classes)}."
+        )
     joining = " It is finished, so this site would not train." if inputs.late else ""
     return ok(f"{study.name!r}, with the classes {listing(study.classes)}.{joining}")
 
@@ -109,7 +111,8 @@ def check_probabilities(inputs: Inputs) -> Finding:
     shaped = sum(split in SHAPING for split in patients.cohort.named_splits)
     return ok_unless(
         concerns,
-        f"Of {inputs.locked()}, for {counted(len(patients.cohort) - shaped, 'patient')}. "
+        f"Of {inputs.model_settings().locked}, for "
+        f"{counted(len(patients.cohort) - shaped, 'patient')}. "
         f"{shaped:,} more are marked train or tune, as must be any who trained that model.",
     )
 

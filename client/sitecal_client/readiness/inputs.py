@@ -17,14 +17,13 @@ from sitecal_client.cases.cohort import Cohort, build_cohort
 from sitecal_client.cases.inference import infer_classes
 from sitecal_client.cases.words import respell, word_key
 from sitecal_client.enrolment.probe import Probe, probe
-from sitecal_client.external.implied import implied_study
 from sitecal_client.external.splits import marking_earlier_patients
-from sitecal_client.external.supplied import Answers, site_answers
+from sitecal_client.external.supplied import Answers, implied_study, site_answers
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_client.patients import Patients, gather_patients, site_cases, site_features, site_input
 from sitecal_shared.protocol.pinned import PinnedModel
 from sitecal_shared.protocol.proposal import Approval
-from sitecal_shared.settings.locked import LockedModel
+from sitecal_shared.settings.model import ModelSettings
 from sitecal_shared.settings_file import read_toml, validated
 from sitecal_shared.study import Study
 
@@ -97,21 +96,12 @@ class Inputs:
         self.late, self.model = proposal.joining, proposal.model
         return proposal.study
 
-    def locked(self) -> LockedModel | None:
-        """The study's external model, if it has one and can be read."""
+    def model_settings(self) -> ModelSettings:
+        """The default, unless there is a study that can be read."""
         with suppress(AlreadyReported):
-            return study.model.locked if (study := self.given_study()) else None
-        return None
-
-    def reads_pixels(self) -> bool:
-        with suppress(AlreadyReported):
-            return (study := self.given_study()) is not None and study.model.backbone is not None
-        return False
-
-    def draws_masks(self) -> bool:
-        with suppress(AlreadyReported):
-            return (study := self.given_study()) is not None and study.model.segments
-        return False
+            if study := self.given_study():
+                return study.model
+        return ModelSettings()
 
     @_read_once("the case table")
     def regions(self) -> tuple[pd.DataFrame, FeatureSource]:
@@ -126,7 +116,7 @@ class Inputs:
         (study, cohort), settings = self.study_and_cohort(), self.settings()
         images = (
             self.regions()[1]
-            if self.draws_masks()
+            if self.model_settings().segments
             else site_input(self.folder, settings, study.model)
         )
         with self.folder.lock():  # as for a study's step, so that no erasure is undone
@@ -148,9 +138,9 @@ class Inputs:
     def table(self) -> pd.DataFrame:
         """Without its groups, so that no fault of the study keeps the features unchecked."""
         settings = self.settings()
-        if self.locked():
+        if self.model_settings().locked:
             return self.answers()[0]
-        if self.draws_masks():
+        if self.model_settings().segments:
             return self.regions()[0]
         columns = settings.columns.model_copy(update={"groups": {}})
         without_groups = settings.model_copy(update={"columns": columns})
@@ -164,7 +154,7 @@ class Inputs:
     def study_and_cohort(self) -> tuple[Study, Cohort]:
         settings, frame = self.settings(), self.table()
         if study := self.given_study():
-            if (study.groups or settings.columns.groups) and not self.locked():
+            if (study.groups or settings.columns.groups) and not self.model_settings().locked:
                 frame = site_cases(self.folder, settings, study)
             if self.model:
                 frame = marking_earlier_patients(frame, self.folder, settings, self.model)

@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from sitecal_client.external.wording import about_locked_model
 from sitecal_client.release.manifest import Issue, Manifest, Measured
 from sitecal_shared.conformal.guarantee import Guarantee
 from sitecal_shared.metrics.rates import Rate
@@ -58,7 +57,7 @@ def certificate_text(manifest: Manifest, pipeline: "Pipeline", issue: Issue) -> 
         ),
         "The pipeline": [
             f"SHA-256: {manifest.pipeline_sha256}",
-            *(about_locked_model(study) if study.model.locked else _model(pipeline, study, issue)),
+            *(_locked_model(study) if study.model.locked else _model(pipeline, study, issue)),
         ],
     }
     return sections_text(sections)
@@ -100,6 +99,25 @@ def _classes(guarantee: Guarantee) -> Iterator[str]:
     for sentence, lines in class_by_class(guarantee).items():
         yield sentence
         yield from (f"- {line}" for line in lines)
+
+
+def _locked_model(study: Study) -> list[str]:
+    settings = study.calibration
+    if not settings.gate:
+        gate = (
+            "There is no domain check, so every patient passes it: a case of another disease, or "
+            "a bad scan, is not set aside and may be reported wrongly."
+        )
+    elif settings.ood_score == "probability":
+        gate = "Any domain check rests on the model's highest probability alone."
+    else:
+        gate = "Any domain check rests on the score that this site supplied, 'ood_score'."
+    return [
+        f"External model: {study.model.locked}, as this site declared. sitecal never ran it, so "
+        "it cannot tell whether new probabilities come from the same model, or whether a patient "
+        "who is not marked as such trained it.",
+        gate,
+    ]
 
 
 def _model(pipeline: "Pipeline", study: Study, issue: Issue) -> list[str]:

@@ -4,7 +4,6 @@ from datetime import datetime
 from typing import Self
 
 from sitecal_client.folder import SiteFolder
-from sitecal_client.release.lineage import Lineage
 from sitecal_client.release.sealed import digest_of, manifest_bytes, short, unseal
 from sitecal_shared.conformal.calibration import Calibration
 from sitecal_shared.conformal.federation import Floors
@@ -83,6 +82,16 @@ class Measured(Record):
     @classmethod
     def of(cls, evaluation: Evaluation) -> Self:
         return cls(**{name: getattr(evaluation, name) for name in cls.model_fields})
+
+
+class Lineage(Record):
+    """What a release remembers of those before it."""
+
+    # The pipeline that later adapters must stay near, if that is not this release's own.
+    anchor: str | None = None
+    adapted_after_alarm: int = 0  # the last drift alarm that its adapter's patients came after
+    parent_referred: Rate | None = None
+    tighter_gate: float | None = None  # an earlier release's cut-off, while this one's is looser
 
 
 class Issue(Document):

@@ -6,8 +6,7 @@ import numpy as np
 
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.basis import Basis
-from sitecal_client.release.lineage import Lineage
-from sitecal_client.release.manifest import Manifest, Measured, load_issue
+from sitecal_client.release.manifest import Lineage, Manifest, Measured, load_issue
 from sitecal_client.release.pipeline import load_pipeline
 from sitecal_client.release.release import Release, publish_release
 from sitecal_client.segmentation.calibration import recalibrated

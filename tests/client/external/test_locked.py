@@ -12,7 +12,7 @@ from sitecal.cli.main import app
 from sitecal.simulation.folders import approved_proposal
 from sitecal_client.cases.columns import Columns
 from sitecal_client.daily.inbox import Inbox
-from sitecal_client.daily.recalibration import recalibrate
+from sitecal_client.daily.recalibration.recalibrate import recalibrate
 from sitecal_client.daily.store import Store
 from sitecal_client.folder import WatchSettings
 from sitecal_client.ledger import Ledger

@@ -13,8 +13,8 @@ from sitecal.cli.main import app
 from sitecal.cli.site.masks import say_drawn
 from sitecal_client.adaptation.site import adapt_site
 from sitecal_client.cases.cohort import build_cohort
-from sitecal_client.daily.forget import forget
-from sitecal_client.daily.recalibration import recalibrate
+from sitecal_client.daily.erasure.forget import forget
+from sitecal_client.daily.recalibration.recalibrate import recalibrate
 from sitecal_client.daily.store import Store
 from sitecal_client.folder import SiteFolder
 from sitecal_client.ledger import Ledger

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from sitecal.demo.hospitals import WIDTH, Hospital, write_hospitals
 from sitecal_client.cases.columns import Columns
-from sitecal_client.daily.forget import forget
+from sitecal_client.daily.erasure.forget import forget
 from sitecal_client.daily.store import Store
 from sitecal_client.models.pretrained import FOLDER_VARIABLE
 from sitecal_client.release.predict import predict

@@ -6,8 +6,8 @@ import pytest
 
 from sitecal_client.approvals import Approvals
 from sitecal_client.daily import cases as daily_cases
-from sitecal_client.daily.forget import forget
-from sitecal_client.daily.recalibration import recalibrate
+from sitecal_client.daily.erasure.forget import forget
+from sitecal_client.daily.recalibration.recalibrate import recalibrate
 from sitecal_client.release.basis import load_basis
 from sitecal_client.release.manifest import load_issue, load_manifest
 from tests.client.worklist.scenes import offer

@@ -37,13 +37,13 @@ def recalibrate(
         raise typer.BadParameter("it goes with --adapt", param_hint="--labelled")
     with progress_bar() as progress:
         progress("Recalibrating", 0)
-        from sitecal_client.daily import recalibration
+        from sitecal_client.daily.recalibration import recalibrate as recalibrating
         from sitecal_client.daily.releases import release_summary
         from sitecal_client.release.manifest import CERTIFICATE, load_manifest
 
         store = open_store(folder)
         before = load_manifest(store.folder)
-        release = recalibration.recalibrate(
+        release = recalibrating.recalibrate(
             store, alpha=alpha, mode=mode, adapt=adapt, labelled=labelled
         )
     summary = release_summary(store, release.name)
@@ -103,7 +103,7 @@ def forget(
     """Erase a patient from every copy that sitecal made here. It cannot be undone."""
     with progress_bar() as progress:
         progress("Erasing, once any step of a study has ended", 0)
-        from sitecal_client.daily import forget as erasing
+        from sitecal_client.daily.erasure import forget as erasing
 
         store = open_store(folder)
         erasure = erasing.forget(store, patient)

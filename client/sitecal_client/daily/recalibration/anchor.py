@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sitecal_client.daily.pool import Pool
+from sitecal_client.daily.recalibration.pool import Pool
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.manifest import load_issue
 from sitecal_client.release.pipeline import Pipeline, load_pipeline

@@ -6,7 +6,7 @@ import pytest
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.splits import keyed_uniform
 from sitecal_client.daily.drift import drift_chart
-from sitecal_client.daily.recalibration import recalibrate
+from sitecal_client.daily.recalibration.recalibrate import recalibrate
 from sitecal_client.daily.releases import list_releases, use_release
 from sitecal_client.daily.status import standing
 from sitecal_client.ledger import Ledger

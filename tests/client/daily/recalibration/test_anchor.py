@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from sitecal_client.adaptation.causal import adapt as causal
-from sitecal_client.daily.anchor import far_move
 from sitecal_client.daily.drift import drift_chart
+from sitecal_client.daily.recalibration.anchor import far_move
 from sitecal_client.daily.releases import release_summary
 from sitecal_client.daily.status import standing
 from sitecal_client.release.manifest import CERTIFICATE
@@ -66,7 +66,7 @@ def test_small_steps_cannot_add_up(adapted, mislead, monkeypatch):
     pushes, moves = count(), []
     mislead(lambda: next(pushes))
     monkeypatch.setattr(
-        "sitecal_client.daily.readapting.far_move",
+        "sitecal_client.daily.recalibration.readapting.far_move",
         lambda *given: moves.append(far_move(*given)) or moves[-1],
     )
     for _ in range(12):
@@ -123,7 +123,7 @@ def test_a_bad_adapter_is_warned_of_and_labels_replace_it(clinic, mislead):
     clinic.site("recalibrate", "--adapt")
     mislead(lambda: 30)
     with pytest.MonkeyPatch.context() as unbound:
-        unbound.setattr("sitecal_client.daily.readapting.far_move", lambda *_: None)
+        unbound.setattr("sitecal_client.daily.recalibration.readapting.far_move", lambda *_: None)
         assert "Referrals rose" in clinic.site("recalibrate", "--adapt")
     for command in ("status", "releases", "adaptation"):
         said = clinic.site(command)

@@ -9,11 +9,11 @@ import pytest
 
 import sitecal
 from sitecal_client.cases.columns import Columns
-from sitecal_client.daily import forget as forgetting
 from sitecal_client.daily import scoring
-from sitecal_client.daily.forget import forget
+from sitecal_client.daily.erasure import forget as forgetting
+from sitecal_client.daily.erasure.forget import forget
 from sitecal_client.daily.forgotten import Forgotten
-from sitecal_client.daily.recalibration import recalibrate
+from sitecal_client.daily.recalibration.recalibrate import recalibrate
 from sitecal_client.daily.status import standing
 from sitecal_client.embedding.bag_file import read_record
 from sitecal_client.embedding.writing import BagWriter

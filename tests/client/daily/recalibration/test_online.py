@@ -11,9 +11,10 @@ from sitecal_client.cases.cohort import build_cohort
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.splits import keyed_uniform
 from sitecal_client.cases.table import read_cases
-from sitecal_client.daily import pruning, recalibration
 from sitecal_client.daily.audit import audit_figures
 from sitecal_client.daily.drift import drift_chart
+from sitecal_client.daily.recalibration import pruning
+from sitecal_client.daily.recalibration import recalibrate as recalibration
 from sitecal_client.daily.status import standing, workload
 from sitecal_client.patients import gather_patients
 from sitecal_client.release.basis import load_basis
@@ -55,7 +56,9 @@ def styled(styled_site, tmp_path):
 def online(styled, monkeypatch):
     """With a guard that trusts any move on a few patients, so that each batch is an update."""
     monkeypatch.setattr("sitecal_shared.guard.SUFFICIENT_CHANCE", 0)
-    monkeypatch.setattr("sitecal_client.daily.readapting.far_move", lambda *predictions: None)
+    monkeypatch.setattr(
+        "sitecal_client.daily.recalibration.readapting.far_move", lambda *predictions: None
+    )
     styled.site("recalibrate", "--mode", "online")
     return styled
 
@@ -250,7 +253,9 @@ def test_a_crash_in_an_update_leaves_the_last_release_at_work(online, monkeypatc
 
     with monkeypatch.context() as patched:
         patched.setattr(recalibration, step, killed)
-        patched.setattr("sitecal_client.daily.online.remove_old_updates", lambda folder: None)
+        patched.setattr(
+            "sitecal_client.daily.recalibration.online.remove_old_updates", lambda folder: None
+        )
         with pytest.raises(KeyboardInterrupt):
             online.arrive(32)
     online.restart()

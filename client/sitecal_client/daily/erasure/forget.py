@@ -7,12 +7,12 @@ from pathlib import Path
 from sqlalchemy import delete, select, update
 
 from sitecal_client.cases.table import read_cases
-from sitecal_client.daily.copies import erase_copies, simulated_table, slides_in
+from sitecal_client.daily.erasure.copies import erase_copies, simulated_table, slides_in
+from sitecal_client.daily.erasure.withdrawal import usage_files, withdraw_releases
 from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.daily.listing import read_listing
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import cases, predictions, progress, slides
-from sitecal_client.daily.withdrawal import usage_files, withdraw_releases
 from sitecal_client.earlier_sums import EarlierSums
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.kept_bags import KeptBags

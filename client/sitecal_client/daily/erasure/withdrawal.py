@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import update
 
-from sitecal_client.daily.pruning import remove_release, remove_unreleased_adapters
+from sitecal_client.daily.recalibration.pruning import remove_release, remove_unreleased_adapters
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import predictions
 from sitecal_client.folder import SiteFolder

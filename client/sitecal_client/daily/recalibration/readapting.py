@@ -7,17 +7,17 @@ import numpy as np
 
 from sitecal_client.adaptation.patients import FEWEST_TO_ADAPT
 from sitecal_client.adaptation.site import adapt_site, why_not
-from sitecal_client.daily.anchor import (
+from sitecal_client.daily.recalibration.anchor import (
     anchor_of,
     far_move,
     has_fresh_adapter,
     labels_favour,
     to_stay_near,
 )
-from sitecal_client.daily.at_hand import AtHand
-from sitecal_client.daily.pool import Pool, is_watchable, undiagnosed_arrivals
+from sitecal_client.daily.recalibration.at_hand import AtHand
+from sitecal_client.daily.recalibration.pool import Pool, is_watchable, undiagnosed_arrivals
+from sitecal_client.daily.recalibration.trial import Trial, try_adapter
 from sitecal_client.daily.store import Store
-from sitecal_client.daily.trial import Trial, try_adapter
 from sitecal_client.folder import SiteFolder
 from sitecal_client.patients import Patients
 from sitecal_client.release.basis import Basis

@@ -7,8 +7,8 @@ from filelock import Timeout
 from sqlalchemy import select
 
 from sitecal_client.daily.drift import suspending_alarm
-from sitecal_client.daily.pruning import remove_old_updates
-from sitecal_client.daily.recalibration import note_try, update_online
+from sitecal_client.daily.recalibration.pruning import remove_old_updates
+from sitecal_client.daily.recalibration.recalibrate import note_try, update_online
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import progress
 from sitecal_client.release.manifest import load_manifest

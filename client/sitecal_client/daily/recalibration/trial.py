@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sitecal_client.cases.splits import keyed_uniform
-from sitecal_client.daily.at_hand import AtHand
-from sitecal_client.daily.pool import Pool
+from sitecal_client.daily.recalibration.at_hand import AtHand
+from sitecal_client.daily.recalibration.pool import Pool
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.release.release import Release
 from sitecal_shared.guard import FEWEST_TO_DECIDE_ALONE, Evidence

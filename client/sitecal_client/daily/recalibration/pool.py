@@ -37,7 +37,8 @@ class Pool:
     unobtainable: int
 
     def without(self, patients: Iterable[str]) -> Self:
-        return replace(self, basis=self.basis.take(~pd.Index(self.basis.patients).isin(patients)))
+        kept = ~pd.Index(self.basis.patients).isin(list(patients))
+        return replace(self, basis=self.basis.take(kept))
 
     def tuning(self, manifest: Manifest) -> Tuning:
         """With the gate that applies, or none where these patients are to set it.

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import update
 
-from sitecal_client.daily.at_hand import AtHand
-from sitecal_client.daily.origin import (
+from sitecal_client.daily.recalibration.at_hand import AtHand
+from sitecal_client.daily.recalibration.origin import (
     adapter_origin,
     declined,
     left_out,
@@ -16,9 +16,14 @@ from sitecal_client.daily.origin import (
     new_mode,
     origin,
 )
-from sitecal_client.daily.pool import Pool, gather_pool
-from sitecal_client.daily.pruning import remove_unreleased_adapters
-from sitecal_client.daily.readapting import Readapted, freeze, readapt, require_adaptable
+from sitecal_client.daily.recalibration.pool import Pool, gather_pool
+from sitecal_client.daily.recalibration.pruning import remove_unreleased_adapters
+from sitecal_client.daily.recalibration.readapting import (
+    Readapted,
+    freeze,
+    readapt,
+    require_adaptable,
+)
 from sitecal_client.daily.store import Store
 from sitecal_client.daily.tables import progress
 from sitecal_client.release.basis import Basis, load_basis

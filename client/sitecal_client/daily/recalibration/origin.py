@@ -1,11 +1,10 @@
 """How a recalibrated release came about, as its certificate tells it."""
 
-from sitecal_client.daily.anchor import anchor_of
-from sitecal_client.daily.pool import Pool
-from sitecal_client.daily.readapting import Readapted, how_to_give_labels
+from sitecal_client.daily.recalibration.anchor import anchor_of
+from sitecal_client.daily.recalibration.pool import Pool
+from sitecal_client.daily.recalibration.readapting import Readapted, how_to_give_labels
 from sitecal_client.folder import SiteFolder
-from sitecal_client.release.lineage import Lineage
-from sitecal_client.release.manifest import Manifest, load_issue
+from sitecal_client.release.manifest import Lineage, Manifest, load_issue
 from sitecal_client.release.release import Release
 from sitecal_shared.conformal.gate import gate_in_force
 

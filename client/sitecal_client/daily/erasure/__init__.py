@@ -1,0 +1,1 @@
+"""Forgetting a patient, wherever the site keeps them."""

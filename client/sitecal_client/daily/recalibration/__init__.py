@@ -1,0 +1,1 @@
+"""New releases from daily use: on audited patients, and after adapting again."""
