@@ -87,3 +87,47 @@ def screenshots(page, name):
         width = page.evaluate("document.documentElement.scrollWidth")
         assert width <= size["width"], f"{name} scrolls sideways on a {device}"
     page.set_viewport_size(SIZES["laptop"])
+
+
+_LAYOUT_FAULTS = """(tablesMustFit) => {
+  const faults = [], root = document.documentElement;
+  document.querySelectorAll("details").forEach((part) => (part.open = true));
+  if (root.scrollWidth > root.clientWidth) faults.push("the page scrolls sideways");
+  const depth = (a, b, from, to) => Math.min(a[to], b[to]) - Math.max(a[from], b[from]);
+  for (const chart of document.querySelectorAll("svg[role=img]")) {
+    const frame = chart.getBoundingClientRect(), seen = [];
+    for (const text of chart.querySelectorAll("text")) {
+      const box = text.getBoundingClientRect(), words = text.textContent;
+      const slack = Math.min(box.height, box.width) / 4;  // a line's box is taller than its letters
+      if (depth(box, frame, "left", "right") < box.width - slack
+          || depth(box, frame, "top", "bottom") < box.height - slack)
+        faults.push(`${words} leaves its figure`);
+      if (words.length > 3 && Math.min(box.height, box.width) < 7) faults.push(`${words} is tiny`);
+      for (const [other, theirs] of seen)
+        if (depth(box, other, "left", "right") > slack
+            && depth(box, other, "top", "bottom") > slack)
+          faults.push(`${words} overlaps ${theirs}`);
+      seen.push([box, words]);
+    }
+  }
+  for (const cell of document.querySelectorAll("th, td"))
+    if (cell.scrollWidth > cell.clientWidth + 2)
+      faults.push(`${cell.innerText.slice(0, 50)} leaves its cell`);
+  for (const box of tablesMustFit ? document.querySelectorAll(".wide") : [])
+    if (box.scrollWidth > box.clientWidth + 1) faults.push(`${box.innerText.slice(0, 50)} is cut`);
+  for (const text of document.querySelectorAll("main p"))
+    if (text.innerText.length > 1000 && !text.closest("#methods"))
+      faults.push(`${text.innerText.slice(0, 50)} is a wall of text`);
+  return [...new Set(faults)];
+}"""
+
+
+def layout_faults(page):
+    """With everything unfolded: on a desk, on a phone, where a table may scroll, and on A4."""
+    faults = []
+    for media, width in (("screen", 1280), ("screen", 390), ("print", 688)):
+        page.emulate_media(media=media)
+        page.set_viewport_size({"width": width, "height": 900})
+        faults += [f"{width} px: {fault}" for fault in page.evaluate(_LAYOUT_FAULTS, width > 390)]
+    page.emulate_media(media="screen")
+    return faults

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jinja2 import ChoiceLoader, PackageLoader, PrefixLoader
+from jinja2 import PackageLoader, PrefixLoader
 from starlette.responses import HTMLResponse, Response
 
 from sitecal_shared.report.html import new_environment, report_section, site_section
@@ -34,9 +34,7 @@ class Frame:
     def __init__(self, product: str, name: str, templates: str, tabs: Sequence[Tab]) -> None:
         self.product = product
         shared = {part: PackageLoader(f"sitecal_shared.{part}") for part in ("web", "report")}
-        self.environment = new_environment(
-            ChoiceLoader([PrefixLoader(shared), PackageLoader(templates)])
-        )
+        self.environment = new_environment(PrefixLoader(shared), PackageLoader(templates))
         self.environment.filters.update(
             moment=times.moment, ago=times.ago, duration=times.duration, thousands="{:,}".format
         )

@@ -155,9 +155,7 @@ def test_the_certificate_gives_the_guarantee_and_each_labels_error(north, simula
     assert site.guarantee.sentence in text
     assert site.release in text
     for row in site.held_out.reported_error_by_label:
-        assert (
-            f"A report of {row.labels[0]} was wrong: {row.rate.count} of {row.rate.total}" in text
-        )
+        assert f"- {row.labels[0]}: {row.rate.count} of {row.rate.total}" in text
 
 
 def test_a_training_slide_is_known_under_any_id(north, cases, cohort):

@@ -9,9 +9,10 @@ from playwright.sync_api import expect
 from sitecal_client.approvals import Approvals
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_client.release.manifest import load_manifest
-from tests.browser import chromium, log_in, screenshots, watched_page
+from tests.browser import chromium, layout_faults, log_in, screenshots, watched_page
 from tests.client.daily.ward import Ward
 from tests.client.worklist.scenes import add_coordinates, offer, own_study, worklist
+from tests.long_names import CLASSES, SITES
 
 PAGES = (
     "/",
@@ -136,3 +137,22 @@ def test_a_site_without_a_release_says_so(browser, tmp_path):
         for path in PAGES:
             page.goto(path)
             expect(page.locator(".empty")).to_be_visible()
+
+
+def test_pages_of_46_classes_stay_readable(browser, tmp_path):
+    source, more = own_study(tmp_path, SITES[0], CLASSES, 300, **{"model.head": "mean"})
+    ward = Ward(source, tmp_path, more)
+    ward.set(watch__audit_share=0.5)
+    patients = ward.arrive(24)
+    ward.diagnose(ward.awaiting()[:-1])
+    shown = (case for case in map(ward.case, patients) if case.prediction)
+    widest = max(shown, key=lambda case: len(case.prediction.labels))
+    with worklist(ward.folder) as site, watched_page(browser, site.url) as page:
+        log_in(page, "pathologist")
+        own = (f"/cases/{case.id}" for case in (widest, ward.case(ward.awaiting()[0])))
+        for number, path in enumerate((*own, "/", "/audit", "/drift", "/figures", "/certificate")):
+            page.goto(path)
+            screenshots(page, f"large-{number}")
+            assert layout_faults(page) == [], path
+        lines = page.locator(".by-class li").all_inner_texts()
+        assert len(lines) < 15 and all(any(name in line for line in lines) for name in CLASSES)

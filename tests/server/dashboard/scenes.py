@@ -24,6 +24,7 @@ from sitecal_shared.storage.locks import only_instance
 from sitecal_shared.text import fold
 from tests.deployment import make_coordinator
 from tests.shared.metrics.cohorts import make_outcomes
+from tests.shared.report.large import with_table
 from tests.shared.report.studies import make_results
 from tests.web import served
 
@@ -100,6 +101,7 @@ class Scene(ExitStack):
                 more = {"figures": figures, "withheld_by_policy": (*nothing, "fairness", "drift")}
             summaries.append(summary.model_copy(update=more))
         results = results.model_copy(update={"summaries": tuple(summaries)})
+        results = with_table(results, sizes) if study.publication else results
         with self.coordinator.store.writing() as session:
             session.add(StudyResults(study_id=proposal.id, results=results))
             [entry] = entries_of(session, proposal.id)

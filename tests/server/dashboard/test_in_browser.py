@@ -5,9 +5,10 @@ from playwright.sync_api import expect
 
 from sitecal_server.service import actions
 from sitecal_server.service.status import status
-from tests.browser import chromium, log_in, screenshots, watched_page
+from tests.browser import chromium, layout_faults, log_in, screenshots, watched_page
 from tests.deployment import invitation_for
 from tests.shared.metrics.cohorts import make_study
+from tests.shared.report.large import large_sizes, large_study
 
 GOOD = 'name = "Kidney"\r\nclasses = ["clear cell", "papillary"]\r\n'
 
@@ -94,3 +95,20 @@ def test_every_page_fits_a_laptop_and_a_tablet_in_every_state(browser, scene):
         for name, answer in zip(names, answers, strict=False):
             scene.drift(finished, name, answer, hours_ago=30 if name == "Hospital 4" else 0.05)
         look("finished", "/", f"/studies/{finished.id}", "/results", "/audit")
+
+
+def test_results_of_46_classes_and_20_sites_stay_readable(browser, scene):
+    sizes = large_sizes()
+    scene.enrol(*sizes)
+    finished = scene.finished(large_study(published=False), sizes)
+    for site in list(sizes)[8:]:
+        scene.drift(finished, site, "alarm")
+    running = scene.running(large_study(), awaited=list(sizes)[1:])
+    with watched_page(browser, scene.url) as page:
+        log_in(page, "administrator")
+        for path in ("/", "/sites", f"/studies/{running.id}", "/results"):
+            page.goto(path)
+            screenshots(page, f"large-{path.split('/')[1]}")
+            assert layout_faults(page) == [], path
+        expect(page.locator(".message.bad")).to_contain_text("more.")
+        expect(page.locator(".spots")).to_contain_text("Least often recognised")
