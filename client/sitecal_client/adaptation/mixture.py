@@ -117,8 +117,23 @@ def fit_mixture(
     draws, weights = _joined([drawn, peaks]), softmax(np.r_[scores, log_likelihoods(peaks) + prior])
 
     mix = weights @ draws.mixes
-    size = sizes(mix[None]).item()
-    return Mixture(cloud, draws, weights, mix, offset=mix @ from_classes * size / (size + 1))
+    return Mixture(cloud, draws, weights, mix, _offset(means, mix, space))
+
+
+def counted_mixture(means: Floats, labels: Ints, space: StyleSpace) -> Mixture:
+    """Where every patient has a label. A negative one is of a class that the space lacks."""
+    known = labels >= 0
+    counts = np.bincount(labels[known], minlength=len(space.classes))
+    draws = Draws(_floored(counts[None] / known.sum()), np.ones(1))
+    offset = _offset(means[known], draws.mixes[0], space)
+    return Mixture(_cloud(means, labels, space), draws, np.ones(1), draws.mixes[0], offset)
+
+
+def _offset(means: Floats, mix: Floats, space: StyleSpace) -> Floats:
+    """Shrunk, the more so the nearer it is to what chance would give."""
+    offset = means.mean(axis=0) - mix @ space.class_means
+    size = offset @ offset * len(means) / max(space.spread.item(), 1e-9)
+    return np.asarray(offset * size / (size + 1))
 
 
 def _peaks(cloud: Cloud, guesses: Floats, best: Draws) -> Draws:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sitecal_client.adaptation.adapter import Adapter
-from sitecal_client.adaptation.mixture import Mixture, fit_mixture
+from sitecal_client.adaptation.mixture import Mixture, counted_mixture, fit_mixture
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import Head
 from sitecal_client.models.weights import tie_to_vector
@@ -57,19 +57,32 @@ class Sample:
         return np.array(mixes)
 
     @cached_property
-    def mixture(self) -> Mixture:
+    def _positions(self) -> Ints:
+        """Of each label among the space's classes, or -1."""
         classes = self.space.classes
-        positions = np.where(np.isin(self.labels, classes), classes.searchsorted(self.labels), -1)
+        return np.where(np.isin(self.labels, classes), classes.searchsorted(self.labels), -1)
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        classes, positions = self.space.classes, self._positions
+        if self.trained_here and (positions >= 0).any():
+            return counted_mixture(self.means, positions, self.space)
         mixes = self.styleless_mixes[:, classes]
         alone = np.eye(len(classes))[np.argsort(-mixes[0])[:3]]
         return fit_mixture(self.means, positions, np.r_[mixes, alone], self.space, self.rng())
 
     @cached_property
     def recentred(self) -> Floats:
-        """Log probabilities of the space's classes, without the site's offset or any class mix."""
+        """Log probabilities of the space's classes, without the site's offset or any class mix.
+
+        Where a label settles the class they are all 0, which spares reading the patient's tiles.
+        """
         adapter = Adapter(self.space.centre, self.space.directions).set(shift=-self.mixture.offset)
         pipeline = replace(self.source, adapter=adapter.arrays(), bias=0 * self.source.bias)
-        found = pipeline.probabilities(self.task, self.rows)[:, self.space.classes]
+        unsettled, classes = self._positions < 0, self.space.classes
+        found = np.ones((len(self.rows), len(classes)))
+        if unsettled.any():
+            found[unsettled] = pipeline.probabilities(self.task, self.rows[unsettled])[:, classes]
         return np.asarray(np.log(np.maximum(found, _SMALLEST_PROBABILITY)))
 
     def unadapted_under(self, mix: Floats) -> Floats:

@@ -3,20 +3,26 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sitecal_client.adaptation.mixture import fit_mixture
+from sitecal_client.adaptation.mixture import counted_mixture, fit_mixture
 from sitecal_shared.style import StyleSpace, class_axes
 
 WIDTH = 40
 
 
-def fitted(counts, offset, *, separation=4.0, zoom=1.0, labelled=0, seed=0):
-    rng, classes = np.random.default_rng(seed), len(counts)
+def site(counts, offset, rng, *, separation=4.0, zoom=1.0):
+    classes = len(counts)
     means = separation / np.sqrt(2) * np.eye(classes, WIDTH)
     axes = class_axes(means, np.eye(WIDTH), np.eye(WIDTH), WIDTH)
     no_styles = np.zeros((WIDTH, 0)), np.zeros(0)
     space = StyleSpace(np.arange(classes), means, axes, np.array([WIDTH]), *no_styles)
     labels = rng.permutation(np.repeat(np.arange(classes), counts))
     patients = zoom * (means[labels] + rng.standard_normal((len(labels), WIDTH))) + offset
+    return patients, labels, space
+
+
+def fitted(counts, offset, *, labelled=0, **shape):
+    rng, classes = np.random.default_rng(0), len(counts)
+    patients, labels, space = site(counts, offset, rng, **shape)
     known = np.where(np.arange(len(labels)) < labelled, labels, -1)
     return fit_mixture(patients, known, np.full((1, classes), 1 / classes), space, rng)
 
@@ -27,6 +33,16 @@ def test_the_mix_and_the_offset_are_told_apart(counts):
     mixture = fitted(counts, offset)
     assert mixture.mix == pytest.approx(np.array(counts) / sum(counts), abs=0.06)
     assert mixture.offset == pytest.approx(offset, abs=0.35)
+
+
+def test_labels_give_the_mix_of_many_classes_and_another_class_is_no_offset():
+    rng, counts = np.random.default_rng(0), np.array([120, 40, 20, 10, 5, 3, 2] + [0] * 30)
+    offset = rng.normal(0, 1, WIDTH)
+    patients, labels, space = site(counts, offset, rng)
+    others = np.full((20, WIDTH), 30)
+    mixture = counted_mixture(np.r_[patients, others], np.r_[labels, [-1] * 20], space)
+    assert mixture.mix == pytest.approx(counts / counts.sum(), abs=1e-4)
+    assert mixture.offset == pytest.approx(offset, abs=0.3)
 
 
 def test_one_class_alone_is_no_offset():

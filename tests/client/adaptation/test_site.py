@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from sitecal_client.adaptation import site
+from sitecal_client.release.scoring import pipeline_task
 from sitecal_shared.conformal.calibration import conformalize
 from sitecal_shared.conformal.federation import federation_floors
 from sitecal_shared.conformal.grid import BINS
 from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.roles import AdaptationVerdict as Verdict
-from sitecal_shared.settings.adaptation import METHODS
+from sitecal_shared.settings.adaptation import METHODS, AdaptationSettings
 from sitecal_shared.study import Study
 from tests.client.adaptation.world import (
     CLASS_AXIS,
@@ -60,6 +61,30 @@ def test_a_study_adapts_a_new_site_without_labels(tmp_path):
     said = found.predictions().set_index("patient").loc[cases["patient"]]
     assert new.adaptation.verdict is Verdict.APPLIED
     assert ((said["p_B"] > 0.5).to_numpy() == (cases["label"] == "B").to_numpy()).mean() > 0.85
+
+
+def test_a_training_site_adapts_without_scoring_its_training_patients(world, monkeypatch):
+    patients, scored = world.patients((80, 40), NEW_STYLE), set()
+    task = pipeline_task(world.source, patients)
+    score = task.score
+
+    def watched(model, rows, **how):
+        scored.update(rows.tolist())
+        return score(model, rows, **how)
+
+    monkeypatch.setattr(task, "score", watched)
+    _, evidence = site.member_candidate(
+        world.source,
+        patients,
+        AdaptationSettings(),
+        task=task,
+        training=np.arange(60),
+        tuning=np.arange(60, 120),
+        class_weights=np.ones(2),
+        seed=0,
+    )
+    assert scored == set(range(60, 120))
+    assert evidence.direction == 1
 
 
 def test_a_few_labels_settle_what_the_embeddings_cannot(world):
