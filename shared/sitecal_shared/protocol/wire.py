@@ -12,6 +12,7 @@ from pydantic import Field, StringConstraints
 from sitecal_shared.elimination import largest_shape
 from sitecal_shared.limits import MAX_SETTINGS_BYTES
 from sitecal_shared.protocol.faults import Fault
+from sitecal_shared.protocol.fixed_point import LARGEST_WORD, Number
 from sitecal_shared.protocol.step import Dimensions, Step
 from sitecal_shared.record import Record
 from sitecal_shared.style import most_columns
@@ -19,6 +20,8 @@ from sitecal_shared.style import most_columns
 HEADER = "header"
 MAX_HEADER_BYTES = 2 * MAX_SETTINGS_BYTES
 MAX_STATUS_BYTES = 8_192
+# Whatever a coordinator sends is made from what sites could sum.
+_LARGEST = LARGEST_WORD / Number.REAL.value
 
 H = TypeVar("H", bound=Record)
 Arrays = Mapping[str, NDArray[Any]]
@@ -66,8 +69,14 @@ def pack_request(step: Step, *, job: str, counter: int) -> bytes:
 def check_arrays(step: Step, dimensions: Dimensions) -> None:
     shapes = step.shapes(dimensions)
     for name, array in step.arrays().items():
-        if array.shape != shapes[name] or not np.isfinite(array).all():
-            raise ValueError(f"{name} must be finite, with shape {shapes[name]}")
+        # NaN fails each comparison.
+        if not (
+            (array.shape, array.dtype.kind) == (shapes[name], step.kinds.get(name, "f"))
+            and -_LARGEST <= array.min(initial=0) <= array.max(initial=0) <= _LARGEST
+        ):
+            raise ValueError(f"{name} must be of its type and shape {shapes[name]}, and in range")
+    if not step.is_possible(dimensions):
+        raise ValueError("the values cannot be those of this study")
 
 
 def request_limit(dimensions: Dimensions | None) -> int:
