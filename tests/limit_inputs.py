@@ -8,8 +8,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import tomli_w
+import torch
+from PIL import Image
 
+from sitecal.demo.scanned import write_random_encoder
+from sitecal.demo.slides import write_slide
 from sitecal_shared import limits
+from tests.client.segmentation.glands import SETTINGS, write_glands
+from tests.client.slides.scans import EVERYWHERE, pixels
 
 ROUNDS = "--set=training.rounds=2"
 
@@ -44,8 +51,6 @@ def bags(folder, *, tiles=4, width=8, suffix=".h5", head="abmil", filled=True):
             continue
         values = (rng.standard_normal(shape, np.float32) + np.float32(label)).astype(np.float16)
         if suffix == ".pt":
-            import torch
-
             torch.save(torch.from_numpy(values), folder / f"bags/{slide}.pt")
         else:
             with h5py.File(folder / f"bags/{slide}.h5", "w") as file:
@@ -142,10 +147,36 @@ def folds(folder):
     return ["validate", *options, "--fold-column=patient"]
 
 
+def slide(folder, *, tile_um, size):
+    """At 1 micron to a pixel, with no smaller level."""
+    write_slide(folder / "a.svs", pixels(EVERYWHERE), mpp=1, size=size, downsamples=[1], quality=5)
+    return ["embed", "a.svs", f"--encoder={write_random_encoder(folder)}", f"--tile-um={tile_um}"]
+
+
+def patch(folder, across):
+    Image.fromarray(pixels(EVERYWHERE)).resize((across, across)).save(folder / "a.jpg")
+    return ["embed", "a.jpg", f"--encoder={write_random_encoder(folder)}"]
+
+
+def region(folder, across):
+    """One test patient's image is that wide."""
+    write_glands(folder / "glands").to_csv(folder / "cases.csv", index=False)
+    for part in ("images", "masks"):
+        path = folder / "glands" / part / "North-test-1-40.png"
+        Image.open(path).resize((across, 256), Image.Resampling.NEAREST).save(path)
+    (folder / "study.toml").write_text(tomli_w.dumps(SETTINGS))
+    return ["simulate", "--cases=cases.csv", "--features=glands", "--study=study.toml"]
+
+
+def large_model(folder):
+    large = ["--set=model.hidden=2048", "--set=model.members=10"]
+    return [*bags(folder, width=limits.MAX_WIDTH), *large]
+
+
 ROWS, COLUMNS, TILES = limits.MAX_TABLE_ROWS, limits.MAX_TABLE_COLUMNS, limits.MAX_BAG_TILES
 WIDTH, BYTES = limits.MAX_WIDTH, limits.MAX_SETTINGS_BYTES
 GROUPS, LEVELS = limits.MAX_GROUPS, limits.MAX_GROUP_LEVELS
-SEQUENCE = limits.MAX_SEQUENCE_TILES
+SEQUENCE, READ = limits.MAX_SEQUENCE_TILES, limits.MAX_READ_PIXELS
 
 AT = {
     "small": study,
@@ -160,6 +191,9 @@ AT = {
     "tiles": partial(bags, tiles=TILES, width=128),
     "width": partial(bags, width=WIDTH),
     "width-table": partial(study, width=WIDTH),
+    "tile": partial(slide, tile_um=READ, size=(2 * READ, 2 * READ)),
+    "patch": partial(patch, across=limits.MAX_PATCH_PIXELS),
+    "region": partial(region, across=limits.MAX_REGION_PIXELS),
     "settings": partial(study_file, content=lambda: "#\n" * (BYTES // 2)),
 }
 # With each, what its refusal must say.
@@ -185,6 +219,11 @@ PAST = {
     "width-pt": (partial(bags, width=WIDTH + 1, suffix=".pt"), "limit of 8,192"),
     "width-table": (partial(study, width=WIDTH + 1, each=1), "8,192"),
     "width-lists": (long_lists, "limit of 8,192"),
+    "tile": (partial(slide, tile_um=READ + 1, size=(2 * READ, 2 * READ)), "limit is 4,096"),
+    "grid": (partial(slide, tile_um=32, size=(64_001, 64_000)), "limit is 4,000,000"),
+    "patch": (partial(patch, across=limits.MAX_PATCH_PIXELS + 1), "limit of 2,048"),
+    "region": (partial(region, across=limits.MAX_REGION_PIXELS + 1), "limit of 8,192"),
+    "weights": (large_model, "limit is 100,000,000"),
     "settings": (partial(study_file, content=lambda: "#" * (BYTES + 1)), "1,000,000 bytes"),
     "depth-key": (partial(study_file, content=lambda: "a." * 400_000 + "a=1"), "16 levels"),
     "depth-list": (partial(study_file, content=lambda: "a=" + "[" * 900_000), "16 levels"),
