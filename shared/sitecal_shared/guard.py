@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 from pydantic import Field
-from scipy.special import stdtrit
 
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.record import Record
@@ -65,6 +64,8 @@ class Evidence(Record):
         """1 for a gain and -1 for harm, each by a one-sided t test; otherwise 0."""
         if self.gain is None or self.standard_error is None:
             return 0
+        from scipy.special import stdtrit  # slow to import, and every command loads this file
+
         margin = float(stdtrit(self.patients - 1, CONFIDENCE)) * self.standard_error
         return (self.gain > margin) - (self.gain < -margin)
 

@@ -4,7 +4,7 @@ from scipy.stats import beta, binom, multinomial
 from typer.testing import CliRunner
 
 from sitecal import ConformalClassifier, SitecalError, plan
-from sitecal.calibration.planning import chance_of_enough
+from sitecal.calibration.chances import chance_of_enough
 from sitecal.cli.main import app
 from sitecal_shared.conformal.ranks import rank
 

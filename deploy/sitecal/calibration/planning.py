@@ -1,28 +1,28 @@
 """`sitecal.plan`: how many calibration patients a site needs."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
-from scipy.special import betainc, betaincinv, gammaln
 
+from sitecal.calibration.chances import (
+    MOST_PATIENTS,
+    chance_of_enough,
+    coverage_range,
+    passing_patients,
+    smallest,
+    steady_from,
+)
 from sitecal_shared.arrays import Floats
 from sitecal_shared.conformal.error_bound import fewest_selected
-from sitecal_shared.conformal.gate import passing, small_site_gate
-from sitecal_shared.conformal.ranks import fewest_patients, rank
+from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.limits import MAX_CLASSES
 from sitecal_shared.report.wording import target
 from sitecal_shared.roles import CALIBRATING_SHARE, FEWEST_TO_TRAIN
 from sitecal_shared.settings.calibration import CalibrationSettings
 from sitecal_shared.settings_file import validated
-
-MOST_PATIENTS = 100_000
-# A Poisson count is this many standard deviations from its mean with negligible probability.
-_SPREAD = 12
 
 
 @dataclass(frozen=True)
@@ -87,10 +87,10 @@ def plan(
             return Need(goal, None)
         if not gated:
             return Need(goal, passed)
-        return Need(goal, _smallest(lambda n: n > passed and _passing(n, alpha) >= passed))
+        return Need(goal, smallest(lambda n: n > passed and passing_patients(n, alpha) >= passed))
 
     def enough_of(some: Floats) -> int | None:
-        return _smallest(lambda n: chance_of_enough(n, some, fewest) >= confidence)
+        return smallest(lambda n: chance_of_enough(n, some, fewest) >= confidence)
 
     needs = [need(f"{promised} coverage on average", fewest, gated=False)]
     if gate:
@@ -104,7 +104,7 @@ def plan(
         needs.append(need(f"Every class has its own, {likely} likely", every))
     if tolerance < 1 - alpha:
         floor = f"{100 * (1 - alpha - tolerance):.4g}%"
-        steady = _steady(alpha, tolerance, confidence)
+        steady = steady_from(alpha, tolerance, confidence)
         needs.append(need(f"One calibration covers {floor} or more, {likely} likely", steady))
     needs.append(
         need(
@@ -126,70 +126,10 @@ def plan(
         ]
     outlook = None
     if patients is not None:
-        passed = _passing(patients, alpha) if gate else patients
+        passed = passing_patients(patients, alpha) if gate else patients
         chances = {c: chance_of_enough(passed, np.array([s]), fewest) for c, s in shares.items()}
-        outlook = Outlook(patients, passed, _coverage_range(passed, alpha, confidence), chances)
+        outlook = Outlook(patients, passed, coverage_range(passed, alpha, confidence), chances)
     return Plan(alpha, confidence, tuple(needs), outlook)
-
-
-def chance_of_enough(patients: int, shares: Floats, fewest: int) -> float:
-    """That each class with one of these shares has `fewest` among so many random patients.
-
-    Multinomial counts are independent Poisson counts, given their sum. So convolve the Poisson
-    laws cut below `fewest`, on a circle wide enough that nothing wraps onto the total.
-    """
-    if patients < fewest * len(shares):
-        return 0.0
-    circle = 2 * math.ceil(_SPREAD * (math.sqrt(patients) + 2))
-    product = np.ones(circle // 2 + 1, dtype=np.complex128)
-    parts = [(share, fewest) for share in shares]
-    if (rest := 1 - shares.sum()) > 1e-12:
-        parts.append((rest, 0))
-    for share, least in parts:
-        mean = patients * share
-        reach = _SPREAD * (math.sqrt(mean) + 2)
-        counts = np.arange(max(least, math.floor(mean - reach)), math.ceil(mean + reach))
-        product *= np.fft.rfft(np.bincount(counts % circle, _poisson(counts, mean), circle))
-    joint = np.fft.irfft(product, circle)[patients % circle]
-    return float(np.clip(joint / _poisson(np.array(patients), patients), 0, 1))
-
-
-def _poisson(counts: np.ndarray, mean: float) -> Floats:
-    return np.asarray(np.exp(counts * math.log(mean) - mean - gammaln(counts + 1)))
-
-
-@lru_cache(maxsize=4096)
-def _passing(patients: int, alpha: float) -> int:
-    """How many remain after a gate that the calibration patients set themselves."""
-    distances = np.arange(patients, dtype=np.float64)
-    gate = small_site_gate(distances, CalibrationSettings(alpha=alpha))
-    return int(passing(gate, distances).sum())
-
-
-def _smallest(suffices: Callable[[int], bool]) -> int | None:
-    found = bisect_left(range(MOST_PATIENTS + 1), True, lo=1, key=suffices)
-    return found if found <= MOST_PATIENTS else None
-
-
-def _steady(alpha: float, tolerance: float, confidence: float) -> int | None:
-    """Rounding the rank makes the chance saw up and down, so this is where it stays high."""
-    # By Hoeffding's bound, no larger number can fall short.
-    most = math.ceil(max(-math.log1p(-confidence) / (2 * tolerance**2), 1 / alpha))
-    sizes = np.arange(1, min(most, MOST_PATIENTS) + 1)
-    ranks = np.array([rank(size, alpha) for size in sizes.tolist()])
-    short = betainc(ranks, np.maximum(sizes + 1 - ranks, 1), 1 - alpha - tolerance)
-    failing = sizes[(ranks > sizes) | (short > 1 - confidence)]
-    return int(failing.max(initial=0)) + 1
-
-
-def _coverage_range(patients: int, alpha: float, confidence: float) -> tuple[float, float] | None:
-    """The coverage of the k-th of n scores follows Beta(k, n + 1 − k)."""
-    position = rank(patients, alpha)
-    if position > patients:
-        return None
-    tails = [(1 - confidence) / 2, (1 + confidence) / 2]
-    low, high = betaincinv(position, patients + 1 - position, tails)
-    return float(low), float(high)
 
 
 def _shares(mix: Mapping[str, float]) -> dict[str, float]:

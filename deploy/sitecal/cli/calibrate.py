@@ -164,7 +164,7 @@ def _show(found: "Plan") -> None:
     from rich import box
     from rich.table import Table
 
-    from sitecal.calibration.planning import MOST_PATIENTS
+    from sitecal.calibration.chances import MOST_PATIENTS
     from sitecal_shared.report.wording import counted
     from sitecal_shared.roles import CALIBRATING_SHARE
 

@@ -1,11 +1,11 @@
 """The domain check: a cut-off on each patient's distance from the training data."""
 
 import math
-from typing import Literal
 
 import numpy as np
 
 from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.conformal.guarantee import GateSource
 from sitecal_shared.conformal.patients import ItemScores, Scores
 from sitecal_shared.conformal.ranking import Ranking
 from sitecal_shared.conformal.ranks import fewest_patients, ranks_of
@@ -14,9 +14,6 @@ from sitecal_shared.record import Record
 from sitecal_shared.settings.calibration import GATE_SHARE, CalibrationSettings
 
 FEWEST_REFERENCES = 19
-
-# earlier: kept from the release before a drift alarm.
-GateSource = Literal["tuning", "calibration", "earlier"]
 
 
 class Gate(Record):

@@ -4,15 +4,20 @@ from typing import Literal
 
 from sitecal_shared.record import Record
 
+# own: guaranteed by the site's patients of this class. pooled: guaranteed only together with the
+# other rare classes. always: in every set, for want of patients. federation: protected by the
+# federation's threshold, with no guarantee. none: no protection of its own.
+Basis = Literal["own", "pooled", "always", "federation", "none"]
+# Whose distances set the gate. earlier: kept from the release before a drift alarm.
+GateSource = Literal["tuning", "calibration", "earlier"]
+GateOrNone = Literal[GateSource, "none"]
+
 
 class ClassGuarantee(Record):
     label: str
     level: str | None = None  # the group's level, under guarantee = "group"
     patients: int  # calibration patients who passed the gate
-    # own: guaranteed by the site's patients of this class. pooled: guaranteed only together with
-    # the other rare classes. always: in every set, for want of patients. federation: protected by
-    # the federation's threshold, with no guarantee. none: no protection of its own.
-    basis: Literal["own", "pooled", "always", "federation", "none"]
+    basis: Basis
     patients_needed: int  # how many more would give it its own guarantee
     sentence: str  # the basis in plain words, the same for every class that has it
 
@@ -34,7 +39,7 @@ class Guarantee(Record):
     mode: Literal["auto", "overall", "class", "group"]
     patients: int  # in-domain calibration patients who passed the gate
     patients_needed: int  # how many more the site needs; 0 where the guarantee holds
-    gate: Literal["tuning", "calibration", "earlier", "none"]  # whose distances set the gate
+    gate: GateOrNone
     classes: tuple[ClassGuarantee, ...]
     sentence: str  # the guarantee, or why there is none, in plain words
     notes: tuple[str, ...]  # further facts in plain words: the gate, risk control, assumptions

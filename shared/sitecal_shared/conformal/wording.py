@@ -2,23 +2,15 @@
 
 from dataclasses import dataclass
 from itertools import product
-from typing import Literal
 
 from sitecal_shared.conformal.evidence import Evidence
-from sitecal_shared.conformal.gate import fewest_references
-from sitecal_shared.conformal.guarantee import ClassGuarantee, Guarantee
-from sitecal_shared.conformal.phrases import ASSUMPTION, all_but, count
+from sitecal_shared.conformal.guarantee import Basis, ClassGuarantee, GateOrNone, Guarantee
+from sitecal_shared.conformal.notes import gate_note, notes_on
+from sitecal_shared.conformal.phrases import all_but, count
 from sitecal_shared.conformal.ranks import fewest_patients
-from sitecal_shared.conformal.referral_wording import (
-    deferral_note,
-    describe_error_bound,
-    error_bound_notes,
-)
+from sitecal_shared.conformal.referral_wording import describe_error_bound
 from sitecal_shared.conformal.risk import fewest_for_domain, fewest_for_risk
 from sitecal_shared.settings.calibration import CalibrationSettings
-
-GateSource = Literal["tuning", "calibration", "earlier", "none"]
-Basis = Literal["own", "pooled", "always", "federation", "none"]
 
 _ALL_REFERRED = "Until then, every patient is referred."
 _NO_BOUND = "This does not limit how often a reported label is wrong."
@@ -30,7 +22,7 @@ def describe(
     classes: tuple[str, ...],
     levels: tuple[str, ...],
     *,
-    gate: GateSource,
+    gate: GateOrNone,
     deferral: float | None,
     references: int,
 ) -> Guarantee:
@@ -40,7 +32,6 @@ def describe(
         gate,
         patients=evidence.patients,
         fewest=fewest_patients(settings),
-        references=references,
         in_pool=sum(evidence.counts[label] for label in evidence.pooled),
     )
     cells = zip(product(levels or (None,), enumerate(classes)), evidence.counts, strict=True)
@@ -65,7 +56,10 @@ def describe(
             words.for_class(label, name, level, seen) for (level, (label, name)), seen in cells
         ),
         sentence=sentence,
-        notes=words.notes(deferral),
+        notes=(
+            gate_note(evidence, settings, gate, references),
+            *notes_on(evidence, settings, deferral),
+        ),
         how_measured=words.how_measured(),
         error_bound=bound,
     )
@@ -75,9 +69,8 @@ def describe(
 class _Words:
     evidence: Evidence
     settings: CalibrationSettings
-    gate: GateSource
+    gate: GateOrNone
     patients: int
-    references: int  # in-domain tuning patients
     fewest: int
     in_pool: int
 
@@ -208,61 +201,3 @@ class _Words:
         if patients >= self.fewest:
             return "own"
         return "none" if self.settings.guarantee == "auto" else "always"
-
-    def notes(self, deferral: float | None) -> tuple[str, ...]:
-        evidence, settings, notes = self.evidence, self.settings, [self._gate_note()]
-        if evidence.shortfall == "patients":
-            notes.append(
-                "The sets shown come from the federation's calibration patients, and may miss "
-                "the true diagnosis far more often at this site."
-            )
-        if evidence.shortfall == "out-of-domain" and evidence.out_of_domain:
-            notes.append(
-                "Add patients as they come, out-of-domain cases included: leaving those out would "
-                "make the guarantee false. More patients help only if more than "
-                f"{self.coverage} of those not screened out have one of the study's diagnoses."
-            )
-        if evidence.shortfall is not None:
-            return tuple(notes)
-        notes.append("A case with any other diagnosis may still be reported, and then wrongly.")
-        if evidence.out_of_domain is not None:
-            notes.append(
-                f"In calibration, {count(evidence.out_of_domain, 'out-of-domain')} got past the "
-                "checks. Risk control counts any who get past as misses, and still keeps "
-                f"{self.coverage} on average, provided that such cases stay as common as in "
-                "calibration. That average is over the calibrations that this site might have "
-                "had, so this one may cover less if it happened to see few such cases."
-            )
-        if settings.miss_risk is not None:
-            notes.append(
-                "Among the patients guaranteed, the cost of missed diagnoses, weighted as the "
-                f"study sets, is at most {settings.miss_risk:g} a patient on average."
-            )
-        if evidence.error_bound and evidence.error_bound.holds:
-            notes.extend(error_bound_notes())
-        if settings.defer is not None:
-            notes.append(deferral_note(settings, settings.defer, deferral))
-        return (*notes, ASSUMPTION)
-
-    def _gate_note(self) -> str:
-        if self.gate != "none":
-            total = self.patients + self.evidence.refused
-            origin = f"set by this site's {self.gate} patients"
-            if self.gate == "earlier":
-                origin = "kept from before the drift alarm"
-            return (
-                f"The domain check, {origin}, refers cases that "
-                f"look unlike the training data; they never count as covered. It set aside "
-                f"{self.evidence.refused:,} of {count(total, 'in-domain calibration')}."
-            )
-        if not self.settings.gate:
-            cause = "the study turns it off"
-        elif self.evidence.with_items is not None:
-            cause = "only tuning patients can set one where labels belong to slides or patches"
-            if self.references < (needed := fewest_references(self.settings)):
-                cause += f". That takes {needed:,}, and this site has {self.references:,}"
-        elif self.patients <= self.fewest:
-            cause = f"setting one takes at least {count(self.fewest + 1, 'calibration')}"
-        else:
-            cause = "every calibration patient has the same domain score"
-        return f"There is no domain check, because {cause}. Unfamiliar cases are not screened out."

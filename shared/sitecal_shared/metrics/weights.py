@@ -21,13 +21,21 @@ def mean_of_defined(values: Floats) -> Floats:
 
 
 def group_sums(
-    groups: Ints, count: int, weights: Floats, values: Floats | Flags | None = None
+    groups: Ints,
+    count: int,
+    weights: Floats,
+    values: Floats | Flags | None = None,
+    patients: Ints | None = None,
 ) -> Floats:
-    """Groups × draws: each group's weighted sum of values, or of ones. Group -1 is left out."""
+    """Groups × draws: each group's weighted sum of values, or of ones. Group -1 is left out.
+
+    `patients` gives each value's row of the weights, where that is not its own place.
+    """
     from scipy.sparse import csr_array  # slow to import, and only evaluation needs it
 
-    rows = np.flatnonzero(groups >= 0)
+    values = np.ones(len(groups)) if values is None else values.astype(np.float64, copy=False)
+    rows = np.flatnonzero((groups >= 0) & (values != 0))
     rows = rows[np.argsort(groups[rows], kind="stable")]
     starts = np.searchsorted(groups[rows], np.arange(count + 1))
-    entries = np.ones(len(rows)) if values is None else values[rows].astype(np.float64)
-    return np.asarray(csr_array((entries, rows, starts), shape=(count, len(groups))) @ weights)
+    cells = values[rows], rows if patients is None else patients[rows], starts
+    return np.asarray(csr_array(cells, shape=(count, len(weights))) @ weights)

@@ -9,6 +9,7 @@ from sitecal.validation.plan import Plan
 from sitecal.validation.runs import OUTSIDE, Run
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.metrics.bootstrap import patient_weights
+from sitecal_shared.metrics.weights import group_sums
 from sitecal_shared.roles import Split
 from sitecal_shared.seeds import derived_seed
 
@@ -52,11 +53,7 @@ class Cohort:
 
     def sums(self, values: Floats, groups: Ints, count: int) -> Floats:
         """Groups × draws, from a value and a group for each of the first rows. -1 is no group."""
-        from scipy.sparse import csr_array  # slow to import
-
-        rows = np.flatnonzero((values != 0) & (groups[: len(values)] >= 0))
-        cells = values[rows], (groups[rows], self.person[rows])
-        return np.asarray(csr_array(cells, shape=(count, len(self.weights))) @ self.weights)
+        return group_sums(groups[: len(values)], count, self.weights, values, self.person)
 
 
 def rows_of(patients: pd.DataFrame) -> Ints:
