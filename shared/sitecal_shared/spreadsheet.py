@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import pandas as pd
+import pyarrow as pa
 
 # Excel for East Asian locales also accepts the full-width signs.
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -18,6 +19,10 @@ def write_inert_csv(frame: pd.DataFrame, to: Path | BinaryIO, encoding: str = "u
         if not pd.api.types.is_numeric_dtype(dtype):
             cells = [inert(cell) for cell in frame.iloc[:, position].tolist()]
             safe.isetitem(position, pd.array(cells, dtype=object))
+        elif dtype == "float64" and (frame.iloc[:, position] % 1).any():
+            # The same digits, several times as fast. Whole numbers would read back as integers.
+            digits = pa.array(frame.iloc[:, position]).cast(pa.string())
+            safe.isetitem(position, pd.array(digits, dtype="str"))
     # With any other line ending, a carriage return in a cell would go unquoted.
     safe.to_csv(to, index=False, lineterminator="\r\n", encoding=encoding)
 
