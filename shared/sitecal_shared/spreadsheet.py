@@ -9,7 +9,7 @@ import pyarrow as pa
 
 # Excel for East Asian locales also accepts the full-width signs.
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 
 def write_inert_csv(frame: pd.DataFrame, to: Path | BinaryIO, encoding: str = "utf-8") -> None:
@@ -28,6 +28,6 @@ def write_inert_csv(frame: pd.DataFrame, to: Path | BinaryIO, encoding: str = "u
 
 
 def inert(cell: object) -> object:
-    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+    if isinstance(cell, str) and _FORMULA.match(cell) and not re.fullmatch(NUMBER, cell):
         return f"'{cell}"
     return cell

@@ -8,13 +8,13 @@ import pandas as pd
 
 from sitecal_client.cases.export import as_written
 from sitecal_shared.arrays import Floats
+from sitecal_shared.spreadsheet import NUMBER
 
 # No field is a date, so a spreadsheet has made this one of an id or a grade such as 3-4.
 DATE = "#date "
 _ERROR = r"#(?:N/[A-Z]|NV|[^\s#]+[!?])"  # #N/A, #REF!, #NAME? and their translations
 _ROUNDED = r"\d(?:[.,]\d+)?[Ee]\+\d\d"
 DAMAGED_ID = f"{_ROUNDED}|{DATE}.*"
-_NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 
 def cell_text(value: object) -> str:
@@ -56,7 +56,7 @@ def as_numbers(cells: pd.Series) -> Floats:
         return _parsed(text)
     except ValueError:
         digits = text.str.replace("\u2212", "-").str.removesuffix("%").str.rstrip()
-        numbers = _parsed(digits.where(digits.str.fullmatch(_NUMBER)))
+        numbers = _parsed(digits.where(digits.str.fullmatch(NUMBER)))
         return np.where(text.str.endswith("%"), numbers / 100, numbers)
 
 

@@ -1,6 +1,5 @@
 """Splits that a user supplies: fold columns, or CLAM's split files."""
 
-import re
 from fnmatch import fnmatchcase
 
 import pandas as pd
@@ -11,6 +10,7 @@ from sitecal_client.cases.patients import settle_patients
 from sitecal_client.cases.reading import GivenTable
 from sitecal_client.cases.split_words import is_split, split_names
 from sitecal_client.cases.table import read_cases
+from sitecal_client.cases.words import counting_order
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.limits import MAX_FOLDS
 from sitecal_shared.roles import Split
@@ -56,7 +56,7 @@ def column_folds(
 
 
 def _cross_validation(words: pd.Series, column: str) -> dict[str, pd.Series]:
-    values = sorted(set(words) - {""}, key=natural_order)
+    values = sorted(set(words) - {""}, key=counting_order)
     if not 2 <= len(values) <= MAX_FOLDS:
         raise SitecalError(
             f"The column {column!r} has {len(values):,} different value(s). Name a column of 2 to "
@@ -64,11 +64,6 @@ def _cross_validation(words: pd.Series, column: str) -> dict[str, pd.Series]:
         )
     rest = pd.Series(Split.TRAIN.value, index=words.index).mask(words == "", UNUSED)
     return {f"{column} {value}": rest.mask(words == value, Split.TEST.value) for value in values}
-
-
-def natural_order(name: str) -> list[tuple[int, str]]:
-    """splits_2 comes before splits_10."""
-    return [(len(part) if part.isdecimal() else 0, part) for part in re.split(r"(\d+)", name)]
 
 
 def with_fold(frame: pd.DataFrame, splits: pd.Series) -> pd.DataFrame:

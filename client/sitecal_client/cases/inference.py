@@ -7,7 +7,13 @@ from functools import partial
 import pandas as pd
 
 from sitecal_client.cases.columns import GROUP_PREFIX
-from sitecal_client.cases.words import UNKNOWN_LEVEL, level_key, one_spelling, word_key
+from sitecal_client.cases.words import (
+    UNKNOWN_LEVEL,
+    counting_order,
+    level_key,
+    one_spelling,
+    word_key,
+)
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.limits import MAX_CLASSES, MAX_GROUP_LEVELS
 
@@ -51,9 +57,4 @@ def infer_groups(frame: pd.DataFrame) -> dict[str, tuple[str, ...]]:
 
 def _distinct(words: pd.Series, key: Callable[[str], str]) -> tuple[str, ...]:
     spellings = (word for word in one_spelling(words, key).unique() if key(word))
-    return tuple(sorted(spellings, key=lambda word: _counting_order(key(word))))
-
-
-def _counting_order(word: str) -> tuple[str, str]:
-    """Grade 2 comes before grade 10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), word), word
+    return tuple(sorted(spellings, key=lambda word: counting_order(key(word))))

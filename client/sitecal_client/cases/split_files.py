@@ -10,12 +10,12 @@ import pandas as pd
 
 from sitecal_client.bags.names import slide_key
 from sitecal_client.cases.cells import as_text
-from sitecal_client.cases.folds import UNUSED, natural_order
+from sitecal_client.cases.folds import UNUSED
 from sitecal_client.cases.patients import loosely
 from sitecal_client.cases.reading import open_table
 from sitecal_client.cases.rows import Ragged
 from sitecal_client.cases.split_words import SPLIT_OF
-from sitecal_client.cases.words import plain, word_key
+from sitecal_client.cases.words import counting_order, plain, word_key
 from sitecal_client.daily.forgotten import file_key
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.limits import MAX_FOLDS
@@ -53,7 +53,7 @@ def _files_in(folder: Path) -> list[Path]:
             f"{folder} holds several sets of splits: {listing(f'{s}splits_*' for s in sets)}. "
             "Name each file of the set that you mean."
         )
-    return [found.get(name) or found[f"{name}_bool"] for name in sorted(folds, key=natural_order)]
+    return [found.get(name) or found[f"{name}_bool"] for name in sorted(folds, key=counting_order)]
 
 
 def _listed(file: Path) -> list[tuple[str, str]]:

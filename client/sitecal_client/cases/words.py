@@ -54,3 +54,8 @@ def respell(words: pd.Series, change: Callable[[str], str]) -> pd.Series:
     codes, distinct = pd.factorize(words)
     changed = pd.array([change(word) for word in distinct], dtype="str")
     return pd.Series(changed.take(codes), index=words.index)
+
+
+def counting_order(word: str) -> tuple[str, str]:
+    """Grade 2 comes before grade 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), word), word
