@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -25,6 +25,16 @@ def disposable() -> Iterator[None]:
 def sync(descriptor: int) -> None:
     if _DURABLE.get():
         os.fsync(descriptor)
+
+
+def sync_all(paths: Iterable[Path]) -> None:
+    """Files and folders that were written as `disposable`, and are to be kept after all."""
+    for path in paths:
+        if path.is_dir():
+            _sync_folder(path)
+        else:
+            with path.open("r+b") as file:  # Windows syncs no file that is open only to read
+                sync(file.fileno())
 
 
 @contextmanager
