@@ -5,56 +5,49 @@ python -m tests.bench.limits [--at [NAME...]] [--past [NAME...]] [--cap 4] [--se
 
 import argparse
 import os
-import resource
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests.limit_inputs import AT, PAST
 
 REFUSED = 2
+# It reads its own peak, since the one that its parent is told starts from the parent's.
+CHILD = """
+import atexit, resource, shutil
+resource.setrlimit(resource.RLIMIT_DATA, ({bytes}, {bytes}))
+resource.setrlimit(resource.RLIMIT_CPU, ({seconds}, {seconds}))
+atexit.register(shutil.copyfile, "/proc/self/status", "status")
+from sitecal.cli.main import main
+main()
+"""
 
 
-def write_input(side, name, folder):
-    return (AT[name] if side == "at" else PAST[name][0])(folder)
+def children_seconds():
+    times = os.times()
+    return times.children_user + times.children_system
 
 
-def run_capped(arguments, folder, given):
-    """The exit status, what it printed, and what it used."""
-
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (int(given.cap * 1e9),) * 2)
-        resource.setrlimit(resource.RLIMIT_CPU, (given.seconds,) * 2)
-
-    with subprocess.Popen(
-        [sys.executable, "-m", "sitecal", *arguments, "--out=out"],
-        cwd=folder,
-        env=os.environ | {"OMP_NUM_THREADS": "1"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        preexec_fn=cap,
-    ) as child:
-        said = child.stdout.read()
-        _, status, used = os.wait4(child.pid, 0)
-    return os.waitstatus_to_exitcode(status), said, used
+def peak_gigabytes(status):
+    """Resident, with the libraries and any mapped features."""
+    if not status.exists():
+        return float("nan")
+    return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
 
 
 def trial(side, name, given):
-    # Another process writes the input, since a child's peak starts from its parent's.
-    with TemporaryDirectory() as folder, ProcessPoolExecutor(1) as writer:
-        arguments = writer.submit(write_input, side, name, Path(folder)).result()
-        writer.shutdown()
-        status, said, used = run_capped(arguments, folder, given)
-    passed = status == 0 if side == "at" else status == REFUSED and PAST[name][1] in said
-    print(
-        f"{side:5}{name:18}{used.ru_utime + used.ru_stime:8.1f} CPU s"
-        f"{used.ru_maxrss * 1024 / 1e9:7.2f} GB",
-        "" if passed else f"FAILED with status {status}:\n{said[-1500:]}",
-        flush=True,
-    )
+    write, limit = (AT[name], None) if side == "at" else PAST[name]
+    child = CHILD.format(bytes=int(given.cap * 1e9), seconds=given.seconds)
+    with TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", child, *write(Path(folder)), "--out=out"]
+        before, one_thread = children_seconds(), os.environ | {"OMP_NUM_THREADS": "1"}
+        done = subprocess.run(command, cwd=folder, env=one_thread, capture_output=True, text=True)
+        seconds, peak = children_seconds() - before, peak_gigabytes(Path(folder, "status"))
+    said = " ".join(done.stderr.split())
+    passed = done.returncode == REFUSED and limit in said if limit else done.returncode == 0
+    failure = "" if passed else f"FAILED with status {done.returncode}:\n{done.stderr[-1500:]}"
+    print(f"{side:5}{name:18}{seconds:8.1f} CPU s{peak:7.2f} GB", failure, flush=True)
     return passed
 
 
@@ -67,12 +60,9 @@ def main():
     given = parser.parse_args()
     sides = {"past": (given.past, PAST), "at": (given.at, AT)}
     chosen = {side: pair for side, pair in sides.items() if pair[0] is not None} or sides
-    passed = [
-        trial(side, name, given)
-        for side, (names, every) in chosen.items()
-        for name in names or every
-    ]
-    sys.exit(not all(passed))
+    trials = [(side, name) for side, (names, every) in chosen.items() for name in names or every]
+    failures = [one for one in trials if not trial(*one, given)]
+    sys.exit(bool(failures))
 
 
 if __name__ == "__main__":
