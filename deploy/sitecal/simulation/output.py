@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sitecal_client.folder import SiteFolder
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.storage.atomic import disposable, sync_all
 
 BAGS = "features"
 OURS = ("sites", "coordinator", "features.parquet", "missing.csv", "results.json", "report.html")
@@ -26,6 +28,7 @@ def require_empty(out: Path, *, apart_from: Path | None = None) -> None:
 
 @contextmanager
 def claimed(out: Path) -> Iterator[None]:
+    """A simulation is never resumed, so it waits for the disk only once, at its end."""
     existed = out.exists()
     try:
         # Of two runs that were given one folder, only the first gets past this.
@@ -35,7 +38,10 @@ def claimed(out: Path) -> Iterator[None]:
             f"Cannot write to {out}: {error.strerror}. Choose another --out."
         ) from error
     try:
-        yield
+        with disposable():
+            yield
+        copies = {out / BAGS, *(SiteFolder(site).bags for site in (out / "sites").iterdir())}
+        sync_all([out, *(path for path in out.rglob("*") if copies.isdisjoint(path.parents))])
     except BaseException:
         for path in (out / name for name in OURS):
             if path.is_dir():
