@@ -1,4 +1,4 @@
-"""From a frozen pipeline to each patient's figures, for calibration and the reports."""
+"""From a frozen pipeline to each patient's figures, for the guard, calibration and reports."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,9 +9,10 @@ from sitecal_client.models.head import build_head
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.segmentation.crops import Picture
 from sitecal_client.segmentation.maps import Maps, draw_maps
-from sitecal_client.segmentation.task import windows_for
+from sitecal_client.segmentation.task import MaskTask, windows_for
 from sitecal_client.sources import Regions
 from sitecal_client.training.hardware import best_device
+from sitecal_client.training.probabilities import patient_probabilities
 from sitecal_client.uncertainty.posterior import with_posterior
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.grid import BINS
@@ -59,6 +60,16 @@ def mask_scores(pipeline: Pipeline, source: Regions, rows: Ints, labels: Ints) -
         dices=dices,
         measures=measures,
     )
+
+
+def brier_losses(task: MaskTask, pipeline: Pipeline, patients: Ints) -> Floats:
+    """Each patient's mean over pixels, for the guard."""
+    head, losses = with_posterior(pipeline.head(task), pipeline.posterior), []
+    for patient in patients:
+        logits, labels = task.cell_logits(head, patient)
+        errors = patient_probabilities(logits, pipeline.temperature)[:, 1] - labels
+        losses.append(2 * np.mean(errors**2))
+    return np.array(losses)
 
 
 def _by_threshold(maps: Maps, image: Picture) -> Floats:
