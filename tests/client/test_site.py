@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sitecal_client.daily.forget import forget
+from sitecal_client.daily.erasure.forget import forget
 from sitecal_client.daily.store import Store
 from sitecal_client.earlier_sums import Summed
 from sitecal_client.folder import Policy
