@@ -13,8 +13,8 @@ from sitecal_client.patients import Patients
 from sitecal_client.pixels import adapting, shift
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.release.scoring import pipeline_task
+from sitecal_client.segmentation.scoring import brier_losses
 from sitecal_client.segmentation.task import MaskTask
-from sitecal_client.segmentation.tuning import brier_losses
 from sitecal_client.training.task import Standardiser, Task
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.patients import UNLABELLED

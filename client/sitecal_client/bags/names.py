@@ -19,6 +19,11 @@ def slide_key(name: str) -> str:
     return _EXTENSIONS.sub("", unicodedata.normalize("NFC", name), count=1)
 
 
+def file_key(slide: str) -> str:
+    """What a slide and its feature file share, whatever their folders and extensions."""
+    return slide_key(re.split(r"[/\\]", slide)[-1])
+
+
 def marks(slides: Iterable[str]) -> set[str]:
     """What `is_marked` needs to know these slides again. It only tests for them: hashes will do."""
     found = set()
