@@ -1,31 +1,24 @@
 """A cohort's bags, repacked once into one memory-mapped array."""
 
-import hashlib
-import re
-import shutil
-import time
-import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from sitecal_client.bags.bag import BadBag, Bag
 from sitecal_client.bags.copying import Copied, Halves, checksum, copy_bags
+from sitecal_client.bags.homes import Home
 from sitecal_client.bags.records import agree, normalised
 from sitecal_client.bags.source import FeatureSource
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.extraction import ExtractionRecord
-from sitecal_shared.storage.atomic import published
 from sitecal_shared.storage.documents import Document, load_document, save_document
 
 _MANIFEST, _TILES, _INDEX = "manifest.json", "tiles.f16", "index.npz"
-_STORE_NAME = re.compile(r"bags-[0-9a-f]{32}")
-_DAY = 86_400
 
 
 class _Manifest(Document):
@@ -58,10 +51,7 @@ def pack(
     *,
     declared: Mapping[str, object] | None = None,
 ) -> BagStore:
-    """Store these slides' bags in `folder`, unless they are there already.
-
-    The folder keeps one store: a new one replaces the last, once it is complete.
-    """
+    """Store these slides' bags in `folder`, unless they are there already."""
     if missing := source.require_some(slides).missing:
         raise SitecalError(
             f"{source.description} has no features for {len(missing)} of the slides: "
@@ -70,57 +60,23 @@ def pack(
     if store := source.packed(slides):
         return store
     declared = normalised(declared or {})
-    home = store_home(folder, source, slides, declared)
-    if store := _reuse(home, slides):
-        return replace(store, source=source)
-    try:
-        shutil.rmtree(home, ignore_errors=True)
-        with published(home) as draft:
-            _write(source, slides, declared, draft)
-            if store_home(folder, source, slides, declared) != home:
-                raise SitecalError(
-                    f"Files in {source.description} changed while they were read. "
-                    "Try again when the extraction or copy has finished."
-                )
-    except OSError as error:
-        if store := _reuse(home, slides):  # another process finished first
-            return replace(store, source=source)
-        raise SitecalError(
-            f"Cannot store the bags in {folder} ({error.strerror}). It must be writable, "
-            "with room for two bytes for each value of the features."
-        ) from error
-    store = open_store(home, slides)
-    remove_all_but(home)
+    store = Home(folder, source, slides, declared).filled(
+        write=partial(_write, source, slides, declared),
+        load=partial(open_store, slides=slides),
+        is_whole=_is_whole,
+        room="two bytes for each value of the features",
+    )
     return replace(store, source=source)
 
 
-def store_home(
-    folder: Path, source: FeatureSource, slides: Sequence[str], declared: Mapping[str, object]
-) -> Path:
-    """Named after everything that the store depends on."""
-    version = _Manifest.model_fields["version"].default
-    digest = hashlib.sha256(ascii((version, list(slides), sorted(declared.items()))).encode())
-    for slide in slides:
-        digest.update(source.fingerprint(slide))
-    return folder / f"bags-{digest.hexdigest()[:32]}"
+def _is_whole(home: Path, store: BagStore) -> bool:
+    recorded = load_document(home / _MANIFEST, _Manifest).checksum
+    return checksum(home / _TILES, store.offsets, store.width) == recorded
 
 
 def open_store(home: Path, slides: Sequence[str]) -> BagStore:
     """One that `pack` has just made or checked."""
-    return _load(home, slides, load_document(home / _MANIFEST, _Manifest))
-
-
-def _reuse(home: Path, slides: Sequence[str]) -> BagStore | None:
-    """The store is only a copy, so one that is absent or damaged is made again."""
-    with suppress(SitecalError, OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        manifest = load_document(home / _MANIFEST, _Manifest)
-        store = _load(home, slides, manifest)
-        if checksum(home / _TILES, store.offsets, store.width) == manifest.checksum:
-            return store
-    return None
-
-
-def _load(home: Path, slides: Sequence[str], manifest: _Manifest) -> BagStore:
+    manifest = load_document(home / _MANIFEST, _Manifest)
     with (home / _INDEX).open("rb") as file, np.load(file) as index:
         offsets, means, mean_squares = index["offsets"], index["means"], index["mean_squares"]
     shape = (int(offsets[-1]), manifest.record.space.width)
@@ -141,7 +97,6 @@ def _write(
         record = record.model_copy(update={"bags": kind})
 
     # Copied even after faults in the survey, so that one error names every bad bag.
-    draft.mkdir()
     offsets, copied, bad_values = read_through(bags, draft / _TILES)
     if faults := faults | bad_values:
         raise refusal(faults, slides)
@@ -191,15 +146,7 @@ def refusal(faults: Mapping[str, str], slides: Sequence[str]) -> SitecalError:
     )
 
 
-def remove_all_but(home: Path) -> None:
-    """Earlier stores, and drafts that a killed process left. Open maps of them stay valid."""
-    for entry in home.parent.iterdir():
-        with suppress(OSError):
-            abandoned = (
-                entry.name.endswith(".part")
-                and time.time()
-                - max(file.stat().st_mtime for file in [*entry.iterdir()] or [entry])
-                > _DAY
-            )
-            if abandoned or (entry != home and _STORE_NAME.fullmatch(entry.name)):
-                shutil.rmtree(entry)
+def store_home(
+    folder: Path, source: FeatureSource, slides: Sequence[str], declared: Mapping[str, object]
+) -> Path:
+    return Home(folder, source, slides, declared).path()

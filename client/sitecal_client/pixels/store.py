@@ -1,11 +1,8 @@
 """A cohort's images, decoded once into one memory-mapped file of bytes."""
 
-import shutil
-import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,14 +11,13 @@ from typing import BinaryIO
 import numpy as np
 import torch
 
+from sitecal_client.bags.homes import Home
 from sitecal_client.bags.source import FeatureSource
-from sitecal_client.bags.store import remove_all_but, store_home
 from sitecal_client.pixels import descriptor
 from sitecal_client.slides.slide import BadSlide, Pixels
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.extraction import ExtractionRecord
-from sitecal_shared.storage.atomic import published
 
 _PIXELS, _INDEX = "pixels.u8", "index.npz"
 _CHECKED_AT_ONCE = 2**24
@@ -78,24 +74,13 @@ def pack_images(
     `small` slides are decoded several at once, and held whole.
     """
     declared = {"images": recipe, "record": record.model_dump_json()}
-    home = store_home(folder, source, slides, declared)
-    if store := _reused(home, slides, record):
-        return store
-    try:
-        shutil.rmtree(home, ignore_errors=True)
-        with published(home) as draft:
-            draft.mkdir()
-            _write(slides, _decoded(slides, decode) if small else map(decode, slides), draft)
-    except OSError as error:
-        if store := _reused(home, slides, record):  # another process finished first
-            return store
-        raise SitecalError(
-            f"Cannot store the images in {folder} ({error.strerror}). It must be writable, with "
-            "room for three bytes for each pixel. Fewer tiles_per_slide take less."
-        ) from error
-    store = _load(home, slides, record)
-    remove_all_but(home)
-    return store
+    decoded = _decoded(slides, decode) if small else map(decode, slides)
+    return Home(folder, source, slides, declared).filled(
+        write=lambda draft: _write(slides, decoded, draft),
+        load=lambda home: _load(home, slides, record),
+        is_whole=lambda home, store: _checksum(home / _PIXELS) == store.checksum,
+        room="three bytes for each pixel. Fewer tiles_per_slide take less",
+    )
 
 
 def _decoded(slides: Sequence[str], decode: Decode) -> Iterator[Iterable[Pixels]]:
@@ -147,15 +132,6 @@ def _refusal(faults: dict[str, str], slides: int) -> SitecalError:
         f"{len(faults):,} of {slides:,} images cannot be used:\n{lines}"
         "Mend them, or remove them from the case table."
     )
-
-
-def _reused(home: Path, slides: Sequence[str], record: ExtractionRecord) -> ImageStore | None:
-    """The store is only a copy, so one that is absent or damaged is made again."""
-    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        store = _load(home, slides, record)
-        if _checksum(home / _PIXELS) == store.checksum:
-            return store
-    return None
 
 
 def _load(home: Path, slides: Sequence[str], record: ExtractionRecord) -> ImageStore:

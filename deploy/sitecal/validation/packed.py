@@ -9,7 +9,8 @@ from pathlib import Path
 from sitecal.validation.variants import digest
 from sitecal_client.bags.bag import Bag
 from sitecal_client.bags.features import FeatureSource, open_features
-from sitecal_client.bags.store import BagStore, open_store, pack, store_home
+from sitecal_client.bags.homes import Home
+from sitecal_client.bags.store import BagStore, open_store, pack
 from sitecal_shared.record import Record
 
 
@@ -26,7 +27,7 @@ def pack_once(path: Path, source: FeatureSource, slides: Sequence[str], parent: 
     content = hashlib.sha256(store.record.model_dump_json().encode())
     for array in (store.offsets, store.tiles):
         content.update(array.data)
-    home = store_home(folder, source, slides, {})
+    home = Home(folder, source, slides, {}).path()
     return Packing(source=path, home=home, slides=tuple(slides), sha256=content.hexdigest())
 
 
