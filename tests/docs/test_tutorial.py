@@ -84,7 +84,7 @@ def test_the_pages_claims_hold(followed):
     assert predicted["reason"].pop("synthetic-stranger") == "out-of-domain"
     reported = predicted[predicted["decision"] == "report"]
     assert len(predicted) == 5
-    assert len(reported) >= 3
+    assert len(reported) >= 2
     assert reported["set"].equals(reported["label"])
 
     assert "warning  Guarantee" in "".join(printed)

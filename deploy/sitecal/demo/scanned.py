@@ -27,7 +27,7 @@ SCANNING = tuple(
     for hospital, patients in zip(HOSPITALS, (110, 90, 70, 20), strict=True)
 )
 NEW_PATIENTS = 4
-_SIZE_UM, _MPP, _PIXELS = (896, 640), 1.0, 128
+_SIZE_UM, _MPP, _PIXELS = (896, 640), 1.0, 64
 
 
 def write_scans(
