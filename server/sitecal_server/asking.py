@@ -75,3 +75,15 @@ def reading(site: str) -> Iterator[None]:
         raise SitecalError(
             f"The answer from {site!r} is malformed. Run one version of sitecal everywhere."
         ) from error
+
+
+@contextmanager
+def reading_sum(step: type[Step]) -> Iterator[None]:
+    """Around work that fails only on totals that no sites' patients could give."""
+    try:
+        yield
+    except ValueError as error:
+        raise SitecalError(
+            f"The sum of step '{step.name}' is impossible, and masks hide which site is at fault. "
+            "Run one version of sitecal everywhere."
+        ) from error

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from sitecal_server.asking import Job, reading
+from sitecal_server.asking import Job, reading, reading_sum
 from sitecal_server.link.link import Link
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.extraction import FeatureSpace
@@ -68,13 +68,8 @@ class Federation:
                 if (words.shape, words.dtype) != (total.shape, total.dtype):
                     raise ValueError("wrong layout")
                 total += words
-        try:
+        with reading_sum(type(step)):
             return fixed_point.decode(layout, total)
-        except ValueError as error:
-            raise SitecalError(
-                f"The sum of step '{step.name}' is unusable: {error}. Masks hide which site is at "
-                f"fault. Run one version of sitecal at {listing(self.cohort(step.needs))}."
-            ) from error
 
     def require_training_sites(self) -> None:
         if self.cohort(Holding.TRAINING):
