@@ -1,10 +1,10 @@
 """Federated k-means on tiles. Patients are counted first, so that no sum rests on too few."""
 
 import numpy as np
-from scipy.special import entr
 
 from sitecal_server.federation import Federation
 from sitecal_shared.arrays import Ints, Singles
+from sitecal_shared.conformal.patients import entropy
 from sitecal_shared.elimination import largest_shape
 from sitecal_shared.protocol.elimination import ClusterCounts, ClusterSums, ClusterTable
 from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding
@@ -46,10 +46,10 @@ def ranked_centres(
         return centres, (None,) * len(settings.shares)
     table = federation.sum(ClusterTable(round=number, parameters=centres, cells=cells))["table"]
     sizes = table.sum(axis=0)
-    entropy = entr(table / np.where(sizes > 0, sizes, 1)).sum(axis=0)
-    order = np.argsort(-entropy, kind="stable")
+    entropies = entropy((table / np.where(sizes > 0, sizes, 1)).T)
+    order = np.argsort(-entropies, kind="stable")
     # One cluster always stays, and so does any that speaks for a single class.
-    candidates = order[: min(len(order) - 1, np.count_nonzero(entropy))]
+    candidates = order[: min(len(order) - 1, np.count_nonzero(entropies))]
     dropped = np.concatenate([[0], sizes[candidates].cumsum()]) / sizes.sum()
     nearest = (float(np.abs(dropped - share).argmin()) for share in settings.shares)
     return centres[order], tuple(count or None for count in nearest)
