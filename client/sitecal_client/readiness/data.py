@@ -5,8 +5,9 @@ from contextlib import suppress
 
 import numpy as np
 
+from sitecal_client.bags.homes import Home
 from sitecal_client.bags.records import agree, normalised
-from sitecal_client.bags.store import read_through, refusal, store_home
+from sitecal_client.bags.store import read_through, refusal
 from sitecal_client.external.locked import as_run_here
 from sitecal_client.external.supplied import SHAPING
 from sitecal_client.readiness.finding import Finding, counted, failed, ok, ok_unless, warning
@@ -156,7 +157,11 @@ def _store_bytes(inputs: Inputs) -> int:
     values = _width(inputs) * sum(bag.tiles for bag in features.bags.values())
     with suppress(SitecalError):  # the extraction record's check has said why
         declared = normalised(inputs.settings().extraction)
-        if store_home(inputs.folder.bags, features.source, features.match.found, declared).exists():
+        if (
+            Home(inputs.folder.bags, features.source, features.match.found, declared)
+            .path()
+            .exists()
+        ):
             return 0
     return values * np.dtype(np.float16).itemsize
 
