@@ -1,14 +1,13 @@
 """The patients whom a site has erased, as keyed hashes: enough to know them again, and no more."""
 
 import hmac
-import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from sitecal_client.bags.names import is_marked, marks, slide_key
+from sitecal_client.bags.names import file_key, is_marked, marks
 from sitecal_client.folder import SiteFolder
 from sitecal_shared.storage.documents import Document, load_document, save_document
 
@@ -67,8 +66,3 @@ class Forgotten:
         # UTF-8 never contains 0xfe, so this is no patient's split and no other purpose's key.
         message = b"\xfe" + f"{kind} {name}".encode(errors="backslashreplace")
         return hmac.digest(self._key, message, "sha256").hex()
-
-
-def file_key(slide: str) -> str:
-    """What a slide and its feature file share, whatever their folders and extensions."""
-    return slide_key(re.split(r"[/\\]", slide)[-1])

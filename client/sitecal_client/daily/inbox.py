@@ -6,8 +6,8 @@ from pathlib import Path
 
 from sitecal_client.bags.features import FeatureSource, open_features
 from sitecal_client.bags.folder import feature_files, is_unfinished
+from sitecal_client.bags.names import file_key
 from sitecal_client.bags.source import look_of
-from sitecal_client.daily.forgotten import file_key
 from sitecal_client.daily.listing import Entry, Listing, read_listing
 from sitecal_client.daily.scans import Scans
 from sitecal_client.daily.tables import Cause

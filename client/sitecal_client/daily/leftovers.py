@@ -2,7 +2,8 @@
 
 from sqlalchemy import Connection, delete, select, update
 
-from sitecal_client.daily.forgotten import Forgotten, file_key
+from sitecal_client.bags.names import file_key
+from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.daily.inbox import Inbox
 from sitecal_client.daily.records import add_slides, change_case, chunks, open_case
 from sitecal_client.daily.tables import Cause, cases, slides

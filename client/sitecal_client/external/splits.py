@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from sitecal_client.bags.names import file_key
 from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.export import as_written
 from sitecal_client.cases.splits import Assignment, assign_splits
-from sitecal_client.daily.forgotten import file_key
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_client.release.usage import read_usage
 from sitecal_shared.conformal.ranks import fewest_patients

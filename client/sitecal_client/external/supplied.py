@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from sitecal_client.bags.names import file_key
 from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.probabilities import Predicted, read_probabilities
-from sitecal_client.daily.forgotten import Forgotten, file_key
+from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import ExternalModel, SiteFolder, SiteSettings
 from sitecal_client.patients import Patients, site_cases
 from sitecal_client.sources import Supplied

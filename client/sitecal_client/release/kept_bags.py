@@ -9,7 +9,8 @@ from uuid import uuid4
 
 from filelock import FileLock
 
-from sitecal_client.daily.forgotten import Forgotten, file_key
+from sitecal_client.bags.names import file_key
+from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import SiteFolder
 from sitecal_shared.extraction import ExtractionRecord
 from sitecal_shared.storage.atomic import write_bytes
