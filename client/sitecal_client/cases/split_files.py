@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from sitecal_client.bags.names import slide_key
+from sitecal_client.bags.names import file_key, slide_key
 from sitecal_client.cases.cells import as_text
 from sitecal_client.cases.folds import UNUSED
 from sitecal_client.cases.patients import loosely
@@ -16,7 +16,6 @@ from sitecal_client.cases.reading import open_table
 from sitecal_client.cases.rows import Ragged
 from sitecal_client.cases.split_words import SPLIT_OF
 from sitecal_client.cases.words import counting_order, plain, word_key
-from sitecal_client.daily.forgotten import file_key
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.limits import MAX_FOLDS
 from sitecal_shared.text import fold
