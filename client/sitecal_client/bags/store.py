@@ -144,9 +144,3 @@ def refusal(faults: Mapping[str, str], slides: Sequence[str]) -> SitecalError:
         f"The features of {len(faults)} of {len(slides)} slides cannot be used:\n{''.join(lines)}"
         f"Extract them again{cure}."
     )
-
-
-def store_home(
-    folder: Path, source: FeatureSource, slides: Sequence[str], declared: Mapping[str, object]
-) -> Path:
-    return Home(folder, source, slides, declared).path()
