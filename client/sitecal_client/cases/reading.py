@@ -16,10 +16,10 @@ from sitecal_client.cases.cells import as_text
 from sitecal_client.cases.columns import header_key
 from sitecal_client.cases.delimited import delimited_rows
 from sitecal_client.cases.rows import Ragged, Rows, require_size, require_small_archive, row_chunks
-from sitecal_client.cases.workbooks import WORKBOOKS, workbook_rows
 from sitecal_shared.errors import SitecalError
 
 GivenTable = Path | pd.DataFrame
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
 
 
@@ -63,10 +63,15 @@ def open_table(
 
 
 def _file_rows(path: Path, known: Collection[str]) -> Rows:
-    read = workbook_rows if path.suffix.lower() in WORKBOOKS else delimited_rows
     with _reading(path):
         require_small_archive(path)
-        yield from read(path, known)
+        if path.suffix.lower() in _WORKBOOKS:
+            # A machine that only trains need not have its library.
+            from sitecal_client.cases.workbooks import workbook_rows
+
+            yield from workbook_rows(path, known)
+        else:
+            yield from delimited_rows(path, known)
 
 
 def _parquet_table(path: Path) -> Table:

@@ -14,8 +14,6 @@ from sitecal_client.cases.columns import USUAL_NAMES, header_key
 from sitecal_client.cases.rows import HEADER_WITHIN, Rows, likeliest_header
 from sitecal_shared.errors import SitecalError, listing
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-
 
 def workbook_rows(path: Path, known: Collection[str]) -> Rows:
     """From the sheet whose header has the most known names."""
