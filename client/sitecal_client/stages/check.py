@@ -18,7 +18,6 @@ from sitecal_client.external.splits import marking_earlier_patients, site_splits
 from sitecal_client.external.supplied import site_answers
 from sitecal_client.folder import SiteFolder, SiteSettings, StudyFolder
 from sitecal_client.models.head import build_head
-from sitecal_client.models.weights import flat_weights
 from sitecal_client.patients import Patients, gather_patients, site_cases, site_input
 from sitecal_client.stages.saved import Opened, load_opened
 from sitecal_client.stages.session import Session
@@ -54,7 +53,7 @@ def open_session(
         if not study.model.backbone:
             require_suited(study.model, patients.store)
         head = build_head(study.model, width=width, classes=len(study.classes), seed=0)
-        weights = len(flat_weights(head))
+        weights = sum(parameter.numel() for parameter in head.parameters())
         latent = head.pooling.features if study.model.backbone else None
     if weights > MAX_WEIGHTS:
         raise SitecalError(
