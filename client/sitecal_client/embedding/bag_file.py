@@ -81,10 +81,10 @@ def read_thumbnail(bag: Path) -> Image.Image:
         return Image.open(io.BytesIO(file["thumbnail"][:]), formats=["JPEG"]).convert("RGB")
 
 
-def read_tiles(bag: Path, numbers: list[int], *, slide: Path | None = None) -> list[Image.Image]:
-    """At full resolution, and in their own colours. Give `slide` if the slide has moved."""
+def read_tiles(bag: Path, numbers: list[int]) -> list[Image.Image]:
+    """At full resolution, and in their own colours."""
     record, corners = read_record(bag), read_coords(bag)[numbers].tolist()
-    path, side = slide or record.slide, record.tile_level0
+    path, side = record.slide, record.tile_level0
     if not path.is_file() or fingerprint(path) != record.fingerprint:
         raise SitecalError(f"The slide that {bag} was made from is not at {path}. Put it back.")
     try:

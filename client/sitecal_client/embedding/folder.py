@@ -32,6 +32,7 @@ class Outcome(Record):
     counts: Counts | None = None
     mpp: float | None = None
     reader: str = ""
+    precision: str = ""
 
     @property
     def has_bag(self) -> bool:
@@ -143,6 +144,7 @@ def _table(outcomes: Iterable[Outcome]) -> pd.DataFrame:
             **dict(outcome.counts or Counts()),
             "mpp": outcome.mpp,
             "reader": outcome.reader,
+            "precision": outcome.precision,
             "path": str(outcome.slide),
         }
         for outcome in outcomes

@@ -119,7 +119,7 @@ class Pipeline:
             raise BadSlide(f"{bag} was made with other settings. Move it away.")
         if not same_slide or (record.mpp_assumed and self.setup.mpp not in (None, record.mpp)):
             return None
-        facts = {"counts": record.counts, "mpp": record.mpp, "reader": record.reader}
+        facts = {name: getattr(record, name) for name in ("counts", "mpp", "reader", "precision")}
         return _outcome(source, "done earlier", record.note).model_copy(update=facts)
 
     def _encoded(

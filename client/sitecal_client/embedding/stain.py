@@ -19,7 +19,7 @@ _REFERENCE_STAINS = torch.tensor([[0.5626, 0.2159], [0.7201, 0.8012], [0.4062, 0
 _REFERENCE_STRENGTHS = torch.tensor([1.9705, 1.0308])
 _FEWEST_STAINED_PIXELS = 100
 # Reinhard et al. (2001), in CIELAB: round figures for a well-stained H&E section.
-REFERENCE_LAB = torch.tensor([65.0, 25.0, -10.0]), torch.tensor([16.0, 9.0, 6.0])
+_REFERENCE_LAB = torch.tensor([65.0, 25.0, -10.0]), torch.tensor([16.0, 9.0, 6.0])
 _RGB_TO_XYZ = torch.tensor(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 ) / torch.tensor([[0.95047], [1.0], [1.08883]])
@@ -49,12 +49,12 @@ def fit_macenko(pixels: Tensor) -> Normaliser:
     return partial(_macenko, matrix)
 
 
-def fit_reinhard(pixels: Tensor, reference: tuple[Tensor, Tensor] = REFERENCE_LAB) -> Normaliser:
+def fit_reinhard(pixels: Tensor) -> Normaliser:
     lab = _cube_roots(pixels.T[None, :, None])[0, :, 0].T @ _TO_LAB.T + _LAB_OFFSET
     if (spread := lab.std(dim=0)).min() < 0.01:
         raise BadSlide(_TOO_PALE)
-    gain = reference[1] / spread
-    shift = (_LAB_OFFSET - lab.mean(dim=0)) * gain + reference[0] - _LAB_OFFSET
+    gain = _REFERENCE_LAB[1] / spread
+    shift = (_LAB_OFFSET - lab.mean(dim=0)) * gain + _REFERENCE_LAB[0] - _LAB_OFFSET
     back = _TO_LAB.inverse()
     return partial(_reinhard, back @ (gain[:, None] * _TO_LAB), back @ shift)
 

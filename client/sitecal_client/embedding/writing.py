@@ -79,6 +79,7 @@ class BagWriter:
             counts=counts if status == "embedded" else counts.model_copy(update={"tiles": 0}),
             mpp=job.grid.mpp if job.grid else None,
             reader=job.reader,
+            precision=str(self._runner.precision) if status == "embedded" else "",
         )
 
     def discard(self) -> None:

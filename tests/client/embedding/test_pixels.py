@@ -6,6 +6,7 @@ import torch
 import torchstain
 from PIL import Image
 
+from sitecal_client.embedding import stain
 from sitecal_client.embedding.resizing import resize, resize_by_products
 from sitecal_client.embedding.stain import fit_macenko, fit_reinhard
 from sitecal_client.encoders.catalogue import CATALOGUE
@@ -44,11 +45,12 @@ def test_macenko_is_torchstains(device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_reinhard_is_torchstains(device):
+def test_reinhard_is_torchstains(device, monkeypatch):
     oracle = torchstain.normalizers.ReinhardNormalizer(backend="torch")
     planes = tile().permute(2, 0, 1)
     oracle.fit(planes.flip(0))
-    normalise = fit_reinhard(tile().reshape(-1, 3), (oracle.target_means, oracle.target_stds))
+    monkeypatch.setattr(stain, "_REFERENCE_LAB", (oracle.target_means, oracle.target_stds))
+    normalise = fit_reinhard(tile().reshape(-1, 3))
     ours = normalise(planes[None].to(device))[0].cpu().int()
     assert (ours.permute(1, 2, 0) - oracle.normalize(planes)).abs().max() <= 1
     assert (ours - planes).abs().float().mean() > 5

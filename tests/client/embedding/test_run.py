@@ -5,10 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+import torch
 from PIL import Image, ImageDraw, ImageFilter
 
 from sitecal.demo.slides import GLASS, Tissue, write_slide
 from sitecal_client.embedding.bag_file import read_coords, read_record, read_thumbnail, read_tiles
+from sitecal_client.encoders import runner
 from sitecal_client.slides.slide import Box, Slide
 from sitecal_shared.errors import SitecalError
 from tests.client.encoders.small import tiny_weights
@@ -155,6 +157,19 @@ def test_batches_that_span_slides_change_nothing(run, slides, tmp_path):
         np.testing.assert_allclose(*bags, atol=0.01)
 
 
+def test_a_cpu_and_16_bits_make_one_cohort_and_the_summary_says_which(
+    run, slides, tmp_path, monkeypatch
+):
+    for name, precisions in {"exact": [], "halved": [runner.Precision(torch.float16)]}.items():
+        monkeypatch.setattr(runner, "_precisions", lambda *_, chosen=precisions: chosen)
+        scan(slides / f"{name}.svs")
+        run()
+    summary = pd.read_csv(tmp_path / "out/summary.csv")
+    assert summary["precision"].tolist() == ["float32", "float16"]
+    exact, halved = (read_record(tmp_path / f"out/{name}.h5") for name in summary["slide"])
+    assert exact.extraction == halved.extraction
+
+
 def test_a_bag_leads_back_to_its_tiles_and_thumbnail(run, slides, tmp_path):
     path = scan(slides / "s.svs", mpp=0.25)
     run()
@@ -163,10 +178,9 @@ def test_a_bag_leads_back_to_its_tiles_and_thumbnail(run, slides, tmp_path):
         assert file["coords"].attrs["patch_size"] == 512
         x, y = file["coords"][3].tolist()
     assert np.array_equal(read_tiles(bag, [3])[0], Slide(path).read(0, Box(x, y, 512, 512)))
-    moved = path.rename(tmp_path / "moved.svs")
-    assert read_tiles(bag, [3], slide=moved)[0].size == (512, 512)
+    scan(path, seed=1)
     with pytest.raises(SitecalError, match="is not at"):
-        read_tiles(bag, [3], slide=scan(path, seed=1))
+        read_tiles(bag, [3])
     thumbnail = read_thumbnail(bag)
     expected = Image.fromarray(pixels(OVAL, mpp=0.25)).resize(thumbnail.size, Image.Resampling.BOX)
     assert np.abs(np.asarray(thumbnail, int) - expected).mean() < 8
