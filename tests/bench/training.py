@@ -162,20 +162,21 @@ def each_variant(names, shape, folder, device, options):
         )
 
 
-def whole_job(folder, device, slides, epochs):
+def whole_job(folder, device, slides, options):
     """Fresh processes and an empty compiler cache. The feature files are in the page cache."""
     write_cohort(folder / "features", "standard", slides, np.float32)
     os.sync()
-    print(f"\nWhole job: {epochs} epochs on {slides} whole bags", flush=True)
+    print(f"\nWhole job: {options.epochs} epochs on {slides} whole bags", flush=True)
     seconds = {}
-    for who in ("sitecal", "plain"):
-        job = ["tests.bench.training_job", who, folder / "features", str(epochs), str(device)]
+    for who in options.who:
+        job = ["tests.bench.training_job", who, folder / "features", options.epochs, device]
         environment = os.environ | {"TRITON_CACHE_DIR": str(folder / "kernels")}
         began = time.perf_counter()
-        subprocess.run([sys.executable, "-m", *job], check=True, env=environment)
+        subprocess.run([sys.executable, "-m", *map(str, job)], check=True, env=environment)
         seconds[who] = time.perf_counter() - began
         print(f"  {who}: {seconds[who]:.1f} s", flush=True)
-    print(f"  {seconds['plain'] / seconds['sitecal']:.1f}x")
+    if len(seconds) > 1:
+        print(f"  {seconds['plain'] / seconds['sitecal']:.1f}x")
 
 
 def main():
@@ -191,6 +192,7 @@ def main():
     parser.add_argument("--slides", type=int)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--epochs", type=int, default=20, help="of the whole job")
+    parser.add_argument("--who", nargs="+", default=["sitecal", "plain"], help="runs the whole job")
     options = parser.parse_args()
     device = options.device
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
@@ -198,7 +200,7 @@ def main():
     for case in options.cases or SHAPES:
         with tempfile.TemporaryDirectory() as folder:
             if case == "job":
-                whole_job(Path(folder), device, options.slides or 500, options.epochs)
+                whole_job(Path(folder), device, options.slides or 500, options)
             elif case == "heads":
                 for shape in options.shapes:
                     each_variant(options.only or VARIANTS, shape, Path(folder), device, options)

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
 import torch
 
 # Below this many numbers in a batch, a CPU spends longer preparing bfloat16 than it saves.
@@ -33,6 +34,14 @@ def keep_gpus_exact() -> None:
     a CPU's, and adds gradients in no fixed order, so that a resumed study ends elsewhere."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+
+
+def keep_freed_memory() -> None:
+    """glibc keeps twice the largest block freed so far, if that was under 32 MB (see mallopt).
+
+    Otherwise each batch's memory goes back to the system, and a fifth of a step refetches it.
+    """
+    np.empty(2**25 - 2**16, np.uint8)
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

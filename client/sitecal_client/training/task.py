@@ -13,7 +13,7 @@ from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import Head, build_head
 from sitecal_client.sources import Store
 from sitecal_client.training.feed import Standardiser as Standardiser
-from sitecal_client.training.hardware import Arithmetic, best_device
+from sitecal_client.training.hardware import Arithmetic, best_device, keep_freed_memory
 from sitecal_client.training.patient_slides import PatientSlides
 from sitecal_client.training.probabilities import log_losses
 from sitecal_client.training.selection import Selection, capped
@@ -47,6 +47,7 @@ class Task(ABC):
         device: torch.device | None,
     ) -> None:
         self.device = device or best_device()
+        keep_freed_memory()
         self._settings, self._classes, self._width = model, classes, store.record.space.width
         self._training_patients = training_patients
         self._slides = PatientSlides(patient_slides)
