@@ -25,9 +25,7 @@ def answer(app: ClientApp, request: Message) -> Message:
     """An exception may name a patient, so it is logged here and only a fixed code goes back."""
     context = Context(request.metadata.run_id, request.metadata.dst_node_id, {}, RecordDict(), {})
     try:
-        reply = app(request, context)
-        unwrap(reply)
+        return app(request, context)
     except Exception:
         log.exception("Could not answer the coordinator's request.")
         return failure_reply(Failure.HANDLER, request)
-    return reply
