@@ -25,7 +25,7 @@ class Trial:
 
 
 def try_adapter(at_hand: AtHand, release: Release, pool: Pool, new: Pipeline, key: bytes) -> Trial:
-    """It passes if the judges' Brier loss is lower than under the release in use."""
+    """It passes if the judges' Brier loss falls, both by patient and with classes counted alike."""
     basis = pool.basis
     rank = keyed_uniform(key, list(basis.patients), "trial").argsort().argsort()
     for count in range(min(MOST_JUDGES, len(basis) // 2), FEWEST_TO_DECIDE_ALONE - 1, -1):
@@ -41,7 +41,13 @@ def try_adapter(at_hand: AtHand, release: Release, pool: Pool, new: Pipeline, ke
     after = at_hand.rescored(before, replace(release, pipeline=new))
     if len(after) < max(len(before), FEWEST_TO_DECIDE_ALONE):
         return Trial(objection="too few of the patients drawn for its trial can be used")
-    old, tried, even = before.scores, after.scores, np.ones(len(new.classes))
-    helped = Evidence.of(old.probabilities, tried.probabilities, old.labels, even).total > 0
+    labels = before.scores.labels
+    counts = np.maximum(np.bincount(labels, minlength=len(new.classes)), 1)
+    # Counted by patient alone, an adapter could give up a rare class and pass.
+    helped = all(
+        Evidence.of(before.scores.probabilities, after.scores.probabilities, labels, weights).total
+        > 0
+        for weights in (np.ones(len(counts)), 1 / counts)
+    )
     harm = f"it did worse on the {count} diagnosed patients who tried it"
     return Trial(tuple(judges.patients), None if helped else harm)

@@ -110,6 +110,13 @@ def test_a_good_first_adapter_passes_its_trial_and_its_judges_never_calibrate(cl
     assert clinic.calibrated_on() == everyone - judges
 
 
+def test_a_first_adapter_may_not_give_up_the_rare_class(clinic, mislead):
+    """It would be right more often than the release in use, which calls most patients B."""
+    clinic.arrive(96)
+    mislead(lambda: -30)
+    assert "did worse" in clinic.site("recalibrate", "--adapt")
+
+
 def test_a_large_first_move_waits_until_patients_can_be_spared_to_try_it(clinic):
     clinic.arrive(96)
     everyone = clinic.calibrated_on()
