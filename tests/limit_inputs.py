@@ -220,7 +220,7 @@ PAST = {
     "width-table": (partial(study, width=WIDTH + 1, each=1), "8,192"),
     "width-lists": (long_lists, "limit of 8,192"),
     "tile": (partial(slide, tile_um=READ + 1, size=(2 * READ, 2 * READ)), "limit is 4,096"),
-    "grid": (partial(slide, tile_um=32, size=(64_001, 64_000)), "limit is 4,000,000"),
+    "grid": (partial(slide, tile_um=60, size=(120_001, 120_000)), "limit is 4,000,000"),
     "patch": (partial(patch, across=limits.MAX_PATCH_PIXELS + 1), "limit of 2,048"),
     "region": (partial(region, across=limits.MAX_REGION_PIXELS + 1), "limit of 8,192"),
     "weights": (large_model, "limit is 100,000,000"),
