@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from pydantic import create_model
 
@@ -33,18 +33,16 @@ def choosing(**registries: Mapping[str, Choice]) -> Callable[[type[S]], type[S]]
 
     def extended(section: type[S]) -> type[S]:
         parts = (choice.settings for choices in registries.values() for choice in choices.values())
-        kinds = dict.fromkeys([section, *parts])
+        kinds: dict[type[Settings], None] = dict.fromkeys([section, *parts])
         _refuse_clashes(kinds)
         # A class that another derives from comes with it. The last base's keys are listed first.
-        bases: Any = [one for one in kinds if not any(one in k.__mro__[1:] for k in kinds)][::-1]
+        bases = [one for one in kinds if not any(one in k.__mro__[1:] for k in kinds)][::-1]
         names: dict[str, Any] = {
             key: (Literal[tuple(choices)], section.model_fields[key].default)
             for key, choices in registries.items()
         }
-        whole: type[S] = create_model(
-            section.__name__, __base__=tuple(bases), __module__=section.__module__, **names
-        )
-        return whole
+        extension: dict[str, Any] = {"__base__": tuple(bases), "__module__": section.__module__}
+        return cast(type[S], create_model(section.__name__, **extension, **names))
 
     return extended
 
