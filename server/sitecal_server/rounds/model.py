@@ -1,5 +1,6 @@
 """Making a study's model, and bringing it to the sites as far as their frozen pipelines."""
 
+from sitecal_server.asking import reading_sum
 from sitecal_server.checkpoint import Statistics, Training
 from sitecal_server.federation import Federation
 from sitecal_server.rounds.elimination import advance_elimination
@@ -98,6 +99,7 @@ def _adapt_and_freeze(run: Ongoing, federation: Federation, statistics: Statisti
     if evidence is None:
         adapts = possible and study.adaptation.method != "none"
         totals = federation.sum(steps.GuardEvidence()) if adapts else {}
-        evidence = Evidence(**{name: total.item() for name, total in totals.items()})
+        with reading_sum(steps.GuardEvidence):
+            evidence = Evidence(**{name: total.item() for name, total in totals.items()})
         run.keep(evidence=evidence)
     federation.tell(steps.Freeze(evidence=evidence))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 
-from sitecal_server.asking import SitesFailed
+from sitecal_server.asking import SitesFailed, reading_sum
 from sitecal_server.checkpoint import Checkpoint, Checkpoints, InMemory
 from sitecal_server.federation import Federation
 from sitecal_server.link.link import Link
@@ -156,7 +156,8 @@ def _floors(federation: Federation) -> dict[float, Floors]:
 def _evaluation(federation: Federation, step: steps.Evaluate) -> Evaluation:
     smallest_cell = max(member.smallest_cell for member in federation.members)
     tables = federation.sum(step)
-    return evaluate(tables, federation.study, exact=False, smallest_cell=smallest_cell)
+    with reading_sum(type(step)):
+        return evaluate(tables, federation.study, exact=False, smallest_cell=smallest_cell)
 
 
 def _training_results(known: Checkpoint) -> TrainingResults:
