@@ -113,6 +113,13 @@ _LAYOUT_FAULTS = """(tablesMustFit) => {
   for (const cell of document.querySelectorAll("th, td"))
     if (cell.scrollWidth > cell.clientWidth + 2)
       faults.push(`${cell.innerText.slice(0, 50)} leaves its cell`);
+  for (const { firstChild: text } of document.querySelectorAll("tbody th"))
+    for (const word of text?.data?.matchAll(/(?<!\\S)[A-Za-z]{3,17}(?!\\S)/g) ?? []) {
+      const range = new Range();
+      range.setStart(text, word.index);
+      range.setEnd(text, word.index + word[0].length);
+      if (range.getClientRects().length > 1) faults.push(`${word[0]} is broken across lines`);
+    }
   for (const box of tablesMustFit ? document.querySelectorAll(".wide") : [])
     if (box.scrollWidth > box.clientWidth + 1) faults.push(`${box.innerText.slice(0, 50)} is cut`);
   for (const text of document.querySelectorAll("main p"))

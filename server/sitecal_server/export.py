@@ -1,7 +1,8 @@
 """A finished study as files: its model, thresholds, results and report."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from sitecal_server.rounds.study import Outcome
@@ -9,7 +10,7 @@ from sitecal_server.shared_model import MANIFEST, TENSORS, SharedModel, model_fi
 from sitecal_shared.conformal.federation import Floors
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.report.html import render_report
-from sitecal_shared.report.publication import TABLE_FILES, PublicationTable
+from sitecal_shared.report.publication import PublicationTable
 from sitecal_shared.results import Results
 from sitecal_shared.storage.atomic import write_bytes
 from sitecal_shared.storage.documents import Document
@@ -32,7 +33,7 @@ def save_results(folder: Path, results: Results) -> None:
 
 def file_names(results: Results) -> tuple[str, ...]:
     """Of a whole export."""
-    return (*_of_results(results), *(() if results.study.model.locked else MODEL_FILES), THRESHOLDS)
+    return (*_makers(results), *(() if results.study.model.locked else MODEL_FILES), THRESHOLDS)
 
 
 def outcome_files(outcome: Outcome) -> dict[str, bytes]:
@@ -47,18 +48,20 @@ def checkpoint_files(outcome: Outcome) -> dict[str, bytes]:
 
 
 def results_files(results: Results) -> dict[str, bytes]:
-    return {name: results_file(results, name) for name in _of_results(results)}
+    return {name: make() for name, make in _makers(results).items()}
 
 
 def results_file(results: Results, name: str) -> bytes:
-    if name in TABLE_FILES and (table := PublicationTable.of(results)):
-        return table.file(name)
-    return render_report(results).encode() if name == REPORT else _json(results)
+    return _makers(results)[name]()
 
 
-def _of_results(results: Results) -> tuple[str, ...]:
+def _makers(results: Results) -> dict[str, Callable[[], bytes]]:
     table = PublicationTable.of(results)
-    return REPORT, RESULTS, *(table.file_names if table else ())
+    return {
+        REPORT: lambda: render_report(results, table).encode(),
+        RESULTS: partial(_json, results),
+        **({name: partial(table.file, name) for name in table.file_names} if table else {}),
+    }
 
 
 def save_as_new(folder: Path, files: Mapping[str, bytes]) -> None:

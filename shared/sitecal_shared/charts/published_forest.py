@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from string import ascii_lowercase
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -34,12 +35,13 @@ class SiteForest:
     targets: Mapping[str, float]
     synthetic: bool
 
-    def inline(self) -> Markup:
+    @cached_property
+    def svg(self) -> Markup:
         description = "Forest plot of each site's metrics"
         return to_svg(self.draw, key="forest", description=description, inches=self.inches)
 
-    def file(self, kind: Literal["svg", "pdf"]) -> bytes:
-        return to_file(self.draw, inches=self.inches, kind=kind)
+    def pdf(self) -> bytes:
+        return to_file(self.draw, inches=self.inches, kind="pdf")
 
     @property
     def inches(self) -> tuple[float, float]:
@@ -48,11 +50,13 @@ class SiteForest:
         return TWO_COLUMNS, down * (0.65 + row_inches * rows) + 0.5
 
     def draw(self, figure: Figure) -> None:
-        grid = figure.subplots(*self._shape, sharey=True, squeeze=False).ravel()
+        grid = figure.subplots(*self._shape, squeeze=False).ravel()
         titles = short_names([*self.panels], 26)
-        for axes, name, title, letter in zip(grid, self.panels, titles, ascii_lowercase):  # noqa: B905
+        for number, (axes, name) in enumerate(zip(grid, self.panels, strict=False)):
             self._panel(axes, name)
-            title = f"{letter}  " * (len(self.panels) > 1) + title
+            labels = [] if number % ACROSS else self._rows
+            axes.set_yticks(range(len(labels)), labels)
+            title = f"{ascii_lowercase[number]}  " * (len(self.panels) > 1) + titles[number]
             axes.set_title(title, loc="left", fontsize=8.5, fontweight="bold")
         for axes in grid[len(self.panels) :]:
             axes.set_visible(False)
@@ -87,27 +91,22 @@ class SiteForest:
     def _panel(self, axes: Axes, name: str) -> None:
         sites, rows = list(self.panels[name].values()), self._rows
         entries = [*sites, self.overall[name]] if name in self.overall else sites
-        for row, entry in enumerate(entries):
-            axes.annotate(
-                entry.text if entry else "withheld",
-                (1.04, row),
-                xycoords=("axes fraction", "data"),
-                va="center",
-                size=_POINTS - 0.5,
-            )
-            if entry is None:
-                continue
-            shown = entry.figure
-            axes.hlines(row, shown.low, shown.high, color=INK, linewidth=0.9)
-            if row == len(sites):
-                axes.plot(shown.least, row, "D", color=INK, markersize=5)
-            elif shown.most - shown.least > 0.01:
-                axes.hlines(row, shown.least, shown.most, color=BLUE, linewidth=6)
-            else:
-                axes.plot((shown.least + shown.most) / 2, row, "s", color=BLUE, markersize=5.5)
+        texts = [entry.text if entry else "withheld" for entry in entries]
+        widest = texts.index(max(texts, key=len))  # measuring every one is slow
+        beside = {"transform": axes.get_yaxis_transform(), "va": "center", "size": _POINTS - 0.5}
+        for row, text in enumerate(texts):
+            axes.text(1.04, row, text, in_layout=row == widest, **beside)
+        shown = [(row, *dict(entry.figure).values()) for row, entry in enumerate(entries) if entry]
+        at, low, least, most, high = np.array(shown).T
+        summed = at == len(sites)
+        bars = ~summed & (most - least > 0.01)
+        squares = ~summed & ~bars
+        axes.hlines(at, low, high, color=INK, linewidth=0.9)
+        axes.hlines(at[bars], least[bars], most[bars], color=BLUE, linewidth=6)
+        axes.plot(((least + most) / 2)[squares], at[squares], "s", color=BLUE, markersize=5.5)
+        axes.plot(least[summed], at[summed], "D", color=INK, markersize=5)
         if name in self.targets:
             axes.axvline(self.targets[name], color=FAINT, linewidth=1, linestyle="--", zorder=0)
-        axes.set_yticks(range(len(rows)), rows)
         axes.set_ylim(len(rows) - 0.5, -0.5)
         axes.locator_params(axis="x", nbins=3, steps=[1, 2, 5, 10])
         axes.tick_params(labelsize=_POINTS)

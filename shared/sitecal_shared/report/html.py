@@ -1,6 +1,6 @@
 """A study's results as one HTML file that needs nothing else."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,6 +10,7 @@ from markupsafe import Markup
 from sitecal_shared.charts.learning import learning_chart
 from sitecal_shared.charts.reliability import reliability_chart
 from sitecal_shared.charts.roc import roc_chart
+from sitecal_shared.metrics.detail import Row
 from sitecal_shared.metrics.fairness import MIN_LEVEL, PERMUTATIONS
 from sitecal_shared.metrics.rates import ERROR_LEVEL, MIN_PATIENTS
 from sitecal_shared.names import FEW, in_words
@@ -24,8 +25,9 @@ from sitecal_shared.settings.untrained import settings_in_force
 from sitecal_shared.study import Study
 
 
-def render_report(results: Results) -> str:
-    return _environment().get_template("report.html").render(_context(results))
+def render_report(results: Results, table: PublicationTable | None = None) -> str:
+    """Give the results' `table` if it is at hand, so that its plot is drawn only once."""
+    return _environment().get_template("report.html").render(_context(results, table))
 
 
 def report_section(results: Results, name: str) -> Markup:
@@ -41,13 +43,13 @@ def site_section(site: SiteResults, study: Study) -> Markup:
     return Markup(card.render(site=site, sites=[site], number=1, study=study, alpha=alpha))
 
 
-def _context(results: Results) -> dict[str, Any]:
+def _context(results: Results, table: PublicationTable | None = None) -> dict[str, Any]:
     return {
         "results": results,
         "study": results.study,
         "alpha": results.study.calibration.alpha,
         "sites": list_sites(results),
-        "publication": PublicationTable.of(results),
+        "publication": table or PublicationTable.of(results),
         "settings": list(_flatten(settings_in_force(results.study))),
     }
 
@@ -75,6 +77,7 @@ def new_environment(*loaders: BaseLoader) -> Environment:
         counted=wording.counted,
         reason=wording.REFERRALS.get,
     )
+    environment.tests["crowded"] = _is_crowded
     environment.globals.update(
         class_by_class=class_by_class,
         confusion_matrix=confusion_matrix,
@@ -97,6 +100,11 @@ def new_environment(*loaders: BaseLoader) -> Environment:
         RULES=wording.RULES,
     )
     return environment
+
+
+def _is_crowded(rows: Sequence[Row]) -> bool:
+    """Whether they need the page's whole width."""
+    return len(rows) > FEW or any(len("".join(row.labels)) > 24 for row in rows)
 
 
 def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -98,7 +98,7 @@ class PublicationTable:
         if name.endswith(".csv"):
             return self._csv()
         assert self.forest
-        return self.forest.file("pdf" if name.endswith(".pdf") else "svg")
+        return self.forest.pdf() if name.endswith(".pdf") else self.forest.svg.encode()
 
     def _csv(self) -> bytes:
         ends = {"estimate_from": "least", "estimate_to": "most", "low": "low", "high": "high"}

@@ -36,7 +36,7 @@ def summary_table(results: Results) -> RenderableType:
         covered, referred, wrong = [""] * 3 if tabled else _rates(site.figures)
         table.add_row(
             names[site.summary.name],
-            _held_out(site.figures) if isinstance(site.figures, Evaluation) else site.patients,
+            _held_out(site.own.held_out) if site.own else site.patients,
             target(results.study.calibration.alpha) if site.summary.guaranteed else "none",
             covered,
             referred if site.summary.guaranteed else "all",

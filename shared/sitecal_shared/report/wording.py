@@ -1,7 +1,6 @@
 """How the report and the terminal write figures and name things."""
 
 import math
-from decimal import Decimal
 
 from sitecal_shared.conformal import phrases
 from sitecal_shared.conformal.patients import Reason
@@ -48,7 +47,7 @@ def percent_interval(estimate: Estimate) -> str:
 
 def target(alpha: float) -> str:
     """The coverage that alpha promises: 0.025 gives 97.5%."""
-    return f"{(100 - 100 * Decimal(str(alpha))).normalize():f}%"
+    return phrases.all_but(alpha)
 
 
 def error_limit(settings: CalibrationSettings) -> str:

@@ -25,6 +25,13 @@ def test_many_sites_with_long_names_fit_a_small_terminal(exact):
     assert "14 more sites, 9 with no guarantee" in text
 
 
+def test_a_site_that_held_out_few_does_not_count_its_training_patients():
+    results = make_results(make_study(), {"Tiny": 8})
+    site = results.sites[0].model_copy(update={"patients": {"train": 900, "calibrate": 8}})
+    text = printed(results.model_copy(update={"sites": (site,)}))
+    assert "Tiny 8 none" in " ".join(text.split())
+
+
 def test_a_row_gives_the_site_s_figures_and_its_name_is_never_markup():
     results = make_results(make_study(), {"[/red]:smile:": 100, "\x1b[2JTiny": 8})
     text, found = printed(results), results.sites[0].held_out
