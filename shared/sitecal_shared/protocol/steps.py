@@ -283,6 +283,9 @@ class Freeze(Notice):
     name, stage = "freeze", Stage.FREEZE
     evidence: Evidence
 
+    def is_possible(self, dimensions: Dimensions) -> bool:
+        return all(abs(total) < 2**63 for _, total in self.evidence)  # each was a sum of words
+
 
 class ScoreHistograms(SumStep):
     name, stage, needs = "histograms", Stage.CALIBRATE, Holding.CALIBRATION
