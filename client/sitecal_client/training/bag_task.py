@@ -143,7 +143,9 @@ class BagTask(Task):
         runs = list(parts(taken, self._most_tiles))
         chosen = (self._rows.select(slides[run], tiles, None) for run in runs)
         pieces = chain.from_iterable(whole.pieces(self._most_tiles) for whole in chosen)
-        batches = self._feed.batches(pieces, Arithmetic())
+        # The CPU keeps nearly 1 MB for each shape of a bfloat16 product that it has seen.
+        few_shapes = pieces if dtype == torch.float32 else map(Selection.padded, pieces)
+        batches = self._feed.batches(few_shapes, Arithmetic())
         if not runs:
             yield torch.empty((0, model.pooling.features), device=self.device)
 

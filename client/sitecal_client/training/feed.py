@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from sitecal_client.bags.paging import RowReader
 from sitecal_client.models.batch import Batch
 from sitecal_client.training.hardware import Arithmetic, tiles_at_once
 from sitecal_client.training.selection import Selection
@@ -40,6 +41,7 @@ class RowFeed:
 
     def __init__(self, tiles: NDArray[np.float16 | np.uint8], device: torch.device) -> None:
         self._tiles, self._device = np.asarray(tiles), device
+        self._reader = RowReader(self._tiles)
         self._dtype = torch.from_numpy(np.empty(0, tiles.dtype)).dtype
         self._resident: Future[Tensor] | None = None
 
@@ -104,8 +106,7 @@ class RowFeed:
     def _read(self, rows: Ints) -> Tensor:
         shape = (len(rows), self._tiles.shape[1])
         raw = torch.empty(shape, dtype=self._dtype, pin_memory=self._device.type == "cuda")
-        # The default mode would copy through a buffer.
-        self._tiles.take(rows, axis=0, out=raw.numpy(), mode="clip")
+        self._reader.take(rows, raw.numpy())
         return raw
 
     def _send(self, arrays: list[Ints]) -> Sequence[Tensor]:
