@@ -8,7 +8,7 @@ from torch.nn import functional
 
 # Below this many multiplications, setting up a convolution costs more than it saves.
 _WORTH_CONVOLVING = 2**26
-# Each new number of rows is set up anew, and torch keeps fewer than 16 images from oneDNN.
+# oneDNN sets up and keeps a kernel for each shape. Torch sends it no fewer than 16 images.
 _ROW_MULTIPLE, _IMAGES = 64, 16
 
 
@@ -19,7 +19,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if not (large and inputs.is_cpu and inputs.dtype == torch.float32 and _convolves_faster()):
         return functional.linear(inputs, weight, bias)
     rows = inputs.flatten(0, -2)
-    spare = -len(rows) % _ROW_MULTIPLE
+    spare = -len(rows) % max(_ROW_MULTIPLE, 2 ** (len(rows).bit_length() - 5))
     padded = functional.pad(rows, (0, 0, 0, spare)) if spare else rows
     images = padded.reshape(_IMAGES, -1, 1, rows.shape[1]).permute(0, 3, 1, 2)
     products = functional.conv2d(images, weight[..., None, None], bias)
