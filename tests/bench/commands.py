@@ -7,7 +7,11 @@ It fails if a command was missed, or if `--help` or `calibrate` is slower than i
 
 import argparse
 import inspect
+import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -37,10 +41,16 @@ def functions():
             yield from (f"{name}.{m}()" for m in own if callable(getattr(public, m)))
 
 
+def time_job(job, size, folder):
+    folder.mkdir(parents=True)
+    JOBS[job](watch := Stopwatch(), SIZES[size], folder)
+    return watch
+
+
 def print_table(watches):
     imports = {name: own for watch in watches.values() for name, own in watch.imports.items()}
     print("| | " + " | ".join(watches) + " | Slow imports |\n" + "|---" * (len(watches) + 2) + "|")
-    for name, libraries in imports.items():
+    for name, libraries in sorted(imports.items(), key=lambda row: ("()" in row[0], row[0])):
         seconds = (watch.seconds.get(name) for watch in watches.values())
         cells = ("" if spent is None else f"{spent:.2f}" for spent in seconds)
         print(f"| `{name}` | {' | '.join(cells)} | {', '.join(libraries)} |")
@@ -53,12 +63,15 @@ def main():
     parser.add_argument("--keep", type=Path, help="a new folder for the inputs, to profile with")
     given = parser.parse_args()
     watches = {size: Stopwatch() for size in given.sizes}
-    with TemporaryDirectory() as scratch:
-        for size, watch in watches.items():
-            for job in given.jobs:
-                folder = Path(given.keep or scratch, size, job).absolute()
-                folder.mkdir(parents=True)
-                JOBS[job](watch, SIZES[size], folder)
+    os.environ["OMP_NUM_THREADS"] = "1"  # idle threads would spin, and count as work
+    pool = ProcessPoolExecutor(min(os.cpu_count(), 4), get_context("spawn"))
+    with TemporaryDirectory() as scratch, pool:
+        root = Path(given.keep or scratch).absolute()
+        tasks = list(product(given.jobs, given.sizes))
+        running = [pool.submit(time_job, job, size, root / size / job) for job, size in tasks]
+        for (_, size), done in zip(tasks, running, strict=True):
+            watches[size].seconds |= done.result().seconds
+            watches[size].imports |= done.result().imports
     print_table(watches)
     if (small := watches.get("small")) and set(given.jobs) == set(JOBS):
         timed = {name.partition(" --")[0] for name in small.seconds}

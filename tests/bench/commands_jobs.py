@@ -70,11 +70,14 @@ def studying(watch, size, folder):
     run, call, cohort = watch.command, watch.function, inputs.write_cohort(size, folder)
     given = "--cases", cohort[0], "--features", cohort[1], *SETTINGS
     run("simulate", *given, "--out", folder / "simulated")
+    # Each hospital that is left out costs another study, so only two are.
+    given += tuple(f"--not-hospital={name}" for name in size.site_names[2:])
     run("validate", *given, "--out", folder / "validated", "--repeats", "1", "--workers", "1")
-    simulation = call("simulate()", sitecal.simulate, *cohort, folder / "s", settings=QUICK)
-    call("Simulation.predictions()", simulation.predictions)
     if is_small(size):
+        simulation = call("simulate()", sitecal.simulate, *cohort, folder / "s", settings=QUICK)
+        call("Simulation.predictions()", simulation.predictions)
         once = {"settings": QUICK, "repeats": 1, "workers": 1}
+        once["not_hospitals"] = size.site_names[2:]
         validation = call("validate()", sitecal.validate, *cohort, folder / "v", **once)
         call("Validation.scores()", validation.scores)
         call("revalidate()", sitecal.revalidate, validation.manifest, folder / "r", workers=1)
@@ -198,4 +201,4 @@ def _accounts(watch, side, folder):
     run("remove", "ann")
 
 
-JOBS = {job.__name__: job for job in (calibrating, studying, slides, federating)}
+JOBS = {job.__name__: job for job in (federating, studying, calibrating, slides)}

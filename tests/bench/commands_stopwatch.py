@@ -39,7 +39,7 @@ class Stopwatch:
                     process.send_signal(signal.SIGTERM)
         said = "".join(line for line in lines if not line.startswith("import time:"))
         if ready is None and (until or process.returncode):
-            sys.exit(f"{name} failed:\n{said}")
+            raise RuntimeError(f"{name} failed:\n{said}")
         seconds, count = ready or (_of_children() - before, len(lines))
         loaded = set(re.findall(r"^import time:.*\| +(\w+)$", "".join(lines[:count]), re.MULTILINE))
         self._note(name, seconds, [library for library in SLOW_IMPORTS if library in loaded])
