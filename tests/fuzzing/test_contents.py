@@ -9,10 +9,11 @@ from sitecal_client.site import _read
 from sitecal_client.stages.registry import STEPS
 from sitecal_shared.conformal.federation import Quantile
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.guard import Evidence
 from sitecal_shared.protocol.faults import Fault
-from sitecal_shared.protocol.wire import Reply, pack_request, unpack
+from sitecal_shared.protocol.wire import Reply, pack, pack_request, unpack
 from tests.fuzzing.contents import check_coordinator, check_site, drawing
-from tests.fuzzing.recording import STUDIES, recorded
+from tests.fuzzing.recording import SITE, STUDIES, recorded
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -59,6 +60,7 @@ def with_mixture(step, *edges):
         ("style", lambda step: {"classes": step.classes + 1}),
         ("train", lambda step: {"round": 4}),
         ("tune", lambda step: {"weights": step.weights + 1e30}),
+        ("freeze", lambda step: {"evidence": Evidence(patients=9, total=1e300)}),
         ("calibrate", lambda step: with_mixture(step, 0.5, 0.5)),
         ("calibrate", lambda step: with_mixture(step, 0.5, 0.5, np.nan)),
     ],
@@ -69,6 +71,25 @@ def test_values_that_no_study_gives_are_refused(recordings, name, change):
     wrong = step.model_copy(update=change(step))
     message = pack_request(wrong, job=request.job, counter=request.counter)
     assert unpack(recordings[0].site_at(moment).handle(message), Reply)[0].fault is Fault.MALFORMED
+
+
+@pytest.mark.parametrize(
+    ("name", "at", "word"),
+    [("guard", -3, -(2**40)), ("evaluate", 0, 0)],
+    ids=["negative squares", "more reported than there are patients"],
+)
+def test_totals_that_contradict_each_other_are_named(recordings, name, at, word):
+    recording = recordings[0]
+    asked = [moment.step for moment in recording.moments[1:]]  # the offer is no part of a study
+    number = [at for at, replies in enumerate(recording.replies) if SITE in replies][
+        asked.index(name)
+    ]
+    reply, arrays = unpack(recording.replies[number][SITE], Reply)
+    words = arrays["words"].view(np.int64).copy()
+    words[at] = word
+    words[-1] = words[:-1].sum()
+    with pytest.raises(SitecalError, match=f"sum of step '{name}' is impossible"):
+        recording.run_with(number, SITE, pack(reply, {"words": words.view(np.uint64)}))
 
 
 def test_a_site_that_joins_under_anothers_name_is_named(recordings):
