@@ -28,7 +28,7 @@ from sitecal_client.release.release import load_release
 from sitecal_shared.settings.adaptation import AdaptationSettings
 from tests.bench.training_baselines import Bags, PlainAbmil
 
-WIDTH, TILES, SLIDES, HIDDEN = 1024, 12_000, 16, 512
+WIDTH, TILES, SLIDES, HIDDEN = 1024, 12_000, 40, 512
 
 
 def write_bags(folder, count, tiles):
