@@ -7,8 +7,7 @@ import torch
 from sitecal_client.bags.features import open_features
 from sitecal_client.bags.store import pack
 from sitecal_client.models.pretrained import FOLDER_VARIABLE
-from sitecal_client.training import placed
-from sitecal_client.training import task as task_module
+from sitecal_client.training import bag_task, placed
 from sitecal_client.training.bag_task import BagTask
 from sitecal_client.training.placed import require_suited, tile_places
 from sitecal_client.training.task import Standardiser
@@ -64,7 +63,7 @@ def test_a_bag_too_long_for_a_transformer_is_refused_by_name(tmp_path, monkeypat
 @pytest.mark.parametrize("most_tiles", [7, 1000])
 @pytest.mark.parametrize("step", [1, 2], ids=["all tiles", "every other"])
 def test_the_encoder_sees_tiles_as_extracted_and_in_place(tmp_path, monkeypatch, most_tiles, step):
-    monkeypatch.setattr(task_module, "tiles_at_once", lambda *_: most_tiles)
+    monkeypatch.setattr(bag_task, "tiles_at_once", lambda *_: most_tiles)
     monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path))
     state = textbook.random_checkpoint(WIDTH)
     pinned = {"sha256": textbook.save_checkpoint(tmp_path, state), "layers": 2}

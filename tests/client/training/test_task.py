@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from sitecal_client.models.weights import flat_weights
-from sitecal_client.training import task as task_module
+from sitecal_client.training import bag_task
 from sitecal_client.training.bag_task import QUICK_TILES
 from sitecal_client.training.hardware import Arithmetic
 from sitecal_shared.limits import MAX_BAG_TILES
@@ -23,7 +23,7 @@ def expected_logits(cohort, head, adapter=lambda tiles: tiles):
 @pytest.mark.parametrize("name", reference.HEADS)
 @pytest.mark.parametrize("most_tiles", [1, 7, 50, 10_000])
 def test_t9_scores_of_any_bag_are_the_same_however_batched(monkeypatch, device, name, most_tiles):
-    monkeypatch.setattr(task_module, "tiles_at_once", lambda *_: most_tiles)
+    monkeypatch.setattr(bag_task, "tiles_at_once", lambda *_: most_tiles)
     cohort = Cohort([1, 3, 7, 100, 14, 2, 51] + [1] * 70)
     task = cohort.task(device, head=name)
     head = task.model(0).train()

@@ -10,7 +10,7 @@ from scipy.stats import entropy
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.weights import flat_weights
 from sitecal_client.release.pipeline import Pipeline
-from sitecal_client.training import task as tasks
+from sitecal_client.training import bag_task
 from sitecal_client.uncertainty import domain
 from sitecal_client.uncertainty.posterior import SWAG, local_posterior, with_posterior
 from sitecal_client.uncertainty.tiles import tile_attention, tile_uncertainty
@@ -57,7 +57,7 @@ def test_no_number_depends_on_order_company_or_the_size_of_a_batch(model, monkey
     task, pipeline = frozen(**model)
     together = numbers(assessed(task, pipeline, EVERYONE))
     assert (together[:, 2] > 0).all() == pipeline.model.has_epistemic
-    monkeypatch.setattr(tasks, "tiles_at_once", lambda device, width: 16)
+    monkeypatch.setattr(bag_task, "tiles_at_once", lambda device, width: 16)
     monkeypatch.setattr(domain, "ROWS_AT_ONCE", 5)
     task = frozen(**model)[0]
     for patients in ([3, 1, 0, 2], [1], []):
