@@ -130,11 +130,11 @@ def test_a_folder_that_is_no_sites_is_one_error(site):
 
 
 def test_the_command_exits_2_only_on_a_failure_and_keeps_text_as_text(site, tmp_path):
-    set_settings(site, watch={"cases": "[red]C\x1b[2J\rok", "features": "."})
+    set_settings(site, watch={"cases": "[red]C\u202eok", "features": "."})
     passed = check_command("--dir", site.root)
     assert (passed.returncode, passed.stderr) == (0, "")
-    assert r"[red]C\x1b[2J\rok" in passed.stdout
-    assert "\x1b" not in passed.stdout
+    assert r"[red]C\u202eok" in passed.stdout
+    assert "\u202e" not in passed.stdout
 
     stopped = check_command("--dir", site.root, "--study", tmp_path / "absent.toml")
     assert (stopped.returncode, stopped.stderr) == (2, "")
