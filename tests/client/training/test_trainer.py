@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from sitecal_client.models.weights import flat_weights
-from sitecal_client.training import feed, hardware
-from sitecal_client.training import task as task_module
+from sitecal_client.training import bag_task, feed, hardware
 from sitecal_client.training import trainer as trainer_module
 from sitecal_client.training.hardware import Arithmetic
 from sitecal_client.training.trainer import LocalTrainer
@@ -63,7 +62,7 @@ def contents(update):
 def test_t9_whole_passes_give_the_plain_float32_gradient(
     monkeypatch, device, name, steps, batch_size, batching
 ):
-    monkeypatch.setattr(task_module, "tiles_at_once", lambda *_: 400)
+    monkeypatch.setattr(bag_task, "tiles_at_once", lambda *_: 400)
     cohort = Cohort([1, 3, 7, 500, 130, 65], width=50)
     task = cohort.task(device, head=name, hidden=141, attention=133, **NO_DROPOUT)
     trainer = trainer_for(cohort, task, batching=batching)
