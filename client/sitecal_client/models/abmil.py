@@ -31,5 +31,9 @@ class GatedAttention(WeightedPooling):
         hidden = ops.hidden(tiles, self.project, before=before, after=after)
         return hidden, ops.gated_scores(hidden, self.gate, self.score, after)
 
+    def tile_features(self, tiles: Tensor) -> Tensor:
+        """A tile alone needs no score."""
+        return Ops().hidden(tiles, self.project, before=0, after=0).float()
+
     def attention(self, pieces: Iterable[Tensor]) -> Tensor:
         return torch.cat([self.encode(tiles, Ops())[1] for tiles in pieces]).softmax(0)
