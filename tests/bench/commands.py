@@ -6,6 +6,7 @@ It fails if a command was missed, or if `--help` or `calibrate` is slower than i
 """
 
 import argparse
+import compileall
 import inspect
 import os
 import sys
@@ -63,6 +64,8 @@ def main():
     parser.add_argument("--keep", type=Path, help="a new folder for the inputs, to profile with")
     given = parser.parse_args()
     watches = {size: Stopwatch() for size in given.sizes}
+    for part in ("shared", "client", "server", "deploy"):
+        compileall.compile_dir(part, quiet=1)  # as installing does
     os.environ["OMP_NUM_THREADS"] = "1"  # idle threads would spin, and count as work
     pool = ProcessPoolExecutor(min(os.cpu_count(), 4), get_context("spawn"))
     with TemporaryDirectory() as scratch, pool:
