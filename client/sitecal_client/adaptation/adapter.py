@@ -48,9 +48,8 @@ class Adapter(nn.Module):
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
 
     def forward(self, tiles: Tensor) -> Tensor:
-        centred = tiles - self.centre
-        style = centred @ self.directions
-        content = centred - style @ self.directions.T
-        restyled = (self.style_gain * style) @ self.directions.T
-        drawn = (centred @ self.read) @ self.write
-        return tiles + self.content_gain * content + restyled + drawn + self.shift
+        # As a gain, a shift and one thin product, since each pass over the tiles is slow.
+        restyle = self.directions.T * (self.style_gain[:, None] - self.content_gain)
+        read, write = torch.cat([self.directions, self.read], 1), torch.cat([restyle, self.write])
+        shift = self.shift - self.content_gain * self.centre - self.centre @ read @ write
+        return torch.addcmul(shift, tiles, 1 + self.content_gain).addmm_(tiles @ read, write)
