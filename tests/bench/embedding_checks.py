@@ -3,6 +3,7 @@
 python -m tests.bench.embedding_checks pcam FOLDER    # with labels.csv and patches.zip
 python -m tests.bench.embedding_checks huge [MPP]     # writes a slide of over 1 GB for a while
 python -m tests.bench.embedding_checks cosine SLIDE...
+python -m tests.bench.embedding_checks rounding FOLDER    # with cases.csv and features/*.pt
 """
 
 import argparse
@@ -13,13 +14,19 @@ import zipfile
 from pathlib import Path
 
 import pandas as pd
+import torch
 from sklearn.metrics import roc_auc_score
 
 import sitecal
 from sitecal.demo.slides import write_slide
+from sitecal_client.cases.columns import Columns
+from sitecal_client.cases.table import read_cases
 from sitecal_client.embedding.device import chosen_devices
 from sitecal_client.embedding.recipe import Recipe, Setup
 from sitecal_client.embedding.run import embed
+from sitecal_client.encoders.runner import LEAST_COSINE
+from sitecal_client.folder import SiteFolder
+from sitecal_client.release.predict import predict
 from tests.bench.embedding import textured
 from tests.client.embedding.test_agreement import least_cosine
 from tests.client.encoders.small import TINY, tiny_weights
@@ -73,8 +80,41 @@ def cosine(scratch, *slides):
         print(f"{slide.name} on {device}: {least:.6f}", flush=True)
 
 
+def rounding(scratch, folder):
+    """Answers after every tile has moved in one direction, up to as far as 16 bits may move it."""
+    folder = Path(folder)
+    study = sitecal.simulate(folder / "cases.csv", folder / "features", scratch / "study")
+    cases, sites = (
+        read_cases(folder / "cases.csv"),
+        study.predictions().set_index("patient")["site"],
+    )
+
+    def answers(features):
+        return pd.concat(
+            predict(SiteFolder(study.sites[site]), own, features, columns=Columns()).table
+            for site, own in cases[["patient", "slide"]].groupby(cases["patient"].map(sites))
+        ).set_index("patient")
+
+    before = answers(folder / "features")
+    for least in (0.99999, LEAST_COSINE):
+        after = answers(_moved(folder / "features", scratch / str(least), least))
+        gap = (after.filter(like="p_") - before.filter(like="p_")).abs().max(axis=None)
+        changed = (after["set"].fillna("") != before["set"].fillna("")).sum()
+        print(f"Cosine {least}: {changed} of {len(after)} sets change; a probability by {gap:.4f}")
+
+
+def _moved(features, out, cosine):
+    out.mkdir()
+    for path in features.iterdir():
+        tiles = torch.load(path).float()
+        direction = torch.randn(tiles.shape[1], generator=torch.Generator().manual_seed(0))
+        reach = (1 / cosine**2 - 1) ** 0.5 * tiles.norm(dim=1, keepdim=True)
+        torch.save(tiles + reach * direction / direction.norm(), out / path.name)
+    return out
+
+
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (pcam, huge, cosine)}
+    checks = {check.__name__: check for check in (pcam, huge, cosine, rounding)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks)
     parser.add_argument("arguments", nargs="*")
