@@ -99,8 +99,9 @@ def rounding(scratch, folder):
     for least in (0.99999, LEAST_COSINE):
         after = answers(_moved(folder / "features", scratch / str(least), least))
         gap = (after.filter(like="p_") - before.filter(like="p_")).abs().max(axis=None)
-        changed = (after["set"].fillna("") != before["set"].fillna("")).sum()
-        print(f"Cosine {least}: {changed} of {len(after)} sets change; a probability by {gap:.4f}")
+        print(
+            f"At a cosine of {least}, {len(after)} patients' probabilities move by up to {gap:.4f}"
+        )
 
 
 def _moved(features, out, cosine):
