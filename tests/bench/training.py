@@ -1,4 +1,4 @@
-"""Time sitecal's training beside the usual loops, on synthetic bags. See docs/speed.md."""
+"""Time sitecal's training beside the usual loops, on synthetic bags. See docs/benchmarks.md."""
 
 import argparse
 import os
@@ -73,8 +73,8 @@ def race(title, baselines, ours, options):
             flush=True,
         )
     if options.profile:
-        profiled = "sitecal" if options.device.type == "cuda" else "sitecal, float32"
-        print_profile(ours[profiled], f"slide of {profiled}", options.profile)
+        for name in list(ours)[: 1 if options.device.type == "cuda" else 2]:
+            print_profile(ours[name], f"slide of {name}", options.profile)
 
 
 def contenders(store, device, batching, *, steps, batch_size, **model):
