@@ -187,6 +187,7 @@ AT = {
     "rows-parquet": partial(probabilities, rows=ROWS, name="p.parquet"),
     "rows-xlsx": partial(probabilities, rows=2**20 - 1, name="p.xlsx"),
     "patients": partial(study, sites=4, each=25_000),
+    "rows-simulate": partial(study, sites=4, each=ROWS // 4),
     "columns": partial(study, more=COLUMNS - 4),
     "tiles": partial(bags, tiles=TILES, width=128),
     "width": partial(bags, width=WIDTH),
