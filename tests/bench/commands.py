@@ -67,7 +67,7 @@ def main():
     for part in ("shared", "client", "server", "deploy"):
         compileall.compile_dir(part, quiet=1)  # as installing does
     os.environ["OMP_NUM_THREADS"] = "1"  # idle threads would spin, and count as work
-    pool = ProcessPoolExecutor(min(os.cpu_count(), 4), get_context("spawn"))
+    pool = ProcessPoolExecutor(min(len(os.sched_getaffinity(0)), 4), get_context("spawn"))
     with TemporaryDirectory() as scratch, pool:
         root = Path(given.keep or scratch).absolute()
         tasks = list(product(given.jobs, given.sizes))

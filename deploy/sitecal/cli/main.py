@@ -76,7 +76,8 @@ _WARNINGS = WarningLines(logging.WARNING)  # one, however often a process calls 
 
 def main() -> None:
     logging.getLogger().addHandler(_WARNINGS)
-    # Collecting every library's objects at exit is a sixth of a short command's time.
+    # Collecting every library's objects, as they load and at exit, is a quarter of a short command.
+    gc.set_threshold(10_000)
     atexit.register(gc.freeze)
     # A scheduler's request to stop, or a closed terminal, tidies up as Ctrl-C does.
     for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
