@@ -164,6 +164,14 @@ def test_t7_one_patient_at_two_sites_is_refused(simulate, cases):
         simulate(pd.concat([cases, twin]))
 
 
+def test_t7_a_copy_of_a_slide_under_another_patient_is_refused(simulate, cases):
+    vectors = pd.DataFrame(np.random.default_rng(0).normal(size=(len(cases), 8)))
+    one, other = cases.drop_duplicates("patient").index[:2]
+    vectors.loc[other] = vectors.loc[one]
+    with pytest.raises(SitecalError, match=f"{cases['slide'][one]} and {cases['slide'][other]}"):
+        simulate(cases, features=vectors.assign(slide=cases["slide"]))
+
+
 def test_t8_a_bad_bag_is_named_before_training_and_nothing_is_left(simulate, cases, tmp_path):
     rng = np.random.default_rng(0)
     vectors = pd.DataFrame(rng.normal(size=(len(cases), 8))).assign(slide=cases["slide"])

@@ -8,6 +8,7 @@ import numpy as np
 from sitecal_client.bags.homes import Home
 from sitecal_client.bags.records import agree, normalised
 from sitecal_client.bags.store import read_through, refusal
+from sitecal_client.cases.copies import refuse_copies
 from sitecal_client.external.locked import as_run_here
 from sitecal_client.external.supplied import SHAPING
 from sitecal_client.readiness.finding import Finding, counted, failed, ok, ok_unless, warning
@@ -88,8 +89,11 @@ def check_features(inputs: Inputs) -> Finding:
             f"{listing(match.missing, 10)}. A study goes on without them, and without "
             f"{counted(lost, 'patient')} left with no slide. Extract them, or correct their names."
         )
-    if faults := features.faults | (read_through(bags, None)[2] if bags else {}):
+    _, copied, unsound = read_through(bags, None) if bags else (None, None, {})
+    if (faults := features.faults | unsound) or copied is None:
         return failed("\n".join([str(refusal(faults, match.found)), *concerns]))
+    with suppress(AlreadyReported):
+        refuse_copies(inputs.study_and_cohort()[1], bags, copied.means)
     tiles = sum(bag.tiles for bag in bags.values())
     return ok_unless(
         concerns, f"Read {counted(len(bags), 'slide')} in full: {counted(tiles, 'tile')}."

@@ -10,6 +10,7 @@ import pandas as pd
 from sitecal_client.adaptation.patients import adaptation_patients
 from sitecal_client.bags.features import FeatureSource
 from sitecal_client.cases.cohort import build_cohort
+from sitecal_client.cases.copies import refuse_copies
 from sitecal_client.cases.export import write_csv
 from sitecal_client.cases.splits import Assignment
 from sitecal_client.cases.table import read_cases
@@ -52,6 +53,7 @@ def open_session(
     else:
         if not study.model.backbone:
             require_suited(study.model, patients.store)
+            refuse_copies(patients.cohort, patients.store.slides, patients.store.means)
         head = build_head(study.model, width=width, classes=len(study.classes), seed=0)
         weights = sum(parameter.numel() for parameter in head.parameters())
         latent = head.pooling.features if study.model.backbone else None

@@ -44,6 +44,12 @@ def test_a_sound_site_passes_and_another_studys_store_is_left_alone(site, tmp_pa
     assert "30 patients with 30 slides: 15 A, 15 B" in found["Case table"].text
 
 
+def test_t7_a_copy_under_another_patient_is_named(site, tmp_path):
+    shutil.copy(tmp_path / "features/p001-s.h5", tmp_path / "features/p002-s.h5")
+    found = findings(site)["Features"]
+    assert found.status == "failed" and "p001-s and p002-s" in found.text
+
+
 def test_t6_t8_one_run_names_every_fault(site, tmp_path):
     features = tmp_path / "features"
     (features / "p001-s.h5").unlink()
