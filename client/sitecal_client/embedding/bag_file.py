@@ -10,7 +10,9 @@ import h5py
 import numpy as np
 from PIL import Image
 
+from sitecal_client.bags.bag import BadBag
 from sitecal_client.bags.hdf5 import OWN_FORMAT, OWN_RECORD
+from sitecal_client.bags.heaps import require_sound_heaps
 from sitecal_client.slides.patches import read_patch
 from sitecal_client.slides.slide import BadSlide, Box, Slide, Unreadable
 from sitecal_shared.arrays import Ints
@@ -60,6 +62,7 @@ def fingerprint(path: Path) -> str:
 
 def read_record(bag: Path) -> BagRecord:
     with _opened(bag) as file:
+        require_sound_heaps(bag, "features")
         record = BagRecord.model_validate_json(file.attrs[OWN_RECORD])
     if record.version > OWN_FORMAT:
         raise SitecalError(f"{bag} is from a newer sitecal. Upgrade this one.")
@@ -101,5 +104,5 @@ def _opened(bag: Path) -> Iterator[h5py.File]:
     try:
         with h5py.File(bag, "r", locking="best-effort") as file:
             yield file
-    except (OSError, KeyError, ValueError) as error:
+    except (BadBag, OSError, KeyError, ValueError) as error:
         raise SitecalError(f"{bag} is not a whole file from `sitecal embed`.") from error
