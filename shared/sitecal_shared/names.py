@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 FEW = 6  # up to so many are shown as the study lists them; beyond it, the worst come first
-_SENTENCE = 240  # characters
+_SENTENCE = 180  # characters
 
 
 def in_words(items: Sequence[str], most: int | None = 8) -> str:
     """As in "a, b and 3 more". Fewer are named if they are long, and all if `most` is None."""
     shown = len(items)
-    if most and (shown > most or (shown > 4 and sum(map(len, items)) > _SENTENCE)):
+    if most and (shown > most or (shown > 3 and sum(map(len, items)) > _SENTENCE)):
         shown = min(most, shown) - 1
         while shown > 1 and sum(map(len, items[:shown])) > _SENTENCE * 2 / 3:
             shown -= 1

@@ -63,7 +63,7 @@ def fill(ward, cases, parent):
 
 
 def requests(served, fields, more=()):
-    """Each route that reads, whose path `fields` can fill. A download has no second timing."""
+    """Each route that reads, with its path filled from `fields`. A file is timed only once."""
     person = Person(served.url, "administrator")
     by_token = program(served.web, served.url, "administrator")
     routes = [route.path for route in served.web.fastapi.routes if route.methods == {"GET"}]

@@ -26,5 +26,5 @@ def test_a_list_stays_short_and_counts_the_rest():
     assert [in_words(list("abc")[:n]) for n in range(4)] == ["", "a", "a and b", "a, b and c"]
     assert in_words(list("abcd"), most=3) == "a, b and 2 more"
     assert in_words(["a, b", "c"]) == "a, b; and c"
-    assert in_words(SITES[:8]) == f"{SITES[0]}; {SITES[1]}; {SITES[2]}; and 5 more"
+    assert in_words(SITES[:8]) == f"{SITES[0]}; {SITES[1]}; and 6 more"
     assert all(name in in_words(CLASSES, most=None) for name in CLASSES)

@@ -38,7 +38,7 @@ class Adaptation(Record):
 
 
 def add_adaptation(web: WebApp, store: Store) -> None:
-    web.frame.environment.globals.update(stream_chart=stream_chart)
+    web.frame.environment.globals.update(stream_chart=lru_cache(maxsize=1)(stream_chart))
 
     @lru_cache(maxsize=1)
     def variance(_release: str) -> Variance:

@@ -93,9 +93,11 @@ class SiteForest:
         entries = [*sites, self.overall[name]] if name in self.overall else sites
         texts = [entry.text if entry else "withheld" for entry in entries]
         widest = texts.index(max(texts, key=len))  # measuring every one is slow
-        beside = {"transform": axes.get_yaxis_transform(), "va": "center", "size": _POINTS - 0.5}
+        by_row, size = axes.get_yaxis_transform(), _POINTS - 0.5
         for row, text in enumerate(texts):
-            axes.text(1.04, row, text, in_layout=row == widest, **beside)
+            axes.text(
+                1.04, row, text, transform=by_row, va="center", size=size, in_layout=row == widest
+            )
         shown = [(row, *dict(entry.figure).values()) for row, entry in enumerate(entries) if entry]
         at, low, least, most, high = np.array(shown).T
         summed = at == len(sites)

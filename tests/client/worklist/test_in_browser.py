@@ -143,14 +143,15 @@ def test_pages_of_46_classes_stay_readable(browser, tmp_path):
     source, more = own_study(tmp_path, SITES[0], CLASSES, 300, **{"model.head": "mean"})
     ward = Ward(source, tmp_path, more)
     ward.set(watch__audit_share=0.5)
-    patients = ward.arrive(24)
+    patients = ward.arrive(34)
     ward.diagnose(ward.awaiting()[:-1])
     shown = (case for case in map(ward.case, patients) if case.prediction)
     widest = max(shown, key=lambda case: len(case.prediction.labels))
     with worklist(ward.folder) as site, watched_page(browser, site.url) as page:
         log_in(page, "pathologist")
         own = (f"/cases/{case.id}" for case in (widest, ward.case(ward.awaiting()[0])))
-        for number, path in enumerate((*own, "/", "/audit", "/drift", "/figures", "/certificate")):
+        tabs = ("/", "/audit", "/drift", "/adaptation", "/figures", "/certificate")
+        for number, path in enumerate((*own, *tabs)):
             page.goto(path)
             screenshots(page, f"large-{number}")
             assert layout_faults(page) == [], path

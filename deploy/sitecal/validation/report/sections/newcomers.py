@@ -101,8 +101,10 @@ def _calibrating(findings: Findings, plain: Key) -> Iterator[str]:
             f"{phrase(findings, borrowed)} of new hospitals’ patients, and clearly fails at "
             f"{in_words(fails) or 'none of them'}."
         )
-    for size, key in _sizes(findings, plain).items():
-        said = " ".join(own_thresholds(findings, key))
+    for number, (size, key) in enumerate(_sizes(findings, plain).items()):
+        verdict, *who, referred = own_thresholds(findings, key)
+        # The table names those who refer everyone at the larger sizes.
+        said = " ".join([verdict, *([] if number else who), referred])
         yield f"Do {size} calibration patients of its own give a guarantee? {said}"
 
 

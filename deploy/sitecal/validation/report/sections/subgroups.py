@@ -31,18 +31,23 @@ def classes(findings: Findings) -> Section | None:
     ranked = dict(sorted(found.items(), key=lambda item: item[1].value))
     many = len(found) > FEW
     found = ranked if many else found
-    weakest, *next_weakest = ranked
+    # In a long tail, a class of one or two patients would always be the weakest.
+    judged = [name for name, own in ranked.items() if many and (own.patients or 0) >= MIN_PATIENTS]
+    weakest, *next_weakest = judged or ranked
+    subject = "Sensitivity"
+    if 0 < len(judged) < len(ranked):
+        subject = f"Among the {len(judged)} classes of {MIN_PATIENTS} patients or more, sensitivity"
     covered = {name: findings.get(coverage, level=name) for name in found}
     among = len(found) / 2  # only a shortfall is looked for
     below = [name for name, own in covered.items() if own and own.is_below(1 - alpha, among)]
     answer = (
-        f"Sensitivity is lowest for {weakest}, at "
+        f"{subject} is lowest for {weakest}, at "
         f"{phrase(findings, key, metric='sensitivity', level=weakest)}."
     )
-    if many:
+    if many and next_weakest:
         lows = (cell(findings, key, metric="sensitivity", level=name) for name in next_weakest)
         listed = [f"{name} ({low.text})" for name, low in zip(next_weakest[:2], lows, strict=False)]
-        answer += f" Next are {in_words(listed)}."
+        answer += f" Next: {in_words(listed)}."
     if below:
         answer += (
             f" At α = {alpha:g}, coverage is clearly below {target(alpha)} for {in_words(below)}."
