@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 from sitecal_client.bags.bag import BadBag
 from sitecal_client.bags.hdf5 import OWN_RECORD
+from sitecal_client.bags.heaps import require_sound_heaps
 from sitecal_shared.arrays import Floats
 
 
@@ -34,6 +35,7 @@ def read_layout(path: Path, tiles: int) -> Layout | None:
             if stored.shape not in ((tiles, 2), (1, tiles, 2)):
                 raise BadBag(f"coordinates of shape {stored.shape}, for {tiles:,} tiles")
             corners = np.asarray(stored, np.float64).reshape(tiles, 2)
+            require_sound_heaps(path, "coords")
             side = json.loads(file.attrs.get(OWN_RECORD, "{}")).get("tile_level0")
     except (OSError, KeyError, ValueError, TypeError) as error:
         raise BadBag("coordinates that cannot be read") from error
