@@ -42,7 +42,8 @@ def domain(findings: Findings) -> Section | None:
     found = [f"{score} {phrase(findings, areas, level=score)}" for score in scores]
     answers = [
         " ".join(_answer(findings, key)),
-        f"Between the outside cohort and held-out patients, the AUROCs are: {in_words(found, most=None)}.",
+        "Between the outside cohort and held-out patients, the AUROCs are: "
+        f"{in_words(found, most=None)}.",
     ]
     return Section("domain", "Are out-of-domain cases caught?", answers, blocks)
 
