@@ -73,7 +73,7 @@ class Approvals:
     def all(self) -> list[Offered]:
         """Oldest first."""
         found = (load_document(path, Offered) for path in self._folder.proposals.glob("*.json"))
-        return sorted(found, key=lambda offered: offered.received)
+        return sorted(found, key=lambda one: (one.received, one.decided or one.received))
 
     def pending(self) -> list[Offered]:
         return [offered for offered in self.all() if offered.approval is Approval.PENDING]

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Self
 
 from sitecal_client.folder import SiteFolder
-from sitecal_client.release.sealed import digest_of, manifest_bytes, short, unseal
+from sitecal_client.release.sealed import Named, unseal
 from sitecal_shared.conformal.calibration import Calibration
 from sitecal_shared.conformal.federation import Floors
 from sitecal_shared.conformal.masks import MaskCalibration
@@ -25,7 +25,7 @@ ISSUE = "issue.json"
 CURRENT = "current"
 
 
-class Manifest(Document):
+class Manifest(Named):
     site: str
     study_id: str
     study: Study
@@ -37,10 +37,6 @@ class Manifest(Document):
     after_alarm: int = 0  # the last drift alarm that all its calibration patients came after
     continues: str | None = None  # the first of its series, if that is another release
     updates: int = 0  # online ones, since the series began
-
-    @property
-    def name(self) -> str:
-        return short(digest_of(manifest_bytes(self)))
 
     @property
     def series(self) -> str:

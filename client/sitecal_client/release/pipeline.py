@@ -11,7 +11,7 @@ from sitecal_client.adaptation.adapter import Adapter
 from sitecal_client.models.head import Head
 from sitecal_client.models.weights import load_flat_weights
 from sitecal_client.pixels.normalisation import load_normalisation
-from sitecal_client.release.sealed import digest_of, seal, short, unseal, verified
+from sitecal_client.release.sealed import Named, digest_of, seal, short, unseal, verified
 from sitecal_client.training.task import Task
 from sitecal_client.uncertainty.assessment import Assessment, assess
 from sitecal_client.uncertainty.posterior import with_posterior
@@ -20,7 +20,6 @@ from sitecal_shared.conformal.mahalanobis import distances
 from sitecal_shared.conformal.tuning import UNTUNED, Tuning
 from sitecal_shared.extraction import ExtractionRecord
 from sitecal_shared.settings.model import ModelSettings
-from sitecal_shared.storage.documents import Document
 
 TENSORS = "tensors.safetensors"
 # The fields that hold named arrays. Each is empty where a pipeline has no such part.
@@ -83,7 +82,7 @@ class Pipeline:
         return distances((mean_embeddings - self.mean) / self.scale, self.ood_matrix)
 
 
-class Manifest(Document):
+class Manifest(Named):
     extraction: ExtractionRecord
     classes: tuple[str, ...]
     model: ModelSettings

@@ -2,17 +2,42 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.storage.atomic import published, write_bytes
 from sitecal_shared.storage.documents import Document, load_document
 
-D = TypeVar("D", bound=Document)
+N = TypeVar("N", bound="Named")
 
 MANIFEST = "manifest.json"
 NAME_LENGTH = 16
+
+
+class Named(Document):
+    """By the hash of its file. A later version would write that file otherwise, if only by a new
+    setting's default, so one that was read keeps the hash of what was read."""
+
+    @property
+    def name(self) -> str:
+        return short(self._digest)
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest_of(manifest_bytes(self))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        found = load_document(path, cls)
+        vars(found)["_digest"] = digest_of(path.read_bytes())
+        return found
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copy = super().model_copy(update=update, deep=deep)
+        vars(copy).pop("_digest", None)
+        return copy
 
 
 def manifest_bytes(manifest: Document) -> bytes:
@@ -38,10 +63,10 @@ def seal(parent: Path, manifest: Document, files: Mapping[str, bytes]) -> str:
     return digest
 
 
-def unseal(parent: Path, digest: str, kind: type[D]) -> D:
+def unseal(parent: Path, digest: str, kind: type[N]) -> N:
     path = parent / short(digest) / MANIFEST
     verified(path, digest)
-    return load_document(path, kind)
+    return kind.read(path)
 
 
 def verified(path: Path, digest: str) -> bytes:

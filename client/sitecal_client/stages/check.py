@@ -141,7 +141,7 @@ def _with_digests(frame: pd.DataFrame, patients: Patients) -> pd.DataFrame:
 
 def _to_resume(own: StudyFolder, step: Check) -> Opened | None:
     opened = load_opened(own)
-    if opened and opened.work != step.proposal.work:
+    if opened and not step.proposal.continues(opened.work):
         raise Refusal(Fault.CHANGED, f"Study {step.proposal.id} began here with other settings.")
     if step.resuming and opened is None:
         raise Refusal(Fault.LOST, f"This site has no record of study {step.proposal.id}.")

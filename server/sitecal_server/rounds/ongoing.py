@@ -21,7 +21,7 @@ class Ongoing:
     ) -> None:
         self.proposal, self.progress, self._checkpoints = proposal, progress, checkpoints
         self.known = checkpoints.load() or Checkpoint(work=proposal.work)
-        if self.known.work != proposal.work:
+        if not proposal.continues(self.known.work):
             raise SitecalError(
                 "This checkpoint was made with other settings or another seed, and is kept as it "
                 "is. Resume with the study that made it, or submit a new one."

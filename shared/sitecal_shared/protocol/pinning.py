@@ -23,7 +23,8 @@ class ModelHash:
         if not Stage.CHECK < step.stage <= Stage.FREEZE:
             return
         arrays = step.arrays()
-        self._add([step.name, step.model_dump(mode="json", exclude=set(arrays))])
+        facts = step.model_dump(mode="json", exclude=set(arrays), exclude_defaults=True)
+        self._add([step.name, facts])
         for name, array in sorted(arrays.items()):
             whole = np.ascontiguousarray(array)
             self._add([name, whole.dtype.str, whole.shape])

@@ -11,13 +11,16 @@ from sitecal_shared.record import Record
 from sitecal_shared.study import Study
 
 
-class Proposal(Record):
+class _Work(Record):
     id: StudyId  # one run of a study, from its submission to its last late joiner
     study: Study
     seed: int = Field(ge=0)
+    model: PinnedModel | None = None  # an earlier study's, which this one only evaluates
+
+
+class Proposal(_Work):
     roster: Roster
     joining: bool = False  # the study is finished, and the roster's one site takes its model
-    model: PinnedModel | None = None  # an earlier study's, which this one only evaluates
 
     @property
     def trains(self) -> bool:
@@ -31,8 +34,11 @@ class Proposal(Record):
     @property
     def work(self) -> str:
         """What a checkpoint belongs to. The roster may change under it."""
-        content = self.model_dump_json(include={"id", "study", "seed", "model"})
-        return hashlib.sha256(content.encode()).hexdigest()
+        return self.model_dump_json(include=set(_Work.model_fields))
+
+    def continues(self, work: str) -> bool:
+        """It is read again, since an earlier version may have spelt it otherwise."""
+        return _Work.model_validate_json(work).model_dump_json() == self.work
 
     @property
     def sites(self) -> list[str]:

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 from dataclasses import fields, replace
@@ -11,6 +12,7 @@ import safetensors.numpy
 from sitecal_client.adaptation.adapter import Adapter
 from sitecal_client.cases.columns import Columns
 from sitecal_client.folder import SiteFolder
+from sitecal_client.release.manifest import load_manifest, make_current
 from sitecal_client.release.pipeline import Pipeline, load_pipeline, save_pipeline
 from sitecal_client.release.predict import predict
 from sitecal_client.release.release import load_release
@@ -31,6 +33,20 @@ def cases(cohort):
 
 def run(folder, cases, features, **options):
     return predict(folder, cases, features, columns=Columns(), **options)
+
+
+def test_a_release_from_before_a_setting_existed_keeps_its_name(north, cases, cohort):
+    stored = north.releases / load_release(north).name
+    manifest = json.loads((stored / "manifest.json").read_text())
+    del manifest["study"]["training"]["weight_decay"]
+    (stored / "manifest.json").write_text(content := json.dumps(manifest))
+    name = hashlib.sha256(content.encode()).hexdigest()[:16]
+    stored.rename(north.releases / name)
+    make_current(north, name)
+
+    assert set(run(north, cases.head(3), cohort[1]).table["release"]) == {name}
+    assert load_manifest(north).series == name
+    assert load_manifest(north).model_copy(update={"parent": name}).name != name
 
 
 def test_test_patients_get_what_the_study_gave_them(north, cases, cohort, simulation):

@@ -1,5 +1,6 @@
 """Resuming, leaving a site out and joining late, with sites in this process."""
 
+import json
 import shutil
 
 import h5py
@@ -205,3 +206,12 @@ def test_a_late_site_calibrates_without_joining_a_sum(cohort, tmp_path):
     forgetful = finished.statistics.model_copy(update={"sites": ("East",)})
     admit_site(direct_link(member), again, finished.model_copy(update={"statistics": forgetful}))
     assert (member["South"].root / "splits.csv").read_bytes() == before
+
+
+def test_a_checkpoint_from_before_a_setting_existed_is_still_the_studys(folders):
+    proposal = propose(folders)
+    work = json.loads(proposal.work)
+    del work["study"]["training"]["weight_decay"]
+    assert proposal.continues(json.dumps(work))
+    work["study"]["training"]["weight_decay"] = 0.5
+    assert not proposal.continues(json.dumps(work))
