@@ -13,7 +13,7 @@ from sitecal_client.cases.cohort import Cohort, build_cohort
 from sitecal_client.cases.probabilities import Predicted
 from sitecal_client.cases.scores import cohort_scores, supplied_ood
 from sitecal_client.release.predictions import decided_rows, without_guarantee
-from sitecal_client.release.sealed import digest_of, manifest_bytes, short
+from sitecal_client.release.sealed import Named
 from sitecal_shared.arrays import Flags
 from sitecal_shared.conformal.calibration import Calibration, conformalize
 from sitecal_shared.conformal.federation import Floors
@@ -21,7 +21,6 @@ from sitecal_shared.conformal.patients import Decisions, Scores
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.roles import Split
 from sitecal_shared.seeds import derived_bytes
-from sitecal_shared.storage.documents import Document, load_document
 from sitecal_shared.study import Study
 from sitecal_shared.text import fold
 
@@ -65,16 +64,12 @@ class SiteRows:
         )
 
 
-class Thresholds(Document):
+class Thresholds(Named):
     study: Study
     seed: int
     named_sites: bool
     floors: Floors
     sites: dict[str, Calibration]
-
-    @property
-    def name(self) -> str:
-        return short(digest_of(manifest_bytes(self)))
 
     def apply(self, table: Predicted, *, site: str | None) -> pd.DataFrame:
         settings = self.study.calibration
@@ -121,4 +116,4 @@ class Thresholds(Document):
 def load_thresholds(folder: Path) -> Thresholds:
     if not (folder / FILE).is_file():
         raise SitecalError(f"{folder} has no {FILE}. Give a folder that `calibrate --out` wrote.")
-    return load_document(folder / FILE, Thresholds)
+    return Thresholds.read(folder / FILE)
