@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.style import StyleSpace
@@ -54,7 +54,7 @@ class Cloud:
 
     def log_likelihoods(self, draws: Draws) -> Floats:
         blocks = np.array_split(np.arange(len(draws.zooms)), -(-len(draws.zooms) // _BLOCK))
-        fits = [logsumexp(self.log_joint(draws.take(b)), axis=2).sum(axis=1) for b in blocks]
+        fits = [_log_sums(self.log_joint(draws.take(b))).sum(axis=1) for b in blocks]
         spread = draws.zooms**2 * (self.patients**2).sum() / 2
         return np.asarray(np.concatenate(fits) - spread + self.patients.size * np.log(draws.zooms))
 
@@ -148,6 +148,13 @@ def _peaks(cloud: Cloud, guesses: Floats, best: Draws) -> Draws:
         if climb in _CLIMBS_KEPT:
             kept.append(climbers)
     return _joined(kept)
+
+
+def _log_sums(logs: Floats) -> Floats:
+    """Over the last axis, spoiling `logs`. SciPy's logsumexp takes several times as long."""
+    largest = logs.max(axis=-1)
+    logs -= largest[..., None]
+    return np.asarray(largest + np.log(np.exp(logs, out=logs).sum(axis=-1)))
 
 
 def _joined(parts: list[Draws]) -> Draws:
