@@ -12,6 +12,7 @@ from sitecal_client.pixels.pooling import TileBatch
 from sitecal_client.pixels.saliency import grad_cam
 from sitecal_client.pixels.store import pack_images
 from sitecal_client.pixels.task import TileTask
+from sitecal_client.training.hardware import best_device
 from sitecal_client.training.probabilities import patient_probabilities
 from sitecal_client.training.trainer import LocalTrainer
 from sitecal_shared.extraction import ExtractionRecord, FeatureSpace
@@ -51,7 +52,7 @@ def study_and_task(store, **model):
 
 
 def tiles_of(store, slide):
-    return torch.tensor(store.bag(slide)).permute(0, 3, 1, 2).float()
+    return torch.tensor(store.bag(slide)).permute(0, 3, 1, 2).float().to(best_device())
 
 
 def trainer_of(study, task):
@@ -73,7 +74,9 @@ def test_probabilities_are_averaged_from_tiles_to_slides_to_patients(store, mode
     load_flat_weights(head, trainer_of(study, task)(seed=0).weights)
     with torch.no_grad():
         latent = (head.pooling(TileBatch.singly(tiles_of(store, slide))) for slide in range(4))
-        slides = np.array([head.output.predict(own).logits.softmax(1).mean(0) for own in latent])
+        slides = np.array(
+            [head.output.predict(own).logits.softmax(1).mean(0).cpu() for own in latent]
+        )
     expected = [slides[list(own)].mean(axis=0) for own in PATIENTS]
     np.testing.assert_allclose(
         patient_probabilities(task.score(head, EVERYONE)), expected, atol=1e-5
@@ -104,7 +107,7 @@ def test_a_filter_drops_the_tiles_of_a_cluster_in_its_judges_latent_space(store)
     study, task = study_and_task(store)
     judge, rng = trainer_of(study, task)(seed=0).weights, np.random.default_rng(0)
     (batch,) = task.judged_by(judge).tile_vectors(np.array([2]), 5, rng)
-    vectors = batch.tiles.numpy()
+    vectors = batch.tiles.cpu().numpy()
     arrays = {"dropped": vectors[1::2], "kept": vectors[::2], JUDGE: judge}
     arrays |= {"cutoff": np.zeros(1, np.float32), "fewest": np.ones(1, np.float32)}
     kept = filtered(task, arrays).sample(np.array([2]), None, rng)
@@ -116,8 +119,8 @@ def test_grad_cam_lies_where_the_evidence_is(store):
     head = study_and_task(store, backbone=backbone)[1].model(0)
     for weights in (one for one in head.parameters() if one.ndim == 4):
         weights.data.abs_()  # it then responds to brightness
-    head.output.weight.data = torch.tensor([[-1.0], [1.0]]).expand_as(head.output.weight)
-    tiles = torch.zeros(2, 3, 128, 128)
+    head.output.weight.data.copy_(torch.tensor([[-1.0], [1.0]]))
+    tiles = torch.zeros(2, 3, 128, 128, device=best_device())
     tiles[0, :, :32, :32] = tiles[1, :, 96:, 96:] = 255
     top, bottom = grad_cam(head, tiles, np.array([1, 1]))
     assert top[:32, :32].mean() > 0.5 > top[64:, 64:].mean()
