@@ -13,7 +13,6 @@ from torch import Tensor
 from sitecal_client.models.batch import Batch
 from sitecal_client.models.head import Head
 from sitecal_client.models.ops import Noise
-from sitecal_client.training.stepper import Term
 from sitecal_shared.settings.adaptation import AdaptationSettings
 from sitecal_shared.style import StyleSpace
 
@@ -71,22 +70,18 @@ class TrainingInterventions:
         arrays = space.centre, space.directions, space.variances
         return cls(Styles(space, device), *chosen, (*chosen, *(a.tobytes() for a in arrays)))
 
-    def terms(self, head: Head, batch: Batch, targets: Tensor) -> list[Term]:
+    def loss(self, head: Head, batch: Batch, targets: Tensor) -> Tensor:
         """The head's own loss on restyled bags, and the causal loss."""
         assert batch.ops.noise is not None
         bags = _Bags(batch)
         means = bags.means()
         own = self.styles.of(means)
         shifts = self.styles.shifts(own, self._other_styles(own, batch.ops.noise))
-
-        def restyled() -> Tensor:
-            return head.loss(bags.shifted(shifts) if self.swaps else batch, targets)
-
-        def causal() -> Tensor | float:
-            weights = self.consistency_weight * targets.sum(dim=1)
-            return _disagreement(head, means, means + shifts, weights)
-
-        return [restyled, causal] if self.consistency_weight else [restyled]
+        loss = head.loss(bags.shifted(shifts) if self.swaps else batch, targets)
+        if self.consistency_weight:
+            disagreement = _disagreement(head, means, means + shifts)
+            loss = loss + self.consistency_weight * (disagreement * targets.sum(dim=1)).sum()
+        return loss
 
     def _other_styles(self, own: Tensor, noise: Noise) -> Tensor:
         """The next bag's or a random site's, as a coin falls."""
@@ -108,12 +103,12 @@ class _Bags:
 
     def shifted(self, shifts: Tensor) -> Batch:
         tiles = self._batch.tiles
-        if len(shifts) == 1:  # a product of one term is slow, and padding may shift too
+        if len(shifts) == 1:  # no product is needed, since padding may shift too
             return self._batch.with_tiles(tiles + shifts.to(tiles.dtype))
         return self._batch.with_tiles(torch.addmm(tiles, self._members.T, shifts.to(tiles.dtype)))
 
 
-def _disagreement(head: Head, seen: Tensor, restyled: Tensor, weights: Tensor) -> Tensor | float:
+def _disagreement(head: Head, seen: Tensor, restyled: Tensor) -> Tensor | float:
     """The symmetric KL divergence, on each bag's mean tile: a second pass over whole bags would
     double the cost of training. Zero for a pooling that cannot read a tile alone."""
     features = head.pooling.tile_features(torch.cat([seen, restyled]))
@@ -121,4 +116,4 @@ def _disagreement(head: Head, seen: Tensor, restyled: Tensor, weights: Tensor) -
         return 0.0
     first, second = head.output(features).log_softmax(dim=1).chunk(2)
     divergence: Tensor = ((first.exp() - second.exp()) * (first - second)).sum(dim=1) / 2
-    return divergence @ weights
+    return divergence

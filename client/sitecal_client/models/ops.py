@@ -62,7 +62,8 @@ class Ops:
     def hidden(self, tiles: Tensor, layer: nn.Linear, *, before: float, after: float) -> Tensor:
         """Dropout, `layer`, ReLU and dropout: [T, D] to [T, H]."""
         first, second = self.dropout(before), self.dropout(after)
-        weight, bias = layer.weight, layer.bias
+        weight: Tensor = layer.weight
+        bias: Tensor = layer.bias
         if first.cut or second.cut:
             weight, bias = weight * (first.scale * second.scale), bias * second.scale
         return self._drop(linear(self._drop(tiles, first), weight, bias), second).relu_()

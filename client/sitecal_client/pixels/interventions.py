@@ -16,7 +16,6 @@ from sitecal_client.models.head import Head
 from sitecal_client.models.ops import Noise
 from sitecal_client.pixels import stains
 from sitecal_client.pixels.normalisation import Statistics, batch_norms
-from sitecal_client.training.stepper import Term
 from sitecal_shared.settings.adaptation import AdaptationSettings
 
 # How far a random laboratory departs: in each stain's strength, as a logarithm, and its level.
@@ -41,10 +40,7 @@ class StainInterventions:
     def key(self) -> tuple[object, ...]:
         return self.swaps, self.consistency_weight
 
-    def terms(self, head: Head, batch: Batch, targets: Tensor) -> list[Term]:
-        return [lambda: self._loss(head, batch, targets)]
-
-    def _loss(self, head: Head, batch: Batch, targets: Tensor) -> Tensor:
+    def loss(self, head: Head, batch: Batch, targets: Tensor) -> Tensor:
         """The head's own loss, and the causal loss. Each tile has as many rows, in a run."""
         noise, count = batch.ops.noise, len(batch.tiles)
         assert noise is not None

@@ -1,10 +1,8 @@
 """Steps on a GPU, replayed from CUDA graphs: launching a kernel can outlast running it."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,15 +10,16 @@ from torch import Tensor
 from sitecal_client.models.batch import Batch, Grouping
 from sitecal_client.models.head import Head
 from sitecal_client.models.ops import Noise, Ops
+from sitecal_client.models.pooling import BAGS_AT_ONCE
 from sitecal_client.training.hardware import Arithmetic
-from sitecal_client.training.stepper import Interventions, Stepper, flat_gradient, loss_terms
+from sitecal_client.training.stepper import Interventions, Stepper, gradient_and_loss
 
 # Kernels are specialised for aligned pointers, and recompile for others.
-_ALIGNMENT = 256
+_ALIGNMENT = 16
 
 
 class _Carver:
-    """Bytes cut from one buffer, piece after piece. With no buffer it only counts them."""
+    """Noise cut from one buffer, piece after piece. With no buffer it only counts the bytes."""
 
     def __init__(self, buffer: Tensor | None, device: torch.device) -> None:
         self._buffer, self._device = buffer, device
@@ -33,17 +32,15 @@ class _Carver:
             return torch.zeros(shape, dtype=torch.uint8, device=self._device)
         return self._buffer[first : first + count].view(shape)
 
-    def place_for(self, tensor: Tensor) -> Tensor:
-        strides = torch.empty_like(tensor, device="meta").stride()  # pixels keep channels last
-        return self((tensor.nbytes,)).view(tensor.dtype).as_strided(tensor.shape, strides)
-
 
 @dataclass(frozen=True)
 class _Recording:
     """A graph, and the places that it reads its input from."""
 
     graph: torch.cuda.CUDAGraph
-    inputs: list[Tensor]
+    tiles: Tensor
+    bag: Tensor
+    targets: Tensor
     noise_words: Tensor
 
 
@@ -61,12 +58,15 @@ class GraphedStepper(Stepper):
         interventions: Interventions | None = None,
     ) -> None:
         super().__init__(head, weight_decay, interventions)
+        _, width, classes = head.architecture
         device = self._device = self._weights.device
         self._fused = arithmetic.fused
-        self._buffer = torch.empty(0, dtype=torch.uint8, device=device)
-        self._generator = torch.Generator(device)
-        self._stream, self._beside = torch.cuda.Stream(device), torch.cuda.Stream(device)
-        self._recordings: dict[tuple[torch.Size, int, Grouping], _Recording] = {}
+        self._tiles = torch.empty((0, width), dtype=arithmetic.dtype, device=device)
+        self._bag = torch.empty(0, dtype=torch.int64, device=device)
+        self._noise = torch.empty(0, dtype=torch.uint8, device=device)
+        self._targets = torch.zeros((BAGS_AT_ONCE, classes), device=device)
+        self._generator, self._stream = torch.Generator(device), torch.cuda.Stream(device)
+        self._recordings: dict[tuple[int, int, Grouping], _Recording] = {}
         self._pool = torch.cuda.graph_pool_handle()
         self._rehearse(super().update)
         self._update = self._capture(super().update)
@@ -77,42 +77,41 @@ class GraphedStepper(Stepper):
         self._generator.manual_seed(seed)
         # A mix of groups would seldom come again, and a graph has no place for coordinates.
         if len(grouping) > 1 or batch.origin:
-            self._add(batch, targets.to(self._device), self._fresh_noise)
+            self._step += self._gradient(batch, targets.to(self._device), self._fresh_noise)
             return
-        shape = (batch.tiles.shape, batch.size, grouping)
+        shape = (batch.tiles.shape[0], batch.size, grouping)
         recording = self._recordings.get(shape)
         if recording is None:
-            recording = self._recordings[shape] = self._record(batch, targets.to(self._device))
-        for place, given in zip(
-            recording.inputs, (targets, *_tensors(batch).values()), strict=True
-        ):
-            place.copy_(given, non_blocking=True)
+            recording = self._recordings[shape] = self._record(batch)
+        recording.tiles.copy_(batch.tiles)
+        recording.bag.copy_(batch.bag)
+        recording.targets.copy_(targets, non_blocking=True)
         fill_with_noise(recording.noise_words, self._generator)
         recording.graph.replay()
 
     def update(self) -> None:
         self._update.replay()
 
-    def _record(self, batch: Batch, targets: Tensor) -> _Recording:
-        counter, given = _Carver(None, self._device), _tensors(batch)
-        for tensor in (targets, *given.values()):
-            counter.place_for(tensor)
-        self._rehearse(lambda: self._add(batch, targets, counter))
-        if counter.used > len(self._buffer):
-            self._grow(counter.used)
-        carver = _Carver(self._buffer, self._device)
-        inputs = [carver.place_for(tensor) for tensor in (targets, *given.values())]
-        places: dict[str, Any] = dict(zip(given, inputs[1:], strict=True))
-        noise_words = self._buffer[carver.used : counter.used].view(torch.int64)
-        graph = self._capture(lambda: self._add(replace(batch, **places), inputs[0], carver))
-        return _Recording(graph, inputs, noise_words)
+    def _record(self, batch: Batch) -> _Recording:
+        length, targets = len(batch.tiles), self._targets[: batch.size]
+        counter = _Carver(None, self._device)
+        self._rehearse(lambda: self._gradient(batch, targets, counter))
+        if length > len(self._tiles) or counter.used > len(self._noise):
+            self._grow(max(length, len(self._tiles)), max(counter.used, len(self._noise)))
+        tiles, bag = self._tiles[:length], self._bag[:length]
+        noise = _Carver(self._noise, self._device)
+        held = replace(batch, tiles=tiles, bag=bag)
+        graph = self._capture(lambda: self._step.add_(self._gradient(held, targets, noise)))
+        return _Recording(graph, tiles, bag, targets, self._noise[: noise.used].view(torch.int64))
 
-    def _grow(self, size: int) -> None:
+    def _grow(self, length: int, noise_bytes: int) -> None:
         """Start afresh with the largest graph, whose working memory the smaller ones then reuse."""
         torch.cuda.synchronize(self._device)
         self._recordings.clear()
         self._pool = torch.cuda.graph_pool_handle()
-        self._buffer = self._buffer.new_empty(size)
+        self._tiles = self._tiles.new_empty((length, self._tiles.shape[1]))
+        self._bag = self._bag.new_empty(length)
+        self._noise = self._noise.new_empty(noise_bytes)
         torch.cuda.empty_cache()
 
     def _fresh_noise(self, shape: tuple[int, ...]) -> Tensor:
@@ -121,31 +120,21 @@ class GraphedStepper(Stepper):
         fill_with_noise(words, self._generator)
         return words.view(torch.uint8)[:count].view(shape)
 
-    def _add(self, batch: Batch, targets: Tensor, noise: Noise) -> None:
-        """Terms after the first are chains of tiny kernels, which run in its shadow."""
+    def _gradient(self, batch: Batch, targets: Tensor, noise: Noise) -> Tensor:
         ops = Ops(noise)
         if self._fused:
             from sitecal_client.models.fused import FusedOps  # Triton is slow to import.
 
             ops = FusedOps(noise)
-        head = self._head
-        first, *others = loss_terms(head, replace(batch, ops=ops), targets, self._interventions)
-        with _branch(self._beside):
-            for term in others:
-                self._step += flat_gradient(head, [term])
-        gradient = flat_gradient(head, [first])
-        torch.cuda.current_stream(self._device).wait_stream(self._beside)
-        self._step += gradient
+        return gradient_and_loss(self._head, replace(batch, ops=ops), targets, self._interventions)
 
     def _rehearse(self, work: Callable[[], object]) -> None:
         """Load the kernels and set up the libraries, which may not happen during a capture."""
-        # A backbone's pass moves its running statistics, which are among the weights.
-        weights, step = self._weights.clone(), self._step.clone()
-        with _branch(self._stream):
+        main = torch.cuda.current_stream(self._device)
+        self._stream.wait_stream(main)
+        with torch.cuda.stream(self._stream):
             work()
-        torch.cuda.current_stream(self._device).wait_stream(self._stream)
-        self._weights.copy_(weights)
-        self._step.copy_(step)
+        main.wait_stream(self._stream)
 
     def _capture(self, work: Callable[[], object]) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
@@ -162,15 +151,3 @@ class GraphedStepper(Stepper):
 def fill_with_noise(words: Tensor, generator: torch.Generator) -> None:
     """Only this range makes all 64 bits random."""
     words.random_(-(2**63), None, generator=generator)
-
-
-@contextmanager
-def _branch(stream: torch.cuda.Stream) -> Iterator[None]:
-    """Work on `stream`, after all that has been asked of the current one."""
-    stream.wait_stream(torch.cuda.current_stream(stream.device))
-    with torch.cuda.stream(stream):
-        yield
-
-
-def _tensors(batch: Batch) -> dict[str, Tensor]:
-    return {name: value for name, value in vars(batch).items() if isinstance(value, Tensor)}

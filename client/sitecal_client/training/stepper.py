@@ -1,10 +1,7 @@
 """The arithmetic of training steps: gradients, SCAFFOLD's correction and AdamW."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 from typing import Protocol
 
 import numpy as np
@@ -18,17 +15,14 @@ from sitecal_client.models.weights import tie_to_vector
 from sitecal_client.training.adamw import AdamW, OptimiserState, assign, fetch
 from sitecal_shared.arrays import Singles
 
-# One term of a step's loss, which shares no gradient's path with another.
-Term = Callable[[], Tensor | float]
-
 
 class Interventions(Protocol):
     @property
     def key(self) -> tuple[object, ...]:
         """Equal for any two that do the same."""
 
-    def terms(self, head: Head, batch: Batch, targets: Tensor) -> list[Term]:
-        """In place of the head's own loss. The costliest comes first."""
+    def loss(self, head: Head, batch: Batch, targets: Tensor) -> Tensor:
+        """In place of the head's own."""
 
 
 @dataclass(frozen=True)
@@ -92,25 +86,12 @@ class Stepper:
 
 def gradient_and_loss(
     head: Head, batch: Batch, targets: Tensor, interventions: Interventions | None = None
-) -> Tensor | float:
-    return flat_gradient(head, loss_terms(head, batch, targets, interventions))
-
-
-def loss_terms(
-    head: Head, batch: Batch, targets: Tensor, interventions: Interventions | None = None
-) -> list[Term]:
-    """`targets[i, y]` weighs bag i's cross-entropy."""
-    if interventions:
-        return interventions.terms(head, batch, targets)
-    return [lambda: head.loss(batch, targets)]
-
-
-def flat_gradient(head: Head, terms: Sequence[Term]) -> Tensor | float:
-    """Of the terms' sum, which follows it in the same vector."""
+) -> Tensor:
+    """The flat gradient followed by the loss. `targets[i, y]` weighs bag i's cross-entropy."""
     with torch.enable_grad():
-        loss = reduce(add, (term() for term in terms))
-    if not isinstance(loss, Tensor):
-        return 0.0
+        loss = (
+            interventions.loss(head, batch, targets) if interventions else head.loss(batch, targets)
+        )
     gradients = torch.autograd.grad(loss, list(head.parameters()), materialize_grads=True)
     return torch.cat([part.reshape(-1) for part in (*gradients, loss.detach())])
 

@@ -115,9 +115,8 @@ def _shared_stepper(
     stepper = _steppers.get(key)
     if stepper is None:
         head = task.model(seed=0)
-        # A graph cannot hold a network that waits for the host. ResNets are known not to.
-        backbone = like.architecture[0].backbone
-        if task.device.type == "cuda" and (not backbone or "resnet" in backbone.architecture):
+        # A graph cannot hold a network that waits for the host, as some backbones may.
+        if task.device.type == "cuda" and not like.architecture[0].backbone:
             stepper = GraphedStepper(head, weight_decay, arithmetic, interventions)
         else:
             stepper = Stepper(head, weight_decay, interventions)
