@@ -61,7 +61,9 @@ def cancel(coordinator: Coordinator, study: str, *, actor: str) -> Proposal:
             entry.move_to(State.CANCELLED)
             # These are yet to be told.
             entry.responses = {
-                site: r for site, r in entry.responses.items() if r.approval is Approval.PENDING
+                site: response
+                for site, response in entry.responses.items()
+                if response.approval in (None, Approval.PENDING)
             }
             record(session, actor, "cancel", entry.study_id, about(entry))
     return entries[0].proposal

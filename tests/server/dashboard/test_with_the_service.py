@@ -80,7 +80,8 @@ def test_a_study_from_submission_to_drift_is_shown_and_audited(cohort, tmp_path)
             "South": "withheld",
         }
         assert before["South"]["coverage"] == {"rate": None, "withheld": "the site’s policy"}
-        assert before["North"]["coverage"]["rate"]["total"] is None
+        rates = [site["coverage"]["rate"] for site in before.values()]
+        assert {rate["total"] for rate in rates if rate} == {None}
         until(lambda: shown()["North"]["drift"]["answered"] > before["North"]["drift"]["answered"])
         assert [entry.step for entry in four.ledger("North")].count("drift") == 1
 

@@ -54,7 +54,7 @@ def test_a_cancelled_study_stops_awaiting_a_decision_at_a_site_even_one_that_was
             return to_withdraw(session)
 
     first, second = three.submit(approved=False), three.submit(approved=False)
-    three.start()
+    three.start(replace(BRISK, answer_s=2, first_retry_s=0.1))
     three.connect()
     for proposal in (first, second):
         three.waits_for(proposal, East="pending", North="pending", South="pending")

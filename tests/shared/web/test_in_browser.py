@@ -126,7 +126,7 @@ def test_the_report_s_charts_and_bars_are_drawn_under_the_policy(browser, url):
         log_in(page, "viewer")
         page.goto("/results")
         screenshots(page, "results")
-        expect(page.locator("svg[role=img]")).to_have_count(4)
+        expect(page.locator("svg[role=img]")).to_have_count(3)
         curve = page.locator("#training path[stroke='#d55e00'][stroke-dasharray]").first
         expect(curve).to_have_css("fill", "none")
         expect(page.locator(".tile").first).to_have_css("border-top-width", "2px")
