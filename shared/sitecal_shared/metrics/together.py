@@ -27,6 +27,15 @@ def gives_a_count_away(true: Headline, shown: Callable[[str, int, int], Rate | N
     return bool(band and exposed)
 
 
+def referrals_may_stand_alone(rate: Rate | None, patients: int) -> bool:
+    """Where all three rates would give a count away. The tests search the tables that this allows.
+
+    Showing this rate alone tells that the three were unsafe, which beside ~0% means exactly one
+    referral. From 60 patients an interval follows its total, and too few tables share each.
+    """
+    return rate is not None and rate.value >= 0.2 and patients < 60
+
+
 def _counts(headline: Headline) -> Iterator[tuple[str, int]]:
     for name, (count, total) in headline.items():
         yield name, count
