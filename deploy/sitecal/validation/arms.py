@@ -68,6 +68,7 @@ class Repeat:
         return self.bench.patients(self.variant, site.cohort)
 
     def score(self, builder: RunBuilder, federation: Federated) -> None:
+        builder.fitted = federation.fitted
         for name, pipeline in federation.pipelines.items():
             site = self.sites[name]
             builder.score(site, pipeline, self.patients(site), federation.adaptations[name])
@@ -85,6 +86,7 @@ def federated(repeat: Repeat) -> Iterator[Run]:
 def pooled(repeat: Repeat) -> Iterator[Run]:
     """One model that knows no hospital. Each still has its own gate and thresholds."""
     builder, federation = repeat.builder(), repeat.federation(repeat.sites)
+    builder.fitted = federation.fitted
     for site in repeat.sites.values():
         builder.score(site, federation.pipelines[POOL], repeat.patients(site))
     yield builder.run(federation.cost)

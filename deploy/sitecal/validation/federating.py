@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pandas as pd
 
 from sitecal.simulation.failures import with_details
@@ -17,7 +18,8 @@ from sitecal.simulation.folders import (
     proposal_for,
 )
 from sitecal.validation.packed import Packed
-from sitecal.validation.runs import Cost
+from sitecal.validation.runs import Cost, Fitted
+from sitecal_client.models.abmil import GatedAttention
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.site import Answered, Site
 from sitecal_client.stages.registry import STEPS
@@ -33,6 +35,7 @@ from sitecal_shared.protocol.step import Stage
 from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.roles import Role
 from sitecal_shared.settings.adaptation import AdaptationSettings
+from sitecal_shared.settings.heads import HEADS
 from sitecal_shared.storage.atomic import disposable
 from sitecal_shared.storage.documents import Document
 from sitecal_shared.study import Study
@@ -53,6 +56,7 @@ class Federated:
     trained: Trained
     finished: Trained  # what a site that joins later is given
     cost: Cost
+    fitted: Fitted
 
 
 class _Recorder:
@@ -117,6 +121,7 @@ def federate(
     sessions = {name: earlier(site.session) for name, site in sites.items()}
     frozen = {name: earlier(session.frozen) for name, session in sessions.items()}
     seconds = recorder.trained.seconds
+    fitted = _fitted(recorder.latest, next(iter(frozen.values())).pipeline)
     return Federated(
         pipelines={name: own.pipeline for name, own in frozen.items()},
         adaptations={name: own.adaptation for name, own in frozen.items()},
@@ -126,8 +131,28 @@ def federate(
         cost=Cost(
             training_seconds=seconds,
             adapting_seconds=recorder.spent(Stage.ADAPT, Stage.FREEZE),
-            weights=next(iter(frozen.values())).pipeline.weights.size,
+            weights=fitted.weights,
         ),
+        fitted=fitted,
+    )
+
+
+def _fitted(checkpoint: Checkpoint, pipeline: Pipeline) -> Fitted:
+    assert checkpoint.space and checkpoint.training
+    head, widths = HEADS[pipeline.model.head], {}
+    if "hidden" in head.settings.model_fields:
+        shape = checkpoint.space.width, len(pipeline.classes)
+        built = head.load("sitecal_client.models")(pipeline.model, *shape, np.random.default_rng(0))
+        widths["hidden"] = built.features
+        if isinstance(built, GatedAttention):
+            widths["attention"] = built.score.in_features
+    eliminated = checkpoint.elimination.results if checkpoint.elimination else None
+    return Fitted(
+        space=checkpoint.space,
+        widths=widths,
+        weights=pipeline.weights.size,
+        schedule=checkpoint.training.schedule,
+        dropped=eliminated.dropped if eliminated else None,
     )
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from sitecal.validation.plan import MOST_VARIANTS, Arm, Design
+from sitecal.validation.followed import dotted
+from sitecal.validation.plan import MOST_VARIANTS, Arm, Design, Followed
 from sitecal_client.cases.columns import Columns
 from sitecal_client.embedding.recipe import Setup
 from sitecal_shared.presets.library import Change
@@ -47,8 +48,7 @@ class Request(Record):
     seed: int = Field(ge=0)
     roles: dict[str, str]
     synthetic: bool
-    preset: str | None
-    notes: tuple[str, ...]
+    presets: tuple[Followed, ...]
 
     @property
     def shaping(self) -> dict[str, object]:
@@ -68,7 +68,7 @@ class Manifest(Document):
         return [name for name, was in self.digests.items() if digests.get(name, was) != was]
 
     def changed_settings(self, request: Request) -> Iterator[str]:
-        was, now = (_dotted(r.study.model_dump()) | r.shaping for r in (self.request, request))
+        was, now = (dotted(r.study.model_dump()) | r.shaping for r in (self.request, request))
         for key in was | now:
             if was.get(key) != now.get(key):
                 yield f"{key} was {was.get(key)!r}, and is {now.get(key)!r}"
@@ -82,12 +82,3 @@ class Manifest(Document):
 def versions() -> dict[str, str]:
     python = ".".join(platform.python_version_tuple()[:2])
     return {name: version(name) for name in _LIBRARIES} | {"python": python}
-
-
-def _dotted(settings: Mapping[str, object], prefix: str = "") -> dict[str, object]:
-    flat: dict[str, object] = {}
-    for key, value in settings.items():
-        flat |= (
-            _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
-    return flat

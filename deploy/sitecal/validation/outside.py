@@ -58,7 +58,7 @@ def read_outside(sources: Sources, cohort: pd.DataFrame) -> Outside | None:
     held = {
         what: name
         for what, name in named.items()
-        if name and find_column(table.header, [name], table.name) is not None
+        if name == "" or (name and find_column(table.header, [name], table.name) is not None)
     }
     columns = Columns(**held, label="", split="", site="")
     rows = read_cases(sources.outside_cases, columns=columns, groups=(), need_labels=False)

@@ -81,6 +81,16 @@ class Variant(Record):
         return hashlib.sha256(content.encode()).hexdigest()[:12]
 
 
+class Followed(Record):
+    """A preset as it was when the study ran. With no name, the user's own file of variants."""
+
+    preset: str = ""
+    variant: str = ""  # if only one follows it
+    papers: tuple[str, ...] = ()
+    departures: tuple[str, ...] = ()  # from those
+    altered: dict[str, object] = Field(default_factory=dict)  # its settings, where others won
+
+
 class Plan(Document):
     study: Study
     # The first is the reference, with which the others are paired.
@@ -91,8 +101,8 @@ class Plan(Document):
     synthetic: bool = False
     folds: str | None = None  # where the splits come from, if the user supplied them
     outside: bool = False  # runs hold an outside cohort of out-of-domain cases
-    preset: str | None = None
-    notes: tuple[str, ...] = ()  # the preset's departures from its paper
+    has_patient_ids: bool = True  # otherwise each slide stands for a patient
+    presets: tuple[Followed, ...] = ()
 
     @property
     def hospitals(self) -> tuple[str, ...]:

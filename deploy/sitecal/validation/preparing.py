@@ -117,8 +117,8 @@ def prepare(
         synthetic=request.synthetic,
         folds=folds_from,
         outside=outside is not None,
-        preset=request.preset,
-        notes=request.notes,
+        has_patient_ids=frame.attrs["patient_ids"],
+        presets=request.presets,
     )
     materials = Materials(
         plan=plan,

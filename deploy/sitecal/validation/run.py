@@ -19,6 +19,7 @@ from sitecal.simulation.inputs import (
 from sitecal.simulation.slides import part_of
 from sitecal.validation.conducting import INPUTS, conduct, held
 from sitecal.validation.earlier import REPORT
+from sitecal.validation.followed import presets_followed
 from sitecal.validation.frames import kept
 from sitecal.validation.manifest import MANIFEST, Manifest, Request, Sources
 from sitecal.validation.plan import Arm, Design, Plan
@@ -143,18 +144,18 @@ def validate(
         if repeats is not None:
             design["repeats"] = repeats
         design.setdefault("alphas", chosen.calibration.alphas)
+        designed = validated(Design, design, source="the design")
         request = {
             "sources": sources,
             "study": chosen,
             "reference": written.reference or "Default",
             "compare": named_arms(as_names(compare) or written.compare) or tuple(Arm),
             "variants": written.variants,
-            "design": validated(Design, design, source="the design"),
+            "design": designed,
             "seed": seed,
             "roles": roles or {},
             "synthetic": synthetic,
-            "preset": ", ".join(presets) or None,
-            "notes": written.departures,
+            "presets": tuple(presets_followed(presets, study, variants, chosen, designed)),
         }
         checked = validated(Request, request, source="the options")
         if checked.design.umap:

@@ -15,9 +15,11 @@ from pydantic import Field
 
 from sitecal.validation.plan import Arm, Plan
 from sitecal_client.cases.columns import GROUP_PREFIX
+from sitecal_server.rounds.schedule import Schedule
 from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.conformal.tuning import Tuning
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.extraction import FeatureSpace
 from sitecal_shared.record import Record
 from sitecal_shared.results import AdaptationOutcome
 from sitecal_shared.roles import Role
@@ -68,9 +70,20 @@ class Cost(Record):
     weights: int = 0
 
 
+class Fitted(Record):
+    """What the study's settings came to, for one model."""
+
+    space: FeatureSpace
+    widths: dict[str, int]  # of the head's layers, by their keys under [model]
+    weights: int
+    schedule: Schedule
+    dropped: float | None  # the share of tuning patients' tiles that were eliminated
+
+
 class RunFacts(Record):
     sites: dict[str, SiteFacts]
     cost: Cost = Cost()
+    fitted: Fitted | None = None  # of its last model, where sites trained alone
     skipped: dict[str, str] = Field(default_factory=dict)  # sites without scores, and why
     stream_accuracies: tuple[float, ...] = ()  # at a left-out hospital, after each batch
 

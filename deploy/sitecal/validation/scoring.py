@@ -17,6 +17,7 @@ from sitecal.validation.runs import (
     VARIANCE,
     Condition,
     Cost,
+    Fitted,
     Run,
     RunFacts,
     RunKey,
@@ -46,6 +47,7 @@ class RunBuilder:
         by_tiles = ("probability", "uncertainty") if study.model.has_epistemic else ("probability",)
         self._also = by_tiles if every_ood_score else ()
         self.skipped: dict[str, str] = {}
+        self.fitted: Fitted | None = None
         self._sites: dict[str, SiteFacts] = {}
         self._parts: list[pd.DataFrame] = []
         self._seconds = 0.0
@@ -87,7 +89,7 @@ class RunBuilder:
 
     def run(self, cost: Cost | None = None) -> Run:
         cost = (cost or Cost()).model_copy(update={"scoring_seconds": self._seconds})
-        facts = RunFacts(sites=self._sites, cost=cost, skipped=self.skipped)
+        facts = RunFacts(sites=self._sites, cost=cost, fitted=self.fitted, skipped=self.skipped)
         return Run(self._key, facts, pd.concat(self._parts or [self._nobody()], ignore_index=True))
 
     def _assess(

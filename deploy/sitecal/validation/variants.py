@@ -10,7 +10,7 @@ from pathlib import Path
 from sitecal.simulation.inputs import refuse_external
 from sitecal.validation.plan import Arm, Variant
 from sitecal_shared.errors import SitecalError, listing
-from sitecal_shared.presets.library import Change, Preset, changes_of, departures_of, load_preset
+from sitecal_shared.presets.library import Change, Preset, changes_of, load_preset
 from sitecal_shared.settings.adaptation import AdaptationSettings
 from sitecal_shared.settings.elimination import EliminationSettings
 from sitecal_shared.settings_file import read_toml, validated, with_changes
@@ -28,10 +28,8 @@ _ADAPTATION_IN_TRAINING = {"interventions", "consistency_weight"}
 
 def combined(presets: Sequence[str], variants: GivenVariants) -> Preset:
     """The presets in turn, then the user's own. Later settings win, and variants add up."""
-    parts = [*map(load_preset, presets), _written(variants)]
-    stated = (line for part in parts for line in departures_of(part))
+    parts = [*map(load_preset, presets), read_variants(variants)]
     return Preset(
-        departures=tuple(dict.fromkeys(stated)),
         settings={key: value for part in parts for key, value in changes_of(part).items()},
         design={key: value for part in parts for key, value in part.design.items()},
         reference=next((part.reference for part in parts[::-1] if part.reference), None),
@@ -45,7 +43,7 @@ def combined(presets: Sequence[str], variants: GivenVariants) -> Preset:
     )
 
 
-def _written(given: GivenVariants) -> Preset:
+def read_variants(given: GivenVariants) -> Preset:
     if isinstance(given, str | PathLike):
         written, start = validated(Preset, read_toml(Path(given)), source=given), Path(given).parent
     else:

@@ -15,6 +15,7 @@ from sitecal_shared.names import short_names
 
 Curve = Mapping[float, Mark]
 _POINTS = 7.5
+_PERCENTAGES = (-1, 101)  # so that the frame hides no line at 0 or 100
 _EVENT_LINES = ("solid", "dotted")
 
 
@@ -61,6 +62,7 @@ class Curves:
             axes.axhline(panel.reference, color=INK, linewidth=0.7, linestyle="--")
         if panel.diagonal:
             axes.axline((100, 100), slope=1, color=FAINT, linewidth=0.7, linestyle=":")
+            axes.set(xlim=_PERCENTAGES, ylim=_PERCENTAGES)
         handles = []
         for curve, line in zip(panel.curves.values(), LINES, strict=False):
             values, lows, highs, _ = np.array(list(curve.values())).reshape(-1, 4).T

@@ -13,6 +13,12 @@ from sitecal_shared.settings_file import read_toml, validated, with_changes
 from sitecal_shared.text import fold
 
 _FOLDER = Path(__file__).parent
+PAPERS = {
+    "TRUECAM": "Implementing trust in non-small cell lung cancer diagnosis with a conformalized "
+    "uncertainty-aware AI framework",
+    "UAD-FM": "Uncertainty-aware and causal test-time adaptive foundation model for robust "
+    "colorectal cancer pathology diagnosis",
+}
 
 
 class Change(Record):
@@ -29,7 +35,8 @@ class Change(Record):
 
 class Preset(Record):
     about: str = ""
-    departures: tuple[str, ...] = ()  # from the paper that it follows
+    papers: tuple[str, ...] = ()  # that it follows; a preset names those of PAPERS
+    departures: tuple[str, ...] = ()  # from them
     preset: str | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
     # The rest is for a validation study alone.
@@ -62,11 +69,9 @@ def changes_of(written: Preset | Change) -> dict[str, object]:
     return changes
 
 
-def departures_of(preset: Preset) -> list[str]:
-    """With those of the presets that it builds on."""
-    names = [preset.preset, *(variant.preset for variant in preset.variants)]
-    inherited = (line for name in names if name for line in departures_of(load_preset(name)))
-    return [*inherited, *preset.departures]
+def lineage(preset: Preset) -> list[Preset]:
+    """The presets that it builds on, and then itself."""
+    return [*(lineage(load_preset(preset.preset)) if preset.preset else ()), preset]
 
 
 def recipe_changes(names: Iterable[str]) -> dict[str, object]:

@@ -55,6 +55,11 @@ def _reader(findings: Findings) -> Callable[[RunKey], Run]:
         for site, why in run.facts.skipped.items():
             findings.skipped.setdefault((key.variant, key.arm, site), why)
         _take_census(findings, run)
+        trained = (
+            arm for arm in findings.plan.variant(key.variant).arms if arm != Arm.HOSPITAL_ONLY
+        )
+        if run.facts.fitted and key.arm is next(trained):
+            findings.fitted.setdefault(key.variant, []).append(run.facts.fitted)
         return run
 
     return read

@@ -39,6 +39,7 @@ class Book:
         # For each of the cohort's rows; below zero where there is none.
         self.labels = np.full(len(cohort.site), -1)
         self.levels = {group: self.labels.copy() for group in self.study.groups}
+        self.called: list[pd.Series] = []  # each repeat's likeliest labels, by the cohort's rows
         self._averages: dict[Key, _Average] = {}
         self._split_noise: dict[Key, Floats] = {}
 

@@ -1,6 +1,6 @@
 """A model's probabilities against the labels, before any threshold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -8,10 +8,12 @@ import pandas as pd
 from sitecal.validation.analysis.book import FEWEST_RESAMPLED, Book
 from sitecal.validation.analysis.cohort import rows_of
 from sitecal.validation.analysis.findings import Key
+from sitecal.validation.analysis.measure import Measure
 from sitecal.validation.runs import scores_of
 from sitecal_shared.metrics.weighted import BY_CLASS, classification_metrics, ece_if_calibrated
 from sitecal_shared.seeds import derived_seed
 
+TAKEN_FOR, TRUE_CLASS = "taken_for", "class: "
 _OVER_CLASSES = (*BY_CLASS, "balanced_accuracy")
 _MOST_RARE = 0.2  # of the classes, for a mean over classes to have an interval
 
@@ -34,6 +36,8 @@ def classify(
     for key in keys:
         accuracy = book.share(key.but(metric="accuracy"), by_hospital=by_hospital)
         accuracy.add(repeat, rows, right, np.ones(len(rows)))
+    if by_class and book.is_reference:
+        book.called.append(pd.Series(scores.likeliest, index=rows))
     scopes = book.cohort.scopes(rows) if by_hospital else {"": slice(None)}
     for hospital, within in scopes.items():
         probabilities, labels = scores.probabilities[within], scores.labels[within]
@@ -55,3 +59,18 @@ def classify(
                 for metric, table in found.by_class.items():
                     where = keys[0].but(metric=metric, factor="class", level=name)
                     book.average(where, repeat, table[label], members, sparse=sparse)
+
+
+def confusions(book: Book) -> Iterator[tuple[Key, Measure]]:
+    """The share of each class that was taken for each other, and how many patients ever were."""
+    if not book.called:
+        return
+    names, called = book.study.classes, pd.concat(book.called)
+    rows, said = called.index.to_numpy(), called.to_numpy()
+    totals = np.bincount(true := book.labels[rows])
+    mistakes = pd.Series(rows, index=true * len(names) + said)[true != said]
+    counts = mistakes.groupby(level=0).agg(["size", "nunique"])
+    for pair, times, patients in counts.itertuples():
+        label, other = divmod(pair, len(names))
+        key = book.key.but(metric=TAKEN_FOR, factor=TRUE_CLASS + names[label], level=names[other])
+        yield key, Measure(np.array([times / totals[label]]), np.array([np.nan]), int(patients))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from sitecal.validation.analysis.book import FEWEST_RESAMPLED, Book
+from sitecal.validation.analysis.classification import confusions
 from sitecal.validation.analysis.findings import FEWEST_FOR_VERDICT, OWN, TUNING, Key, Scope
 from sitecal.validation.analysis.measure import Measure, combined, difference, lowest, mean_of
 from sitecal.validation.analysis.stream import FALL, FALL_FROM_REFERENCE, STEADINESS, variance_falls
@@ -19,6 +20,7 @@ Measures = dict[Key, Measure]
 def derived(book: Book, measures: Measures) -> Measures:
     measures = dict(_subtracted(measures))
     measures |= dict(_within_subgroups(book))
+    measures |= dict(confusions(book))
     measures |= dict(_over_hospitals(measures))
     measures |= dict(variance_falls(measures, measures, book.key.variant, FALL))
     return measures | dict(_error_reductions(measures, measures, book.key, "error_reduction"))

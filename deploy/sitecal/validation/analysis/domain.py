@@ -25,8 +25,8 @@ from sitecal_shared.study import Study
 SCORE = "score"
 # In use, all held-out patients calibrate. With half, risk control would refer far more than then.
 CALIBRATING = 0.8
-NO_GATE, RISK_CONTROL = "no gate", "gate and risk control"
-DEFENCES = NO_GATE, "gate alone", RISK_CONTROL
+NO_GATE, RISK_CONTROL = "no domain check", "domain check and risk control"
+DEFENCES = NO_GATE, "domain check alone", RISK_CONTROL
 
 
 def measure_domain(book: Book, key: Key, run: Run, patients: pd.DataFrame) -> None:

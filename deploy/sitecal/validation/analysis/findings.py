@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from sitecal.validation.plan import Arm, Plan
+from sitecal.validation.runs import Fitted
 from sitecal_shared.metrics.rates import ERROR_LEVEL, Estimate
 
 OWN = "own"  # the rule that a variant's study names, calibrated at each site
@@ -90,6 +91,8 @@ class Findings:
     # Each site's labelled patients in the first repeat: by class, and then those out of domain.
     census: dict[str, list[int]] = field(default_factory=dict)
     training_sites: set[str] = field(default_factory=set)
+    # Each variant's models, from the first of its ways of training.
+    fitted: dict[str, list[Fitted]] = field(default_factory=dict)
 
     @property
     def reference(self) -> Key:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from matplotlib.figure import Figure
 
+from sitecal_shared.charts.curves import Curves
 from sitecal_shared.charts.forest import Forest
 from sitecal_shared.report.matrix import Matrix
 
@@ -53,7 +54,12 @@ class Plate:
 
     @property
     def caption(self) -> str:
-        """A forest's says what its marks are, as drawn."""
+        """It says what the marks are, as drawn."""
+        if isinstance(self.chart, Curves):
+            curves = (curve for panel in self.chart.panels for curve in panel.curves.values())
+            banded = {mark.low < mark.high for curve in curves for mark in curve.values()}
+            gaps = ", and are missing where a figure has none" * (False in banded)
+            return self.subject + f" Bands are 95% intervals{gaps}." * (True in banded)
         if not isinstance(self.chart, Forest):
             return self.subject
         series = (marks for panel in self.chart.panels for marks in panel.series.values())

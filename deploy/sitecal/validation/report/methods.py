@@ -1,23 +1,17 @@
-"""The study as a paper's methods paragraph."""
+"""The study as a paper's methods."""
 
-import json
 from collections.abc import Iterator
 from importlib.metadata import version
 
 from sitecal.validation.analysis.domain import CALIBRATING
 from sitecal.validation.analysis.findings import FEWEST_FOR_VERDICT, Findings
-from sitecal.validation.plan import Arm, Plan, Variant
+from sitecal.validation.plan import Arm, Plan
+from sitecal.validation.report.model_methods import all_of, model, presets, variants
 from sitecal.validation.report.sections.cohort import census
-from sitecal_shared.names import FEW, in_words
+from sitecal.validation.report.wording import BY_SLIDE
+from sitecal_shared.names import FEW
 from sitecal_shared.report.wording import counted
 
-_ARMS = {
-    Arm.ALONE: "each site training alone",
-    Arm.POOLED: "training on the pooled data",
-    Arm.HOSPITAL_ONLY: "a baseline that predicts its hospital’s class mix",
-}
-_ALGORITHMS = {"scaffold": "SCAFFOLD", "fedavg": "federated averaging"}
-_ADAPTATIONS = {"causal": "sitecal’s causal method", "tent": "TENT", "adacontrast": "AdaContrast"}
 _GUARANTEES = {
     "auto": "one threshold for the site, raised for each class to the site’s own threshold for "
     "that class or, where it had too few patients, the federation’s",
@@ -27,9 +21,8 @@ _GUARANTEES = {
 }
 
 
-def methods_paragraph(findings: Findings) -> str:
+def methods_text(findings: Findings) -> str:
     plan = findings.plan
-    parts = _cohort(findings), _models(findings), _calibration(findings), _further(plan)
     intervals = (
         f"Figures are means over repeats. Their 95% intervals come from {findings.draws:,} draws "
         "of a Bayesian bootstrap that gave each patient one weight across all repeats, splits and "
@@ -40,23 +33,29 @@ def methods_paragraph(findings: Findings) -> str:
         "interval. "
         f"The analysis used sitecal {version('sitecal')} with seed {plan.seed}."
     )
-    return " ".join([*(sentence for part in parts for sentence in part), intervals])
-
-
-def _all(items: list[str]) -> str:
-    return in_words(items, most=None)
+    paragraphs = [
+        " ".join(_cohort(findings)),
+        *presets(plan),
+        " ".join([*model(findings), *variants(findings)]),
+        " ".join([*_calibration(findings), *_further(plan)]),
+        intervals,
+    ]
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def _cohort(findings: Findings) -> Iterator[str]:
     plan, design = findings.plan, findings.plan.design
+    unit = "patient" if plan.has_patient_ids else "slide"
     sizes = census(findings).groupby("class", sort=False)["patients"].sum()
     each = "; ".join(f"{name}, {size:,}" for name, size in sizes.items())
     if len(sizes) > FEW:
-        each = f"{len(sizes)} classes, of {sizes.min():,} to {sizes.max():,} patients each"
+        each = f"{len(sizes)} classes, of {sizes.min():,} to {sizes.max():,} {unit}s each"
     yield (
-        f"We studied {counted(int(sizes.sum()), 'labelled patient')} ({each}) at "
+        f"We studied {counted(int(sizes.sum()), f'labelled {unit}')} ({each}) at "
         f"{counted(len(plan.sites), 'site')}, in {counted(design.repeats, 'repeat')}."
     )
+    if not plan.has_patient_ids:
+        yield BY_SLIDE
     if plan.synthetic:
         yield "All data were synthetic."
     if design.shuffle_labels:
@@ -65,53 +64,14 @@ def _cohort(findings: Findings) -> Iterator[str]:
         yield f"Patients were divided as supplied ({plan.folds})."
     else:
         yield (
-            f"In each, a training site’s patients were divided at random: {100 * design.train:g}% "
-            f"for training, {100 * design.tune:g}% for tuning, and the rest held out."
+            f"In each repeat, a training site’s patients were divided at random: "
+            f"{100 * design.train:g}% for training, {100 * design.tune:g}% for tuning, and the "
+            "rest held out."
         )
     if accuracy := findings.get(findings.reference, metric="accuracy"):
-        yield f"The results rest on {accuracy.patients:,} different held-out patients."
+        yield f"The results rest on {accuracy.patients:,} different held-out {unit}s."
     if merged := [site for site in plan.sites if site not in plan.hospitals]:
-        yield f"Patients of {_all(merged)} count in the totals, but not as a hospital."
-
-
-def _models(findings: Findings) -> Iterator[str]:
-    reference, *others = findings.plan.variants
-    study, federated = reference.study, findings.is_federation
-    how = "at one site, so nothing was federated"
-    if federated:
-        how = (
-            f"by federated learning ({_ALGORITHMS[study.training.method]}) across "
-            f"{len(findings.training_sites)} simulated sites"
-        )
-    yield (
-        f"The model (head “{study.model.head}”, output layer “{study.model.output}”) was trained "
-        f"for {counted(study.training.rounds, 'round')} {how}."
-    )
-    if study.adaptation.intervenes:
-        yield "Training intervened on the style of each patient’s features."
-    if study.elimination.method != "none":
-        yield f"Ambiguous tiles were eliminated (method “{study.elimination.method}”)."
-    if (name := study.adaptation.method) != "none":
-        method = _ADAPTATIONS.get(name, f"the method “{name}”")
-        yield f"Each site adapted it at test time by {method}, where a guard allowed that."
-    else:
-        yield "No site adapted it at test time."
-    arms = [arm for arm in _ARMS if federated or arm is Arm.HOSPITAL_ONLY]
-    if compared := [_ARMS[arm] for arm in arms if arm in reference.arms]:
-        yield f"It was compared with {_all(compared)}."
-    if others:
-        described = [_variant(variant, reference) for variant in others]
-        yield f"With it ({reference.name}), the same divisions served {_all(described)}."
-
-
-def _variant(variant: Variant, reference: Variant) -> str:
-    changes = [
-        f"{setting} = {json.dumps(value, ensure_ascii=False)}"
-        for setting, value in variant.changes.items()
-    ]
-    if variant.features:
-        changes.append(f"features from {variant.features}")
-    return f"{variant.name} ({'; '.join(changes) or f'as {reference.name}'})"
+        yield f"Patients of {all_of(merged)} count in the totals, but not as a hospital."
 
 
 def _calibration(findings: Findings) -> Iterator[str]:
@@ -128,13 +88,13 @@ def _calibration(findings: Findings) -> Iterator[str]:
         yield "A site with supplied test patients instead tested those, and calibrated on the rest."
     yield (
         f"Each site formed split conformal sets from the {settings.score.upper()} score at α = "
-        f"{_all([f'{alpha:g}' for alpha in design.alphas])}, "
+        f"{all_of([f'{alpha:g}' for alpha in design.alphas])}, "
         f"with {_GUARANTEES[settings.guarantee]}."
     )
     if settings.gate:
         yield (
-            f"Patients whom a gate on the “{settings.ood_score}” score set aside were referred, "
-            "and coverage is among the rest."
+            f"Patients whom a domain check on the “{settings.ood_score}” score set aside were "
+            "referred, and coverage is among the rest."
         )
     if settings.max_error is None:
         yield "Cases whose set held one label were reported, and all others referred."
@@ -160,6 +120,6 @@ def _further(plan: Plan) -> Iterator[str]:
         yield (
             "Cases from an outside cohort were mixed into each site’s held-out patients to make "
             f"up {100 * design.contamination:g}% of them, in a separate analysis in which "
-            f"{CALIBRATING:.0%} calibrated and the gate was set to refuse {refused:.0%} of "
-            "in-domain patients."
+            f"{CALIBRATING:.0%} calibrated and the domain check was set to refuse "
+            f"{refused:.0%} of in-domain patients."
         )

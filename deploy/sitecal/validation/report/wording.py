@@ -9,12 +9,18 @@ from sitecal.validation.plan import Arm
 from sitecal.validation.report.blocks import Cell, Table
 from sitecal.validation.runs import Condition
 from sitecal_shared.charts.forest import Forest, Mark, Panel
+from sitecal_shared.metrics.rates import Estimate
 from sitecal_shared.report.wording import counted
 
 ALL_PATIENTS = "All patients"
 # Where classes are unequal these can disagree, so neither is ever quoted without the other.
 ACCURACIES = ("balanced_accuracy", "accuracy")
-BANDS = "Bands are 95% intervals, and are missing where a figure has none."
+BY_SLIDE = (
+    "The table gave no patient ids, so slides were split, not patients, and “patient” here means "
+    "a slide. A patient with several slides may be on both sides of a split, which flatters "
+    "accuracy and coverage, and makes intervals too narrow."
+)
+BY_SLIDE_CURE = "Unless each patient has one slide, run the study again with --patient-column."
 
 
 class Metric(NamedTuple):
@@ -44,7 +50,7 @@ METRICS = {
     "guaranteed": Metric("Under a guarantee"),
     "set_size": Metric("Set size", 2, False),
     "referred": Metric("Referred", None, False),
-    "refused": Metric("Failed the gate", None, False),
+    "refused": Metric("Failed domain check", None, False),
     "reported_error": Metric("Error among reported", None, False),
     "error_reduction": Metric("Reduction in error"),
     "error_reduction_from_reference": Metric("Reduction in error"),
@@ -72,6 +78,7 @@ METRICS = {
     "intervention_variance": Metric("Variance under interventions", 5, False),
     "intervention_variance_fall": Metric("Fall in variance"),
     "intervention_variance_fall_from_reference": Metric("Fall in variance"),
+    "taken_for": Metric("Share of the class", None, False),
     "ood_auroc": Metric("AUROC", 3),
     "in_domain_reported": Metric("In-domain patients reported"),
     "out_of_domain_reported": Metric("Out-of-domain cases given a label", None, False),
@@ -96,21 +103,38 @@ def cell(findings: Findings, key: Key, **changes: object) -> Cell:
     key = key.but(**changes)
     if (found := findings.get(key)) is None:
         return Cell("–")
+    return _cell(found, key)
+
+
+def _cell(found: Finding, key: Key) -> Cell:
     unit = "%" if METRICS[key.metric].digits is None and not key.minus else ""
     text, note = _number(found.value, key), found.detail
     if key.metric == "referred" and text == "100.0" and found.value < 1:
         text = ">99.9"
     if key.metric == "reported_error" and found.is_thin:
         note = f"of only {counted(found.patients or 0, 'patient')}"
+    if key.metric in RELATIVE and found.value < 0:
+        note = "a rise"
     return Cell(text + unit, _limits(found, key), note)
 
 
 def phrase(findings: Findings, key: Key, **changes: object) -> str:
     """For a sentence: 91.2% (88.0–93.9), or +1.2 points (−0.4 to +2.9)."""
     key = key.but(**changes)
-    if findings.get(key) is None:
-        return "not measurable"
-    shown = cell(findings, key)
+    return _phrase(found, key) if (found := findings.get(key)) else "not measurable"
+
+
+def fall_or_rise(found: Finding, key: Key) -> str:
+    """For a relative reduction, which is never written as a negative fall."""
+    if found.value >= 0:
+        return f"a relative fall of {_phrase(found, key)}"
+    limits = found.interval
+    turned = limits and Estimate(value=-found.value, low=-limits.high, high=-limits.low)
+    return f"a relative rise of {_phrase(Finding(-found.value, turned), key)}"
+
+
+def _phrase(found: Finding, key: Key) -> str:
+    shown = _cell(found, key)
     unit = " points" if key.minus and METRICS[key.metric].digits is None else ""
     return shown.text + unit + (f" ({shown.interval})" if shown.interval else "")
 
@@ -138,6 +162,11 @@ def axis(metric: str, *, change: bool = False) -> str:
 
 def titles(metrics: Sequence[str]) -> list[str]:
     return [METRICS[metric].name for metric in metrics]
+
+
+def model_name(findings: Findings, variant: str) -> str:
+    """Inside a sentence, where a bare name such as Default would not read as one."""
+    return f"the model “{variant}”" if len(findings.plan.variants) > 1 else "the model"
 
 
 def lower(metric: str) -> str:

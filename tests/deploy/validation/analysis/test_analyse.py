@@ -157,9 +157,11 @@ def test_outside_cases_break_coverage_until_risk_control_counts_them(tmp_path):
 
     findings = findings_of(tmp_path, {"One": Site(800, 2.5)}, edit=with_outside, alphas=(0.2,))
     coverage = SETS.but(metric="coverage", alpha=0.2)
-    assert findings.get(coverage, condition="no gate").value == pytest.approx(0.64, abs=0.015)
-    assert 0.66 < findings.get(coverage, condition="gate alone").value < 0.76
-    controlled = findings.get(coverage, condition="gate and risk control")
+    assert findings.get(coverage, condition="no domain check").value == pytest.approx(
+        0.64, abs=0.015
+    )
+    assert 0.66 < findings.get(coverage, condition="domain check alone").value < 0.76
+    controlled = findings.get(coverage, condition="domain check and risk control")
     assert controlled.value == pytest.approx(0.8, abs=0.015)
     area = findings.get(KEY, metric="ood_auroc", factor="score", level="mahalanobis")
     assert 0.8 < area.value < 0.92

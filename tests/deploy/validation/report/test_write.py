@@ -8,7 +8,7 @@ import pytest
 from sitecal.validation.analysis.findings import Key
 from sitecal.validation.plan import Arm
 from sitecal.validation.report.figures import write_figures
-from sitecal.validation.report.methods import methods_paragraph
+from sitecal.validation.report.methods import methods_text
 from sitecal.validation.report.sections.guarantee import guarantee
 from sitecal.validation.report.sections.training import training
 from sitecal.validation.report.write import SECTIONS, write_report
@@ -78,7 +78,7 @@ def test_the_cohort_counts_training_patients_too(written):
         "30 rounds",
         "SCAFFOLD",
         "causal",
-        "Sharper (name = ",
+        '“Sharper” had name = "sharper".',
     ):
         assert fact in methods
 
@@ -159,7 +159,7 @@ def test_a_study_with_little_to_measure_still_gets_its_sections(tmp_path, edit):
     options = {"variants": ("Default", "Other"), "repeats": 2, "splits": 3, "edit": edit}
     findings = findings_of(tmp_path, {"One": Site(30, 2)}, **options)
     sections = [section for build in SECTIONS if (section := build(findings))]
-    words = [methods_paragraph(findings), *(a for section in sections for a in section.answers)]
+    words = [methods_text(findings), *(a for section in sections for a in section.answers)]
     assert not any(word in text for text in words for word in ("nan", "None", "inf "))
     assert findings.table()["estimate"].notna().all()
 

@@ -19,9 +19,9 @@ _OUTCOMES = (
     "reported_error",
 )
 _NOTE = (
-    "An out-of-domain case that passes the gate is never covered. Risk control also calibrates on "
-    "such cases, and refers everyone when too many pass: what it keeps within α is the share "
-    "missed under a guarantee. These intervals take the thresholds as given."
+    "An out-of-domain case that passes the domain check is never covered. Risk control also "
+    "calibrates on such cases, and refers everyone when too many pass: what it keeps within α is "
+    "the share missed under a guarantee. These intervals take the thresholds as given."
 )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sitecal.validation.analysis.coverage import CALIBRATING
 from sitecal.validation.analysis.findings import OWN, Findings, Key
+from sitecal.validation.plan import Arm
 from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
 from sitecal.validation.report.standing import (
@@ -23,10 +24,15 @@ _OUTCOMES = ("coverage", "worst_class_coverage", "set_size", "referred", "report
 _PANELS = 3
 _REFERS_ALL = Cell("Refers all")
 LEGEND = (
-    "Coverage counts patients who passed the gate, in splits that gave a guarantee. “Short” is "
-    f"below the target by more than {STANDARD_ERRORS} Monte Carlo errors; “fails” is so far below "
-    "that the whole interval is, even when widened for the number of hospitals. A hospital that "
-    "refers all its patients has shown nothing."
+    "Coverage counts patients who passed the domain check, in splits that gave a guarantee. "
+    f"“Short” is below the target by more than {STANDARD_ERRORS} Monte Carlo errors; “fails” is so "
+    "far below that the whole interval is, even when widened for the number of hospitals. A "
+    "hospital that refers all its patients has shown nothing."
+)
+_BY_CONSTRUCTION = (
+    "Over random splits, a site’s own threshold reaches its target whatever the model, so that "
+    "checks the arithmetic and says nothing of future patients. The finding is what it costs: "
+    "how many are referred."
 )
 
 
@@ -36,6 +42,8 @@ def guarantee(findings: Findings) -> Section | None:
     if not alphas:
         return None
     answers = [_answer(findings, key.but(alpha=alpha)) for alpha in alphas]
+    if not findings.has_test_patients:
+        answers.insert(1, _BY_CONSTRUCTION)
     blocks: list[Block] = [*_plates(findings, alphas), LEGEND]
     for alpha in alphas:
         at_alpha = key.but(alpha=alpha)
@@ -65,8 +73,10 @@ def own_thresholds(findings: Findings, key: Key) -> Iterator[str]:
         where = f", at {holds[0]}" * (len(findings.plan.sites) > 1)
         if len(holds) > 1:
             where = f", at each of the {len(holds)} hospitals{' that report any' * bool(refers)}"
+        random = key.arm == Arm.LEFT_OUT or not findings.has_test_patients
         yield (
-            f"Yes{', wherever cases are reported' * bool(refers)}: under sites’ own thresholds, "
+            f"Yes{', wherever cases are reported' * bool(refers)}"
+            f"{', as random splits ensure by construction' * random}: under sites’ own thresholds, "
             f"coverage reaches {goal}, within Monte Carlo error{where}."
         )
     else:
@@ -80,7 +90,7 @@ def _why_all_are_referred(findings: Findings, key: Key, sites: list[str]) -> Ite
     for site in sites:
         own = findings.get(findings.reference, metric=CALIBRATING, hospital=site)
         size = key.calibration_patients or (own.value if own else 0)
-        # Just above the number needed, the gate leaves too few in most splits.
+        # Just above the number needed, the domain check leaves too few in most splits.
         guaranteed = findings.get(key, metric="guaranteed", hospital=site)
         if size < needed or (size < 1.5 * needed and guaranteed and guaranteed.value < 0.5):
             sizes[site] = round(size)
@@ -89,7 +99,7 @@ def _why_all_are_referred(findings: Findings, key: Key, sites: list[str]) -> Ite
         yield (
             f"For want of calibration patients, all cases are referred at "
             f"{in_words(list(sizes), most=3)}, which is no failure of coverage: a hospital needs "
-            f"{needed} who pass the gate, and calibrates here on {has}."
+            f"{needed} who pass the domain check, and calibrates here on {has}."
         )
     if others := [site for site in sites if site not in sizes]:
         where = in_words(others)

@@ -182,7 +182,7 @@ def _calibration(findings: Findings, plain: Key) -> Iterator[Block]:
         ]
         caption = (
             f"A new hospital calibrating the unadapted model at α = {first:g}. Each grey line is a "
-            f"hospital. The blue line pools those with enough patients. {wording.BANDS}"
+            "hospital. The blue line pools those with enough patients."
         )
         chart = Curves("Calibration patients at the hospital", panels, doubling=True)
         yield Plate("new-hospital-calibration", caption, chart)

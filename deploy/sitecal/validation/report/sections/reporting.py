@@ -17,7 +17,8 @@ def reporting(findings: Findings) -> Section | None:
         return None
     answers = [_reduction(findings, key.but(alpha=alpha)) for alpha in findings.alphas]
     answers[0] = (
-        f"Answering every case, {key.variant} is wrong for {1 - accuracy.value:.1%}. {answers[0]}"
+        f"If it answers every case, {wording.model_name(findings, key.variant)} gets "
+        f"{1 - accuracy.value:.1%} of them wrong. {answers[0]}"
     )
     tables = [_reported(findings, key.but(alpha=alpha)) for alpha in findings.alphas]
     return Section("reporting", "Are reported cases more often right?", answers, tables)
@@ -37,7 +38,7 @@ def _reduction(findings: Findings, key: Key) -> str:
     if not (found := findings.get(reduction)) or not found.interval:
         unclear = "too few errors to tell"
     verdict = (unclear, "yes", "no")[wording.direction(findings, reduction)]
-    relative = f", a relative reduction of {phrase(findings, reduction)}" if found else ""
+    relative = f", {wording.fall_or_rise(found, reduction)}" if found else ""
     return (
         f"At α = {key.alpha:g}, {verdict}: with {referred} referred, "
         f"{phrase(findings, key, metric='reported_error')} of reported cases are wrong{relative}."

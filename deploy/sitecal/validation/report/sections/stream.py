@@ -1,5 +1,6 @@
 """Does adapting settle, and do predictions depend on style?"""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -44,8 +45,8 @@ def _answer(findings: Findings, key: Key) -> str:
         for guard in _GUARDS
     )
     answer = (
-        f"{key.variant}, adapting after every {streams.BATCH} patients, changes the next ones’ "
-        f"{guarded}; or, without the guard, {unguarded}."
+        f"Adapting {wording.model_name(findings, key.variant)} after every {streams.BATCH} "
+        f"patients changes the next ones’ {guarded}; or, without the guard, {unguarded}."
     )
     settles = free.but(metric="batches_to_settle", scope=Scope.MEAN)
     if not findings.get(settles):
@@ -104,7 +105,7 @@ def _curves(findings: Findings, keys: list[Key]) -> Plate:
     panels = [panel(m, c) for c in _GUARDS for m in ("stream_accuracy", "stream_entropy")]
     caption = (
         "Left-out hospitals' batches in turn. Each has other patients, and "
-        f"small hospitals run out first, so read a curve against the unadapted one. {wording.BANDS}"
+        "small hospitals run out first, so read a curve against the unadapted one."
     )
     return Plate("stream", caption, Curves("Batch", panels))
 
@@ -150,12 +151,12 @@ def interventions(findings: Findings) -> Section | None:
         },
     }
     keys = {
-        f"{variant.name}, {place}": key
+        (variant.name, place): key
         for variant in findings.plan.variants
         for place, where in places.items()
         if findings.get(key := Key(variant.name, VARIANCE).but(**where))
     }
-    if not keys:
+    if not keys or not any(variant.study.needs_style for variant in findings.plan.variants):
         return None
 
     def fall(key: Key) -> Key:
@@ -163,7 +164,8 @@ def interventions(findings: Findings) -> Section | None:
 
     rows: list[list[Cell | str]] = [
         [
-            title,
+            ", ".join(title),
+            f"{_movement(findings, key):.1f}",
             cell(findings, key),
             cell(findings, fall(key)),
             *(cell(findings, key, metric=metric) for metric in wording.ACCURACIES),
@@ -171,19 +173,29 @@ def interventions(findings: Findings) -> Section | None:
         for title, key in keys.items()
     ]
     answers: dict[str, str] = {}
-    for title, key in keys.items():
-        sentence = f"{title}: predictions vary by {phrase(findings, key)} under interventions"
-        if findings.get(fall(key)) and key.variant != reference:
-            sentence += f", a fall of {phrase(findings, fall(key))} from {reference}"
+    for (name, place), key in keys.items():
+        sentence = (
+            "When a patient’s tiles are given other styles, the probabilities of "
+            f"{wording.model_name(findings, name)} ({place}) move by about "
+            f"{_movement(findings, key):.1f} percentage points"
+        )
+        if name != reference and (found := findings.get(fall(key))):
+            change = wording.fall_or_rise(found, fall(key))
+            sentence += f". Against “{reference}”, their variance shows {change}"
         # Unadapted, variants that differ only in adapting are the same model.
         if key.condition != Condition.UNADAPTED:
             answers.setdefault(key.variant, f"{sentence}.")
     note = (
         "A patient's tiles are given four other styles, and the variance of each probability is "
-        f"summed over the classes. The fall is from {reference}, which at a left-out hospital is "
-        "unadapted; a negative one is a rise. A model that ignored its input would not vary at "
-        "all, so read it with accuracy."
+        "summed over the classes. Movement is the root of half that: each probability's standard "
+        f"deviation, if only two classes trade. The fall in variance is from {reference}, which at "
+        "a left-out hospital is unadapted. A model that ignored its input would not vary at all, "
+        "so read it with accuracy."
     )
-    columns = ["", "Variance", "Fall", *wording.titles(wording.ACCURACIES)]
+    columns = ["", "Movement, points", "Variance", "Fall", *wording.titles(wording.ACCURACIES)]
     table = Table("Under interventions", columns, rows, note)
     return Section("interventions", "Do predictions depend on style?", [*answers.values()], [table])
+
+
+def _movement(findings: Findings, key: Key) -> float:
+    return 100 * math.sqrt(findings.figures[key].value / 2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from sitecal.validation.analysis.classification import TAKEN_FOR, TRUE_CLASS
 from sitecal.validation.analysis.findings import OWN, QUESTIONS, Findings, Key
 from sitecal.validation.analysis.subgroups import OTHERS, group_factor
 from sitecal.validation.report import wording
@@ -11,9 +12,11 @@ from sitecal_shared.charts.forest import Forest, Panel
 from sitecal_shared.metrics.fairness import MIN_LEVEL
 from sitecal_shared.metrics.rates import MIN_PATIENTS
 from sitecal_shared.names import FEW, in_words
-from sitecal_shared.report.wording import target
+from sitecal_shared.report.weak_spots import NAMED
+from sitecal_shared.report.wording import counted, target
 
 _BY_CLASS = ("auroc", "sensitivity", "specificity", "sensitivity_at_90_specificity", "ppv", "npv")
+_CONFUSIONS = 10  # in the table
 _MEASURES = ("accuracy", "coverage", "set_size")
 
 
@@ -71,8 +74,32 @@ def classes(findings: Findings) -> Section | None:
         f"Each class against the rest{', by sensitivity' * many}. Coverage is at α = {alpha:g}."
     )
     chart = Forest([*found], panels, [figure.patients or 0 for figure in found.values()])
-    blocks = Table("Each class", titles, rows), Plate("classes", caption, chart)
+    blocks: list[Block] = [Table("Each class", titles, rows), Plate("classes", caption, chart)]
+    if len(findings.plan.study.classes) > 2 and (confused := _confusions(findings)):
+        named = (f"{pair} ({counted(n, 'patient')})" for pair, n, _ in confused[:NAMED])
+        answer += f" Most often confused: {'; '.join(named)}."
+        rows = [[pair, f"{n:,}", share] for pair, n, share in confused]
+        note = (
+            "By the most probable class. Patients are those so mistaken in any repeat, and the "
+            "share is over all repeats. results.csv has every pair."
+        )
+        titles = ["", "Patients", *wording.titles([TAKEN_FOR])]
+        blocks.insert(0, Table("Most often confused", titles, rows, note))
     return Section("classes", "Which classes are hard?", [answer], blocks)
+
+
+def _confusions(findings: Findings) -> list[tuple[str, int, Cell]]:
+    """The commonest first."""
+    pairs = [(key, found) for key, found in findings.figures.items() if key.metric == TAKEN_FOR]
+    pairs.sort(key=lambda pair: (pair[1].patients, pair[1].value), reverse=True)
+    return [
+        (
+            f"{key.factor.removeprefix(TRUE_CLASS)}, taken for {key.level}",
+            found.patients or 0,
+            cell(findings, key),
+        )
+        for key, found in pairs[:_CONFUSIONS]
+    ]
 
 
 def groups(findings: Findings) -> Section | None:

@@ -9,7 +9,7 @@ from sitecal.validation.report import wording
 from sitecal.validation.report.blocks import Block, Cell, Plate, Section, Table
 from sitecal.validation.report.wording import ARMS, cell, change_cell, direction, phrase
 from sitecal_shared.charts.curves import CurvePanel, Curves
-from sitecal_shared.charts.forest import Panel
+from sitecal_shared.charts.forest import Mark, Panel
 from sitecal_shared.names import in_words
 from sitecal_shared.report.wording import counted
 
@@ -177,7 +177,8 @@ def _roc(findings: Findings, arms: list[Arm]) -> Iterator[Plate]:
         for arm in arms
     }
     if any(curves.values()):
-        panel = CurvePanel(wording.axis(key.metric), curves, diagonal=True)
+        # A curve rises from the origin before its first false positive.
+        rising = {name: {-1e-9: Mark(0, 0, 0), **curve} for name, curve in curves.items() if curve}
+        panel = CurvePanel(wording.axis(key.metric), rising, diagonal=True)
         caption = "ROC curves of each class against the rest, averaged over classes and repeats."
-        caption += f" {wording.BANDS}"
         yield Plate("roc", caption, Curves("100 − specificity, %", [panel]))

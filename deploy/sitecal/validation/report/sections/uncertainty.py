@@ -96,7 +96,7 @@ def _plate(findings: Findings, keys: list[Key]) -> Plate:
         )
         for start in range(0, max(len(others), 1), _CURVES_IN_PANEL)
     ]
-    caption = f"Risk against coverage: the error among the least uncertain. {wording.BANDS}"
+    caption = "Risk against coverage: the error among the least uncertain."
     return Plate("risk-coverage", caption, Curves("Patients kept, %", panels))
 
 
@@ -111,8 +111,7 @@ def _reliability(findings: Findings) -> Plate:
     curves = {key.variant: wording.curve(findings, key, bins)}
     panel = CurvePanel(wording.axis(key.metric), curves, diagonal=True)
     caption = (
-        f"Reliability of {key.variant}, in bins of confidence that have "
-        f"{FEWEST_RESAMPLED} patients or more. The dotted line is perfect calibration. "
-        f"{wording.BANDS}"
+        f"Reliability of {wording.model_name(findings, key.variant)}, in bins of confidence that "
+        f"have {FEWEST_RESAMPLED} patients or more. The dotted line is perfect calibration."
     )
     return Plate("reliability", caption, Curves("Probability of the likeliest class, %", [panel]))
