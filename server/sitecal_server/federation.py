@@ -22,6 +22,10 @@ from sitecal_shared.roles import FEWEST_TO_TRAIN
 S = TypeVar("S", bound=Record)
 
 
+class TooFewSites(SitecalError):
+    pass
+
+
 class Federation:
     """Making one opens the study at every site and exchanges their masking keys.
 
@@ -82,9 +86,9 @@ class Federation:
                 'train role (in a simulation, --role "SITE=train").'
             )
         needed = max(member.smallest_cohort for member in training)
-        raise SitecalError(
+        raise TooFewSites(
             f"Only {listing(member.site for member in training)} can train, and their policies "
-            f"need {needed} sites in a sum. Add training sites."
+            f"need {needed} sites in a sum."
         )
 
 

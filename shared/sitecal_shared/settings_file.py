@@ -3,7 +3,7 @@
 import copy
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -112,10 +112,16 @@ def with_changes(settings: Mapping[str, Any], changes: Mapping[str, object]) -> 
     return changed
 
 
-def validated(kind: type[R], settings: Mapping[str, Any], *, source: object) -> R:
+def validated(
+    kind: type[R], settings: Mapping[str, Any], *, source: object, changed: Collection[str] = ()
+) -> R:
+    """`changed` holds the dotted keys that came from --set, and not from `source`."""
     try:
         record = kind.model_validate(settings)
     except ValidationError as error:
+        keys = (".".join(map(str, fault["loc"])) for fault in error.errors())
+        sources = dict.fromkeys("--set" if key in changed else str(source) for key in keys)
+        source = " and ".join(sources)
         raise SitecalError(f"Mend these settings in {source}:\n{explain(error, kind)}") from error
     for key, value in _within(record):
         if isinstance(value, Path) and re.search(r"[\b\t\n\f\r]", str(value)):

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 import safetensors.numpy
@@ -13,6 +14,8 @@ from sitecal.cli.coordinator import following
 from sitecal.cli.main import app
 from sitecal.demo.hospitals import CLASSES
 from sitecal_server.store.queue import entries_of
+from sitecal_server.store.records import State, Stop
+from sitecal_shared.errors import SitecalError
 from tests.server.service.hospitals import THREE, Hospitals
 from tests.small_study import QUICK
 
@@ -108,3 +111,37 @@ def test_decisions_need_no_service_and_waiting_in_vain_exits_1(three, monkeypatc
     command(three, "delete", proposal.id, code=1)  # nobody said yes
     command(three, "delete", proposal.id, "--yes")
     assert "There are no studies" in command(three, "status").output
+
+
+def test_submit_states_the_guarantee_and_warns_of_too_few_sites(three, tmp_path):
+    study = tmp_path / "two.toml"
+    study.write_text('name = "two"\nclasses = ["A", "B"]')
+    with pytest.raises(SitecalError, match=r"(?s)in --set:.*0.1 for 90%"):
+        command(three, "submit", study, "--set", "calibration.alpha=0.9")
+    said = command(three, "submit", study, "--set", "calibration.alpha=0.05").output
+    assert "at least 95% of patients" in said and "cannot train" not in said
+    assert (
+        "With 2 sites, this study cannot train" in command(three, "exclude", "two", "East").output
+    )
+    assert command(three, "cancel", "two").output.startswith("Cancelled study ")
+    assert (
+        "With 1 site, this study cannot train"
+        in command(three, "submit", study, "--site", "East").output
+    )
+
+
+@pytest.mark.parametrize(("after", "code"), [(State.FINISHED, 0), (State.STOPPED, 1)])
+def test_waiting_on_a_stopped_study_lasts_until_its_next_try(three, monkeypatch, after, code):
+    proposal = submit(three)
+
+    def move(state, cause):
+        stop = Stop(cause=cause, cure="", sites=("North",), retry_at=datetime.now(UTC))
+        with three.coordinator.store.writing() as session:
+            entries_of(session, proposal.id)[0].move_to(state, stop if state == "stopped" else None)
+
+    move(State.STOPPED, "The old cause.")
+    shown = command(three, "status").output
+    assert re.search(rf"North .*{proposal.id} fault", shown)
+    monkeypatch.setattr(following.time, "sleep", lambda _: move(after, "A new cause."))
+    shown = command(three, "status", "--wait", code=code).stdout
+    assert "The old cause." not in shown and ("A new cause." in shown) == bool(code)

@@ -32,7 +32,8 @@ def test_t4_numbers_name_classes_and_quoted_numbers_name_levels(tmp_path):
     ("extra", "cause"),
     [
         ("calibration.alpah = 0.1", "calibration.alpah: unknown key"),
-        ("calibration.alpha = 1", "calibration.alpha: Input should be less than 1"),
+        ("calibration.alpha = 90", "calibration.alpha: .*not 90; write 0.1 for 90%"),
+        ("calibration.alpha = 0.9", "calibration.alpha: .*not 0.9; write 0.1 for 90%"),
         ("calibration.alpha = nan", "calibration.alpha"),
         ("calibration.alpha = 0,1", "a point in decimals"),
         ('model.head = "os.system"', "'abmil', 'clam'"),
@@ -49,6 +50,15 @@ def test_t4_numbers_name_classes_and_quoted_numbers_name_levels(tmp_path):
 def test_a_mistake_is_named(tmp_path, extra, cause):
     with pytest.raises(SitecalError, match=cause):
         load(tmp_path, f'classes = ["A", "B"]\n{extra}')
+
+
+def test_a_mistake_is_blamed_on_where_it_was_made():
+    changes = {"calibration.alpha": 0.51}
+    for seen, source in ((["A", "B"], "in --set:"), ("A", "in study.toml and --set:")):
+        settings = with_changes({"classes": seen}, changes)
+        with pytest.raises(SitecalError, match=source):
+            validated(Study, settings, source="study.toml", changed=changes)
+    assert Study(classes=("A", "B"), calibration={"alpha": 0.5}).calibration.alpha == 0.5
 
 
 def test_the_class_limit_from_both_sides():

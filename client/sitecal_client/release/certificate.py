@@ -10,7 +10,7 @@ from sitecal_shared.metrics.rates import Rate
 from sitecal_shared.report.class_guarantees import class_by_class
 from sitecal_shared.report.masks import mask_lines
 from sitecal_shared.report.weak_spots import worst_first
-from sitecal_shared.report.wording import percent, percent_interval
+from sitecal_shared.report.wording import ADAPTATIONS, percent, percent_interval
 from sitecal_shared.settings.output import OutputSettings
 from sitecal_shared.study import Study
 
@@ -126,7 +126,7 @@ def _model(pipeline: "Pipeline", study: Study, issue: Issue) -> list[str]:
         f"Head: {pipeline.model.head}, at temperature {pipeline.temperature:.2f}",
         f"Output layer: {_output(pipeline.model)}",
         *([] if pipeline.model.segments else _screening(pipeline, study)),
-        f"Adaptation: {issue.adaptation.verdict}. {issue.adaptation.reason}",
+        f"Adaptation: {ADAPTATIONS[issue.adaptation.verdict]}. {issue.adaptation.reason}",
     ]
 
 

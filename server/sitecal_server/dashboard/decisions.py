@@ -6,7 +6,7 @@ from sitecal_server.dashboard.findings import finished_studies
 from sitecal_server.dashboard.studies import proposal_of
 from sitecal_server.service import actions
 from sitecal_server.service.coordinator import Coordinator
-from sitecal_server.service.submission import finished_model, read_study
+from sitecal_server.service.submission import finished_model, promise, read_study, too_few_sites
 from sitecal_server.shared_model import SharedModel
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol.proposal import Proposal
@@ -77,7 +77,9 @@ def add_decisions(web: WebApp, coordinator: Coordinator) -> None:
             actor=visit.user.in_log,
         )
         queued = "Submitted. It starts when every site has approved and is online."
-        return _done(proposal, " ".join([queued, *notices[:5]]))
+        return _done(
+            proposal, " ".join([queued, promise(study), *too_few_sites(proposal), *notices[:5]])
+        )
 
     @web.change("/studies/{study}/cancel", role=ADMINISTRATOR)
     def cancel(visit: Visit, study: str) -> Done:
@@ -95,7 +97,8 @@ def add_decisions(web: WebApp, coordinator: Coordinator) -> None:
     def exclude(visit: Visit, study: str, form: ChosenSite) -> Done:
         """Go on without a site, once the others approve the new roster."""
         proposal = actions.exclude(coordinator, id_of(study), form.site, actor=visit.user.in_log)
-        return _done(proposal, f"{form.site} is excluded. The others must approve the new roster.")
+        excluded = f"{form.site} is excluded. The others must approve the new roster."
+        return _done(proposal, " ".join([excluded, *too_few_sites(proposal)]))
 
     @web.change("/studies/{study}/admit", role=ADMINISTRATOR)
     def admit(visit: Visit, study: str, form: ChosenSite) -> Done:

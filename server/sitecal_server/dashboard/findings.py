@@ -25,6 +25,8 @@ STALE_AFTER = timedelta(hours=1)
 
 class Withheld(StrEnum):
     TOO_FEW = "too few patients"
+    # A rate has too few patients, or would give a count away beside the others. No site says which.
+    SMALL_COUNTS = "to protect small counts"
     POLICY = "the site’s policy"
     PUBLISHED = "see the publication table"
     NO_GUARANTEE = "no guarantee"  # so there is no such figure: every case is referred
@@ -129,7 +131,9 @@ def _why(summary: SiteSummary, figure: Figure) -> Withheld:
         return Withheld.NO_GUARANTEE
     if summary.published:
         return Withheld.PUBLISHED
-    return Withheld.POLICY if figure in summary.withheld_by_policy else Withheld.TOO_FEW
+    if figure in summary.withheld_by_policy:
+        return Withheld.POLICY
+    return Withheld.TOO_FEW if figure == "fairness" else Withheld.SMALL_COUNTS
 
 
 def _is_stale(answered: datetime) -> bool:

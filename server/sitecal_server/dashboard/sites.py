@@ -21,6 +21,7 @@ class Involvement(Record):
     study_id: str
     study: str
     approval: Approval | None  # None until it answers the offer
+    answer: str  # the same in words, unless something has since gone wrong there
     holdup: Holdup | None
 
 
@@ -59,10 +60,13 @@ def _row(site: SiteView, now: Status) -> SiteRow:
             role = entry.roles.get(site.name, role)
             if entry.state in OPEN and site.name in entry.approvals:
                 holdup = next((h for h in entry.waiting_for if h.site == site.name), None)
-                approval = entry.approvals[site.name]
                 queued.append(
                     Involvement(
-                        study_id=study.id, study=study.name, approval=approval, holdup=holdup
+                        study_id=study.id,
+                        study=study.name,
+                        approval=entry.approvals[site.name],
+                        answer=entry.answer_of(site.name),
+                        holdup=holdup,
                     )
                 )
     return SiteRow(**dict(site), role=role, queued=tuple(queued))

@@ -56,8 +56,8 @@ def submit(
 def cancel(coordinator: Coordinator, study: str, *, actor: str) -> Proposal:
     """The checkpoint is kept. Of a finished study, this cancels the admissions still open."""
     with coordinator.store.writing() as session:
-        entries = entries_of(session, study)
-        for entry in _those(entries, OPEN, otherwise="there is nothing to cancel"):
+        entries = _those(entries_of(session, study), OPEN, otherwise="there is nothing to cancel")
+        for entry in entries:
             entry.move_to(State.CANCELLED)
             # These are yet to be told.
             entry.responses = {
@@ -72,7 +72,7 @@ def cancel(coordinator: Coordinator, study: str, *, actor: str) -> Proposal:
 def resume(coordinator: Coordinator, study: str, *, actor: str) -> Proposal:
     """Queue a stopped or cancelled study again, or a finished one's stopped admissions."""
     with coordinator.store.writing() as session:
-        entries = entries_of(session, study)
+        entries = entries_of(session, study, even_cancelled=True)
         finished = entries[0].state is State.FINISHED
         states = [State.STOPPED] if finished else [State.STOPPED, State.CANCELLED]
         for entry in _those(entries, states, otherwise="there is nothing to resume"):
@@ -123,7 +123,7 @@ def admit(coordinator: Coordinator, study: str, site: str, *, actor: str) -> Pro
 def delete(coordinator: Coordinator, study: str, *, actor: str) -> Proposal:
     """Erase an ended study's model, checkpoint and results. The audit log keeps its events."""
     with coordinator.store.writing() as session:
-        entries = entries_of(session, study)
+        entries = entries_of(session, study, even_cancelled=True)
         proposal = entries[0].proposal
         if any(entry.state in OPEN for entry in entries):
             raise SitecalError(f"Study {proposal.id} has work in the queue. Cancel that first.")

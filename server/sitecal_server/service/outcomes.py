@@ -44,7 +44,7 @@ def download(coordinator: Coordinator, study: str, file: str, *, actor: str) -> 
     if file in (*MODEL_FILES, THRESHOLDS):
         content = checkpoint_files(_outcome(coordinator, study))[file]
     else:
-        content = results_file(row.results, file)
+        content = results_file(_with_id(row), file)
     with coordinator.store.writing() as session:
         record(session, actor, "download", row.study_id, file)
     return content
@@ -55,7 +55,11 @@ def _outcome(coordinator: Coordinator, study: str) -> Outcome:
         row = _finished(session, study)
         checkpoint = load_checkpoint(session, row.study_id)
         assert checkpoint
-        return Outcome(row.results, checkpoint, entries_of(session, row.study_id)[0].proposal)
+        return Outcome(_with_id(row), checkpoint, entries_of(session, row.study_id)[0].proposal)
+
+
+def _with_id(row: StudyResults) -> Results:
+    return row.results.model_copy(update={"study_id": row.study_id})
 
 
 def _finished(session: Session, study: str) -> StudyResults:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from sqlalchemy.orm import Session
 
 from sitecal_server.asking import SitesFailed
+from sitecal_server.federation import TooFewSites
 from sitecal_server.service.actions import about
 from sitecal_server.service.pace import Pace
 from sitecal_server.store.audit import SERVICE, record
@@ -29,7 +30,12 @@ def stop_after(error: Exception, entry: Entry, pace: Pace) -> Stop:
         cure = f"The same settings would fail again. Submit new ones, after: {cancel}"
         return Stop(cause=str(error), cure=cure, sites=tuple(faults))
     cure = f"It goes on by itself once that is mended. To try at once: {resume}"
-    if not entry.proposal.joining:
+    if isinstance(error, TooFewSites):
+        cure = (
+            f"No site can be added to its roster. Submit it again with more, after: {cancel}\n"
+            "It goes on as it is only if its sites change their roles or policies."
+        )
+    elif not entry.proposal.joining:
         cure += f"\nTo go on without a site: {COMMAND} exclude {entry.study_id} SITE"
     retry_at = datetime.now(UTC) + timedelta(seconds=pace.retry_s(entry.failures + 1))
     return Stop(cause=str(error), cure=cure, sites=tuple(faults), retry_at=retry_at)

@@ -1,7 +1,7 @@
 """A study file as a proposal: of a new model, of another tool's, or of one that is finished."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,10 @@ from sitecal_server.store.checkpoints import load_checkpoint
 from sitecal_server.store.queue import entries_of
 from sitecal_server.store.records import State
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.protocol.membership import DEFAULT_COHORT
 from sitecal_shared.protocol.pinning import OPEN_SETTINGS
+from sitecal_shared.protocol.proposal import Proposal
+from sitecal_shared.report.wording import counted, target
 from sitecal_shared.settings.untrained import refuse_idle_settings
 from sitecal_shared.settings_file import validated
 from sitecal_shared.study import Study
@@ -21,12 +24,19 @@ _FOR_VALIDATE_ALONE = re.compile(r"repeat|fold|splits|le(ave|ft).*out")
 
 
 def read_study(
-    written: Mapping[str, Any], *, source: str | Path, model: SharedModel | None = None
+    written: Mapping[str, Any],
+    *,
+    source: str | Path,
+    model: SharedModel | None = None,
+    assigned: Collection[str] = (),
 ) -> Study:
-    """With a `model`, whatever the file leaves out is as in the study that made it."""
+    """With a `model`, whatever the file leaves out is as in the study that made it.
+
+    `assigned` holds the keys that came from --set.
+    """
     _refuse_repeats(written)
     if model is None:
-        study = validated(Study, written, source=source)
+        study = validated(Study, written, source=source, changed=assigned)
         if study.model.locked:
             refuse_idle_settings(study)
         return study
@@ -36,7 +46,7 @@ def read_study(
         changes = written.get(section)
         if section != "groups" and isinstance(inherited, dict) and isinstance(changes, dict):
             settings[section] = inherited | changes
-    study = validated(Study, settings, source=source)
+    study = validated(Study, settings, source=source, changed=assigned)
     fixed = [name for name in Study.model_fields if name not in OPEN_SETTINGS]
     if study.adaptation.method != "none":
         fixed.append("adaptation")
@@ -47,6 +57,29 @@ def read_study(
             + (', or set adaptation.method = "none".' if changed[0] == "adaptation" else ".")
         )
     return study
+
+
+def promise(study: Study) -> str:
+    """What the study asks each site to guarantee."""
+    coverage = target(study.calibration.alpha)
+    if study.model.segments:
+        return f"Each site calibrates its masks to hold on average {coverage} of the structure."
+    whom = "a patient's items" if study.label_level == "item" else "patients"
+    return (
+        f"Each site calibrates its sets to hold the true class for at least {coverage} of {whom}, "
+        "on average."
+    )
+
+
+def too_few_sites(proposal: Proposal) -> Iterator[str]:
+    """A warning and no refusal: only the sites know their policies."""
+    if len(proposal.sites) < DEFAULT_COHORT:
+        lost = "cannot train" if proposal.trains else "gives no figures over all sites"
+        yield (
+            f"With {counted(len(proposal.sites), 'site')}, this study {lost} unless each lowers "
+            f"its policy.smallest_cohort from {DEFAULT_COHORT}. No site can be added to its "
+            "roster: to have more, cancel it and submit it again."
+        )
 
 
 def finished_model(coordinator: Coordinator, study: str) -> SharedModel:

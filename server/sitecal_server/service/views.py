@@ -51,6 +51,14 @@ class EntryView(Record):
     held_by: str | None  # what it waits for besides sites: the service, its disk or a study
     stop: Stop | None
 
+    def answer_of(self, site: str) -> str:
+        """Its approval, unless something has since gone wrong there."""
+        for holdup in self.waiting_for:
+            if holdup.site == site and holdup.reason in (Reason.FAULT, Reason.GONE):
+                return holdup.reason
+        stopped_it = self.stop and site in self.stop.sites
+        return self.approvals[site] or (Reason.FAULT if stopped_it else "no answer yet")
+
 
 class StudyView(EntryView):
     id: str

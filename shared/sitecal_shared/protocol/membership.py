@@ -18,6 +18,8 @@ from sitecal_shared.settings.base import Name
 
 # A mean over fewer patients says too much about each.
 FEWEST_IN_A_MEAN = MIN_PATIENTS
+# In a sum over two sites, each can work out the other's part.
+DEFAULT_COHORT = 3
 
 
 class Holding(StrEnum):

@@ -69,6 +69,9 @@ def new_environment(*loaders: BaseLoader) -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
+        about=wording.about,
+        exactly=wording.exactly,
+        adaptation=wording.ADAPTATIONS.get,
         percent=wording.percent,
         percent_interval=wording.percent_interval,
         target=wording.target,

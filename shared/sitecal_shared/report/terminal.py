@@ -12,9 +12,15 @@ from sitecal_shared.names import short_names
 from sitecal_shared.report.masks import figure
 from sitecal_shared.report.sites import list_sites
 from sitecal_shared.report.weak_spots import weak_spots
-from sitecal_shared.report.wording import counted, error_limit, percent, percent_interval, target
+from sitecal_shared.report.wording import (
+    ADAPTATIONS,
+    counted,
+    error_limit,
+    percent,
+    percent_interval,
+    target,
+)
 from sitecal_shared.results import PublicFigures, Results
-from sitecal_shared.roles import AdaptationVerdict
 from sitecal_shared.text import printable
 
 MOST_ROWS = 20
@@ -61,16 +67,18 @@ def summary_table(results: Results) -> RenderableType:
         notes.append(f"Balanced accuracy {percent(balanced)} (95% interval {interval}).")
     for title, (worst, *_) in weak_spots(results.held_out, results.study).items():
         notes.append(f"{title}: {printable(worst)}.")
-    verdicts = Counter(site.summary.adaptation.value for site in sites)
+    verdicts = Counter(ADAPTATIONS[site.summary.adaptation] for site in sites)
     if results.training or results.model:
         notes.append(
             f"Adaptation: {', '.join(f'{n} {name}' for name, n in verdicts.most_common())}."
         )
-    if AdaptationVerdict.SHADOW in verdicts:
-        notes.append("Shadow: tried, and not applied for want of evidence.")
     if settings.max_error:
         notes.append(error_limit(settings))
-    notes.append("Wrong: of the labels reported. A dash: too few patients.")
+    if results.exact:
+        notes.append("Wrong: of the labels reported. A dash: too few patients.")
+    else:
+        notes.append("Wrong: of the labels reported. Patients: all, and not only those held out.")
+        notes.append("A dash: withheld to protect small counts, or by the site's policy.")
     notes.append("Rates are of held-out patients; the report gives their intervals.")
     if tabled:
         notes.append("Each site's own figures are in the report's publication table alone.")

@@ -8,7 +8,7 @@ from sitecal_shared.metrics.discrimination import ConfusionCell
 from sitecal_shared.metrics.evaluation import Evaluation
 from sitecal_shared.metrics.rates import MIN_PATIENTS
 from sitecal_shared.names import FEW, in_words
-from sitecal_shared.report.wording import counted, percent
+from sitecal_shared.report.wording import about, counted, exactly, percent
 from sitecal_shared.study import Study
 
 NAMED = 3
@@ -88,7 +88,7 @@ def weak_spots(found: Evaluation, study: Study) -> dict[str, list[str]]:
         ],
         "Most often confused": [
             f"{cell.true}, taken for {cell.predicted} "
-            f"({counted(cell.count, 'patient') if cell.count else f'~{cell.share:.0%}'})"
+            f"({counted(cell.count, 'patient') if cell.count else about(cell.share)})"
             for cell in mistakes[:NAMED]
         ],
         "Most often wrong when reported": [
@@ -101,8 +101,10 @@ def weak_spots(found: Evaluation, study: Study) -> dict[str, list[str]]:
 
 def _recognised(own: ClassFigures) -> str:
     if own.patients:
-        return f"{own.label} ({own.at_best:.0%} of {own.patients:,})"
-    return f"{own.label} (~{max(own.at_best, 0):.0%}{' at most' * (own.sensitivity is None)})"
+        return f"{own.label} ({exactly(own.at_best)} of {own.patients:,})"
+    if own.sensitivity is None:
+        return f"{own.label} ({about(max(own.at_best, 0.05))} at most)"
+    return f"{own.label} ({about(own.sensitivity)})"
 
 
 def _rated(row: Row) -> str:

@@ -5,6 +5,7 @@ import math
 from sitecal_shared.conformal import phrases
 from sitecal_shared.conformal.patients import Reason
 from sitecal_shared.metrics.rates import Estimate, Rate
+from sitecal_shared.roles import AdaptationVerdict
 from sitecal_shared.settings.calibration import CalibrationSettings
 
 REFERRALS = {
@@ -23,14 +24,37 @@ RULES = {
     "group": "Class thresholds in each group",
     "shared": "One threshold for all sites",
 }
+ADAPTATIONS = {
+    AdaptationVerdict.APPLIED: "applied",
+    AdaptationVerdict.ROLLED_BACK: "not applied (harmful)",
+    AdaptationVerdict.SHADOW: "not applied (no evidence)",
+    AdaptationVerdict.UNAVAILABLE: "not applied (not possible)",
+    AdaptationVerdict.OFF: "off",
+}
 MEASURES = {"accuracy": "Accuracy", "coverage": "Coverage", "set_size": "Set size"}
 
 
 def percent(estimate: Estimate) -> str:
     """An exact figure gets a decimal place, so that 89.6% never reads as 90%."""
     if _is_rounded(estimate):
-        return f"~{estimate.value:.0%}"
-    return f"{estimate.value:.0%}" if estimate.value in (0, 1) else f"{estimate.value:.1%}"
+        # Only rounding to hundredths leaves an interval narrower than a twentieth.
+        return about(estimate.value, fine=estimate.high - estimate.low < 0.045)
+    return exactly(estimate.value, places=1)
+
+
+def about(share: float, *, fine: bool = False) -> str:
+    """Of a share rounded to 0.05 or, if `fine`, to 0.01. A rounded 0 may not be none."""
+    margin = 1 if fine else 3
+    return {0.0: f"under {margin}%", 1.0: f"over {100 - margin}%"}.get(share, f"~{share:.0%}")
+
+
+def exactly(share: float, places: int = 0) -> str:
+    """0% is none, and 100% all."""
+    if share in (0, 1):
+        return f"{share:.0%}"
+    step = 10**-places
+    ends = {0.0: f"under {step:g}%", 100.0: f"over {100 - step:g}%"}
+    return ends.get(round(100 * share, places), f"{share:.{places}%}")
 
 
 def _is_rounded(estimate: Estimate) -> bool:

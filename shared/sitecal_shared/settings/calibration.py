@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from sitecal_shared.settings.base import Name, Settings, Share
 from sitecal_shared.settings.choices import Choice, choosing
@@ -24,9 +24,22 @@ SCORES = {
 }
 
 
+def _share_of_misses(alpha: float) -> float:
+    """Anything larger is the coverage, written in α's place."""
+    if not 0 < alpha <= 0.5:
+        raise ValueError(
+            f"it is the share of misses allowed, above 0 and at most 0.5, not {alpha:g}; "
+            "write 0.1 for 90% coverage, or 0.05 for 95%"
+        )
+    return alpha
+
+
+Alpha = Annotated[float, AfterValidator(_share_of_misses)]
+
+
 @choosing(score=SCORES)
 class CalibrationSettings(Settings):
-    alpha: Share = 0.1
+    alpha: Alpha = 0.1
     guarantee: Literal["auto", "overall", "class", "group"] = "auto"
     group: Name | None = None
     score: str = "lac"

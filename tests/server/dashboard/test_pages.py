@@ -57,14 +57,23 @@ def test_s3_a_missing_figure_says_why_and_sites_are_not_ranked(scene):
     assert [(s["name"], s["coverage"]["withheld"], s["fairness_withheld"]) for s in sites] == [
         ("Site 1", "no guarantee", "too few patients"),
         ("Site 2", "the site’s policy", "the site’s policy"),
-        ("Site 9", "too few patients", "too few patients"),
+        ("Site 9", "to protect small counts", "too few patients"),
         ("Site 10", None, None),
     ]
     page = Person(scene.url, "viewer").get("/results").text
-    for why in ("too few patients", "the site’s policy"):
+    for why in ("to protect small counts", "the site’s policy"):
         assert f'Withheld<small class="under">{why}' in page
     assert "Drift alarm at Site 9." in page and "Suspended" in page
     assert page.count("out of date") == 1 and "30 h ago" in page
+
+
+def test_a_site_that_stopped_a_study_is_not_shown_as_approved(scene):
+    scene.enrol("East", "North")
+    stopped, viewer = scene.stopped(make_study(), "North"), Person(scene.url, "viewer")
+    sites = program(scene.web, scene.url).get("/sites").json()["sites"]
+    assert [site["queued"][0]["answer"] for site in sites] == ["approved", "fault"]
+    assert viewer.get("/sites").text.count("Approved") == 1
+    assert viewer.get(f"/studies/{stopped.id}").text.count("Approved") == 1
 
 
 def test_the_sites_page_says_who_holds_up_what(scene):

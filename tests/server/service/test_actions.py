@@ -1,5 +1,7 @@
 """Decisions and their refusals, with no service running."""
 
+import json
+
 import pytest
 
 from sitecal_server.asking import SitesFailed
@@ -24,14 +26,30 @@ def finished(hospitals, outcome):
     return proposal
 
 
+def test_a_name_passes_over_cancelled_studies_and_the_export_holds_the_id(
+    three, undisturbed, tmp_path
+):
+    coordinator, cancelled = three.coordinator, three.submit(approved=False)
+    actions.cancel(coordinator, cancelled.id, actor="bob")
+    done, name = finished(three, undisturbed), cancelled.study.name
+    outcomes.export(coordinator, name, tmp_path / "out", actor="bob")
+    assert json.loads((tmp_path / "out/results.json").read_bytes())["study_id"] == done.id
+    assert f"Study {done.id}" in (tmp_path / "out/report.html").read_text()
+    for action in (actions.delete, actions.resume):
+        with pytest.raises(
+            SitecalError, match=f"(?s){done.id}  finished.*{cancelled.id}  cancelled"
+        ):
+            action(coordinator, name, actor="bob")
+
+
 def test_a_refused_decision_names_its_cause_and_changes_nothing(three, tmp_path):
     coordinator = three.coordinator
     one = three.submit(["north"], approved=False, name="Twin")
     three.submit(approved=False, name="twin")
     before = status(coordinator).studies, audit_log(coordinator)
     for action, arguments, cause in [
-        (actions.cancel, ["nothing"], f"no study 'nothing'.*{one.id}"),
-        (actions.cancel, ["Twin"], f"Several studies.*{one.id}"),
+        (actions.cancel, ["nothing"], f"(?s)no study 'nothing'.*{one.id}"),
+        (actions.cancel, ["Twin"], f"(?s)Several studies.*{one.id}  waiting, submitted 20"),
         (actions.resume, [one.id], "is waiting, so there is nothing to resume"),
         (actions.exclude, [one.id, "East"], "'East' is not in study.*'North'"),
         (actions.exclude, [one.id, "North"], "only site"),

@@ -227,3 +227,12 @@ def test_a_coordinator_comes_back_from_a_backup_made_in_mid_study(three, undistu
     for place in (backup, backup / "inside"):
         with pytest.raises(SitecalError, match="Name a new folder, outside"):
             back_up(three.coordinator, place, actor="bob")
+
+
+def test_two_sites_that_need_three_are_told_the_cure_that_works(three):
+    proposal = three.submit(["East", "North"])
+    three.start()
+    three.connect()
+    stop = three.reaches(proposal, "stopped").stop
+    assert "need 3 sites" in stop.cause
+    assert f"cancel {proposal.id}" in stop.cure and "exclude" not in stop.cure

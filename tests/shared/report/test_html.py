@@ -1,11 +1,14 @@
 import re
 
+import numpy as np
 import pytest
 from markupsafe import Markup
 
+from sitecal_shared.metrics.detail import Detail
+from sitecal_shared.metrics.fairness import assess_gap
 from sitecal_shared.metrics.rates import coarse_rate, exact_rate
 from sitecal_shared.report.html import render_report
-from sitecal_shared.report.wording import percent, percent_interval, target
+from sitecal_shared.report.wording import REFERRALS, percent, percent_interval, target
 from tests.shared.metrics.cohorts import make_study
 from tests.shared.report.studies import make_results
 
@@ -44,7 +47,7 @@ def test_a_site_s_card_gives_its_own_figures(results, html):
         f"{shared.worst_class}: {shared.worst_class_coverage.count} of",
         "Site and class thresholds (in use) 90%",
         "Site and class thresholds 99%",
-        "Adaptation: rolled back",
+        "Adaptation: not applied (harmful)",
         "3 slides, which left out 1 patient",
     ]
     for found in (site.held_out, site.test):
@@ -64,7 +67,7 @@ def test_s3_sites_are_listed_by_name_and_a_site_of_eight_gets_no_verdict(html):
     for verdict in ("Could be chance", "Worst class", "Accuracy"):
         assert verdict in listed[1]
         assert verdict not in listed[2]
-    assert "Tiny predict 8 none – all –" in words(html)
+    assert "Tiny predict 8 8 held out none – all –" in words(html)
 
 
 def test_the_limits_are_stated(html):
@@ -107,3 +110,42 @@ def test_figures_are_never_rounded_up_to_their_target():
     assert percent(coarse_rate(896, 1000)) == "~90%"
     assert percent_interval(exact_rate(45, 50)) == "78–97%"
     assert [target(alpha) for alpha in (0.1, 0.025, 0.001)] == ["90%", "97.5%", "99.9%"]
+
+
+@pytest.mark.parametrize(
+    ("rate", "written"),
+    [
+        (coarse_rate(2, 100), "under 3%"),
+        (coarse_rate(98, 100), "over 97%"),
+        (coarse_rate(9, 499), "under 3%"),
+        (coarse_rate(490, 499), "over 97%"),
+        (coarse_rate(2, 500, steps=100), "under 1%"),
+        (coarse_rate(498, 500, steps=100), "over 99%"),
+        (exact_rate(1, 5000), "under 0.1%"),
+        (exact_rate(4999, 5000), "over 99.9%"),
+        (exact_rate(0, 5000), "0%"),
+    ],
+)
+def test_only_none_is_written_as_zero(rate, written):
+    assert percent(rate) == written
+
+
+def test_the_summary_says_how_many_patients_its_rates_rest_on(results):
+    site = results.sites[0].model_copy(update={"patients": {"train": 900, "calibrate": 300}})
+    assert "1,200 300 held out" in words(
+        render_report(results.model_copy(update={"sites": (site,)}))
+    )
+
+
+def test_one_small_level_keeps_its_name_and_merged_reasons_do_not_repeat_the_total():
+    study = make_study(groups={"sex": ("f", "m")})
+    found = make_results(study, {"A": 60}, exact=False)
+    gap = assess_gap("accuracy", ["f", "m"], np.array([[2, 16], [2, 21]]), Detail(exact=True))
+    reasons = Detail(exact=False).shares(
+        ["single", *REFERRALS], np.array([40, 20, 0, 0, 0, 0, 0, 0])
+    )
+    group = found.held_out.groups[0].model_copy(update={"gaps": (gap,)})
+    held_out = found.held_out.model_copy(update={"groups": (group,), "reasons": reasons})
+    text = words(render_report(found.model_copy(update={"held_out": held_out})))
+    assert re.search(r"m: 91.3% \S+ f: 88.9%", text)
+    assert "All referrals" in text and "Several labels" not in text

@@ -39,6 +39,6 @@ def test_a_row_gives_the_site_s_figures_and_its_name_is_never_markup():
     rows = [" ".join(line.split()) for line in text.splitlines()]
     assert f"[/red]:smile: 100 90% {' '.join(rates)}" in rows
     assert "[2JTiny 8 none - all -" in rows
-    assert "Adaptation: 2 rolled back." in rows
+    assert "Adaptation: 2 not applied (harmful)." in rows
     assert "\x1b" not in text
     assert "synthetic" in text

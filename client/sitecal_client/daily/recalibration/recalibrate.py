@@ -32,8 +32,8 @@ from sitecal_client.release.reissue import reissue
 from sitecal_client.release.release import Release, load_release
 from sitecal_shared.arrays import Flags
 from sitecal_shared.conformal.calibration import study_with
-from sitecal_shared.conformal.ranks import exact
 from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.settings.calibration import CalibrationSettings
 from sitecal_shared.settings_file import validated, with_changes
 from sitecal_shared.study import Study
 
@@ -165,7 +165,7 @@ def _pool(store: Store, release: Release) -> Pool:
 def _draft(manifest: Manifest, alpha: float | None, mode: str | None) -> Manifest:
     study = manifest.study
     if alpha is not None:
-        exact(alpha)
+        validated(CalibrationSettings, {"alpha": alpha}, source="--alpha")
         study = study_with(study, alpha=alpha)
     if mode is not None:
         settings = with_changes(study.model_dump(), {"adaptation.mode": mode})

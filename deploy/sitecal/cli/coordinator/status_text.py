@@ -87,7 +87,7 @@ def _sites_table(now: Status) -> Table:
 def _approvals(site: SiteView, now: Status) -> str:
     """Of whatever is still in the queue."""
     return "\n".join(
-        f"{study.id} {entry.approvals[site.name] or 'unasked'}"
+        f"{study.id} {entry.answer_of(site.name)}"
         for study in now.studies
         for entry in (study, *study.admissions)
         if entry.state in OPEN and site.name in entry.approvals

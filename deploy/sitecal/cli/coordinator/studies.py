@@ -63,24 +63,26 @@ def submit(
 ) -> None:
     """Queue a study. It starts when all its sites have approved it and are online."""
     from sitecal_server.service import actions
-    from sitecal_server.service.submission import finished_model, read_study
+    from sitecal_server.service.submission import finished_model, promise, read_study, too_few_sites
     from sitecal_server.shared_model import read_model
     from sitecal_shared.settings.idle import idle_notices
     from sitecal_shared.settings_file import parse_assignments, read_toml, with_changes
 
-    written = with_changes(read_toml(study), parse_assignments(settings or ()))
+    changes = parse_assignments(settings or ())
+    written = with_changes(read_toml(study), changes)
     with _opened(folder) as coordinator:
         given = None
         if model is not None:
             exported = Path(model).is_dir()
             given = read_model(Path(model)) if exported else finished_model(coordinator, model)
-        chosen = read_study(written, source=study, model=given)
+        chosen = read_study(written, source=study, model=given, assigned=changes)
         proposal = actions.submit(
             coordinator, chosen, sites=site or (), seed=seed, model=given, actor=actor()
         )
-    for notice in idle_notices(chosen, written):
+    for notice in (*idle_notices(chosen, written), *too_few_sites(proposal)):
         warn(notice)
     say(f"Submitted study {proposal.id}: {chosen.name}")
+    say(promise(chosen))
     if proposal.model:
         say(f"Model: {proposal.model.study_name}, SHA-256 {proposal.model.sha256}")
     _show_roster(proposal, folder)
@@ -122,7 +124,8 @@ def cancel(study: StudyName, folder: options.CoordinatorDir) -> None:
 
     with _opened(folder) as coordinator:
         proposal = actions.cancel(coordinator, study, actor=actor())
-    say(f"Cancelled what was queued of study {proposal.id}.")
+    what = "the open admissions to study" if proposal.joining else "study"
+    say(f"Cancelled {what} {proposal.id}.")
 
 
 @app.command()
@@ -140,9 +143,12 @@ def resume(study: StudyName, folder: options.CoordinatorDir) -> None:
 def exclude(study: StudyName, site: SiteName, folder: options.CoordinatorDir) -> None:
     """Go on without a site. The others must approve the new roster."""
     from sitecal_server.service import actions
+    from sitecal_server.service.submission import too_few_sites
 
     with _opened(folder) as coordinator:
         proposal = actions.exclude(coordinator, study, site, actor=actor())
+    for notice in too_few_sites(proposal):
+        warn(notice)
     say(f"Study {proposal.id} goes on without {site}, if the others' policies allow it.")
     _show_roster(proposal, folder)
     say("If the study has begun, they must add --allow-changed-cohort.")

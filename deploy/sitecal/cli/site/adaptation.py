@@ -31,10 +31,11 @@ def adaptation(
     from sitecal_client.daily.releases import release_summary
     from sitecal_client.daily.status import standing
     from sitecal_client.release.certificate import rate_text
+    from sitecal_shared.report.wording import ADAPTATIONS
 
     release, now = release_summary(store), standing(store)
     outcome = release.issue.adaptation
-    say(f"Adaptation in release {release.name}: {outcome.verdict}. {outcome.reason}")
+    say(f"Adaptation in release {release.name}: {ADAPTATIONS[outcome.verdict]}. {outcome.reason}")
     show_referrals(release)
     if now and now.last_try:
         say(f"The last try to adapt: {now.last_try}")

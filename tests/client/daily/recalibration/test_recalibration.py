@@ -79,8 +79,8 @@ def test_audited_patients_extend_the_calibration_in_a_new_release(ward):
 def test_another_alpha_takes_the_right_rank_or_says_how_many_are_lacking(ward):
     with pytest.raises(SitecalError, match=r"alpha 0.01 needs \d+ more"):
         recalibrate(ward.store, alpha=0.01)
-    with pytest.raises(SitecalError, match="between 0 and 1"):
-        recalibrate(ward.store, alpha=5)
+    with pytest.raises(SitecalError, match=r"(?s)--alpha.*0.1 for 90%"):
+        recalibrate(ward.store, alpha=0.9)
     calibration = recalibrate(ward.store, alpha=0.25).manifest.calibration
     scores = load_basis(ward.folder, current_name(ward.folder)).scores
     kept = scores.take(calibration.gate.passes(scores.ood))
