@@ -11,7 +11,7 @@ from sitecal_shared.limits import MAX_SITES
 from sitecal_shared.record import Record
 from sitecal_shared.roles import SHARES
 from sitecal_shared.settings.base import Name, Settings, Share
-from sitecal_shared.settings.calibration import REPORTED_ALPHAS
+from sitecal_shared.settings.calibration import REPORTED_ALPHAS, Alpha
 from sitecal_shared.storage.documents import Document, load_document, save_document
 from sitecal_shared.study import Study
 
@@ -43,7 +43,7 @@ class Design(Settings):
     calibration_share: Share = 0.8
     # In place of that share: so many over all sites, each giving in proportion to its size.
     calibration_patients: int | None = Field(default=None, ge=1)
-    alphas: tuple[Share, ...] = Field(default=REPORTED_ALPHAS, min_length=1, max_length=20)
+    alphas: tuple[Alpha, ...] = Field(default=REPORTED_ALPHAS, min_length=1, max_length=20)
     # A left-out hospital is calibrated on each of these numbers of its patients that it can spare.
     left_out_calibration: tuple[Annotated[int, Field(ge=1)], ...] = (10, 20, 40, 80, 160, 320)
     left_out_labelled: int = Field(default=10, ge=1)
