@@ -68,7 +68,7 @@ def study_and_cases(
     read = partial(read_cases, cases, slides=slides, columns=columns, items=items, masks=masks)
     if masks:
         settings.setdefault("classes", USUAL_CLASSES)
-        return validated(Study, settings, source=source), read(groups=[])
+        return validated(Study, settings, source=source, changed=changes), read(groups=[])
     frame = read(groups=None if study is None else list(named))
     if study is None:
         unnamed = frame.drop(columns=[f"group:{name}" for name in named], errors="ignore")
@@ -78,7 +78,7 @@ def study_and_cases(
         settings["groups"] = groups
     if "classes" not in settings:
         settings["classes"] = _classes(frame, settings.get("out_of_domain"))
-    return validated(Study, settings, source=source), frame
+    return validated(Study, settings, source=source, changed=changes), frame
 
 
 def _written(study: GivenStudy) -> dict[str, object]:
