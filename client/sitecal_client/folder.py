@@ -89,8 +89,6 @@ class SiteSettings(Record):
     marked_studies: tuple[StudyId, ...] = ()
     role: Role | None = None
     columns: Columns = Columns()
-    # Where a table to be predicted has this column, it says whose patient each is.
-    site_column: str | None = None
     words: dict[str, str] = Field(default_factory=dict)
     extraction: dict[str, str | float] = Field(default_factory=dict)
     embedding: Setup = Setup()  # for new patients' slides; the release supplies the recipe

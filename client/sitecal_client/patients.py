@@ -14,7 +14,7 @@ import pandas as pd
 from sitecal_client.bags.features import FeatureSource, open_features
 from sitecal_client.bags.store import BagStore, pack
 from sitecal_client.cases.cohort import Cohort
-from sitecal_client.cases.table import read_cases
+from sitecal_client.cases.table import columns_of, read_cases
 from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_client.sources import Bags, Images, Regions, Source, Supplied
@@ -93,7 +93,7 @@ def site_cases(folder: SiteFolder, settings: SiteSettings, study: Study) -> pd.D
     frame = read_cases(
         folder.root / settings.cases,
         slides=folder.root / settings.slides if settings.slides else None,
-        columns=settings.columns,
+        columns=columns_of(folder.root / settings.cases, settings.columns),
         groups=list(study.groups),
         items=study.of_items,
         masks=study.model.segments,

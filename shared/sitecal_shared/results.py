@@ -8,10 +8,10 @@ from pydantic import field_validator, model_validator
 from sitecal_shared.conformal.guarantee import Guarantee
 from sitecal_shared.elimination import EliminationResults
 from sitecal_shared.metrics.evaluation import Evaluation, headline_counts
-from sitecal_shared.metrics.rates import Rate, SizeBand, coarse_rate
+from sitecal_shared.metrics.rates import MIN_PATIENTS, Rate, SizeBand, coarse_rate
 from sitecal_shared.metrics.rules import RuleOutcome
 from sitecal_shared.metrics.tables import Tables
-from sitecal_shared.metrics.together import gives_a_count_away
+from sitecal_shared.metrics.together import gives_a_count_away, referrals_may_stand_alone
 from sitecal_shared.metrics.verdicts import GroupVerdict
 from sitecal_shared.protocol.pinned import PinnedModel
 from sitecal_shared.publication.table import Published
@@ -47,7 +47,11 @@ def public_figures(
     counts = headline_counts(tables)
     figures = {name: shown(name, *counts[name]) for name in counts}
     if any(figures.values()) and gives_a_count_away(counts, shown):
-        figures = dict.fromkeys(figures)
+        referred, figures = figures["referred"], dict.fromkeys(figures)
+        # Another policy makes other tables look alike, and those have not been searched.
+        usual = figures.keys() <= set(named) and smallest_cell <= MIN_PATIENTS
+        if usual and referrals_may_stand_alone(referred, counts["referred"][1]):
+            figures["referred"] = referred
     return PublicFigures(**figures)
 
 
@@ -61,7 +65,7 @@ class SiteSummary(Record):
     guaranteed: bool
     figures: PublicFigures
     fairness: tuple[GroupVerdict, ...] = ()  # for each of the study's groups, in order
-    withheld_by_policy: tuple[Figure, ...] = ()  # any other missing figure has too few patients
+    withheld_by_policy: tuple[Figure, ...] = ()  # any other is missing to protect small counts
     published: Published | None = None  # its part of the study's publication table
 
 
@@ -82,6 +86,7 @@ class SiteResults(Document):
     patients: dict[Split, int]
     missing_slides: int
     patients_without_features: int
+    has_patient_ids: bool = True  # or else each slide stood for a patient
     temperature: float
     adaptation: AdaptationOutcome
     guarantee: Guarantee
@@ -111,6 +116,7 @@ class TrainingResults(Record):
 
 class Results(Document):
     sitecal: str
+    study_id: str | None = None  # in a coordinator's export
     study: Study
     seed: int
     synthetic: bool

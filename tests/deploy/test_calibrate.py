@@ -181,3 +181,51 @@ def test_a_split_column_that_leaves_nobody_to_calibrate_is_refused():
 def test_two_swapped_columns_of_three_are_noticed(caplog):
     calibrate(predictions(60).rename(columns={"p_A": "p_C", "p_C": "p_A"}))
     assert "below chance for 'C', 'A'" in caplog.text
+
+
+def test_rounding_that_stops_every_report_is_explained(caplog):
+    table = predictions(300, skill={"Sharp": 1.0})
+    shares = table.filter(like="p_") ** 8
+    table[shares.columns] = shares.div(shares.sum(axis="columns"), axis="index")
+    calibrate(table)
+    assert not caplog.text
+    found = calibrate(table.round(2))
+    zeros = sum(row[f"p_{row['label']}"] == 0 for row in table.round(2).to_dict("records"))
+    assert found.results.held_out.referred.value == 1
+    assert f"{zeros} patient(s) have a probability of exactly 0" in caplog.text
+    assert "'Sharp'" in caplog.text and "all their digits" in caplog.text
+
+
+def test_a_label_that_the_model_lacks_can_be_called_out_of_domain(folder):
+    table = predictions(50)
+    table.loc[[0, 99], "label"] = ["Y", "Z"]
+    with pytest.raises(SitecalError, match=r"""--set 'out_of_domain=\["Y", "Z"\]'""") as refusal:
+        calibrate(table)
+    assert "site.toml" not in str(refusal.value)
+    assert calibrate(table, settings={"out_of_domain": ["Y", "Z"]}).results.sites
+    assert {"Y", "Z"} < set(Calibrated.load(folder).predict(table)["label"])
+
+
+def test_columns_may_be_called_as_the_labels_are():
+    whole = predictions(60)
+    for table in (whole, whole[whole["label"] != CLASSES[-1]]):
+        bare = table.rename(columns=lambda name: name.removeprefix("p_")).assign(purity=0.5)
+        if table is not whole:
+            bare = bare.drop(columns="purity")
+        assert calibrate(bare).thresholds == calibrate(table).thresholds
+    with pytest.raises(SitecalError, match="Cannot find the probabilities"):
+        calibrate(whole[["patient", "label"]].join(pd.get_dummies(whole["label"], dtype=int)))
+
+
+def test_the_certificate_gives_the_true_cause_of_having_no_domain_check():
+    causes = {True: "the table has no ood_score column", False: "the study turns it off"}
+    for gate, cause in causes.items():
+        site = calibrate(predictions(30), settings={"calibration.gate": gate}).results.sites[0]
+        (note,) = (note for note in site.guarantee.notes if "domain check" in note)
+        assert cause in note
+
+
+def test_the_report_says_when_there_are_no_patient_ids(folder, tmp_path):
+    calibrate(predictions(30).drop(columns="patient"), tmp_path / "out")
+    assert "No patient ids" in (tmp_path / "out" / "report.html").read_text()
+    assert "No patient ids" not in (folder / "report.html").read_text()

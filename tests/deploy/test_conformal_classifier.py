@@ -56,11 +56,14 @@ def test_mistakes_are_named():
         "classes=": lambda: ConformalClassifier().fit(probabilities.to_numpy(), Y),
         "one value for each row": lambda: ConformalClassifier().fit(probabilities, Y[:5]),
         "none for 'East'": lambda: fitted.predict(probabilities[:1], sites=["East"]),
+        "calibrated with sites": lambda: fitted.predict(probabilities[:1]),
         "order": lambda: fitted.predict(probabilities.iloc[:1, ::-1], sites=["North"]),
     }
     for message, mistake in mistakes.items():
         with pytest.raises(SitecalError, match=message):
             mistake()
+    for_all, each = (fitted.predict_set(probabilities, sites=s) for s in ("North", ["North"] * 900))
+    assert (for_all == each).all()
 
 
 def test_a_randomised_set_is_the_same_whenever_it_is_asked_for():

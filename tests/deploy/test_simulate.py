@@ -6,6 +6,7 @@ import pytest
 
 import sitecal
 from sitecal import SitecalError
+from sitecal.cli.inputs import StudyOptions
 from sitecal.demo.hospitals import CLASSES
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.predict import predict
@@ -258,3 +259,29 @@ def test_a_site_that_could_calibrate_is_told_so(simulate, cases):
     sites = by_name(simulate(cases, roles={"East": "predict"}))
     assert "has 56 labelled patients, but its role (predict)" in sites["East"].guarantee.notes[0]
     assert not any("its role" in note for note in sites["Outpost"].guarantee.notes)
+
+
+def test_a_simulated_site_remembers_the_names_of_the_columns(simulate, cases, cohort):
+    names = {"patient": "Nr", "slide": "Schnitt", "label": "Diagnose", "site": "Klinik"}
+    table = cases.rename(columns={**names, "sex": "Geschlecht"})
+    done = simulate(table, columns={**names, "groups": {"sex": "Geschlecht"}})
+    north = SiteFolder(done.sites["North"])
+    full, bare, usual = (
+        predict(north, new, cohort[1], columns=sitecal.Columns())
+        for new in (table, table[["Nr", "Schnitt"]], cases)
+    )
+    assert full.table.equals(usual.table) and set(CLASSES) <= set(full.table["label"])
+    assert len(full.from_other_sites) == cases.query("site != 'North'")["patient"].nunique()
+    assert bare.table["patient"].equals(full.table["patient"]) and not bare.from_other_sites
+
+
+def test_it_says_who_did_not_train_and_that_there_are_no_patient_ids(simulate, cases, caplog):
+    single = cases[cases["label"].isin(CLASSES)].drop_duplicates("patient")
+    table = single[["slide", "label"]].assign(site=["Small"] * 39 + ["Large"] * (len(single) - 39))
+    done = simulate(table)
+    assert "1 site did not train, which takes 40 labelled patients: 'Small' has 39." in caplog.text
+    assert "each slide counts as one" in caplog.text and "No patient ids" in done.report.read_text()
+
+
+def test_alpha_is_an_option_of_its_own():
+    assert StudyOptions(alpha=0.05).keywords()["settings"] == {"calibration.alpha": 0.05}

@@ -1,5 +1,6 @@
 """A site's patients, in the study's terms."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -7,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
-from types import MappingProxyType
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,7 @@ import pandas as pd
 
 from sitecal_client.cases.columns import GROUP_PREFIX
 from sitecal_client.cases.patients import conflict
-from sitecal_client.cases.words import UNKNOWN_LEVEL, level_key, word_key
+from sitecal_client.cases.words import UNKNOWN_LEVEL, level_key, one_spelling, word_key
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, UNLABELLED
 from sitecal_shared.errors import SitecalError, listing
@@ -89,13 +89,13 @@ class Cohort:
 
 
 def build_cohort(
-    frame: pd.DataFrame, study: Study, *, words: Mapping[str, str] = MappingProxyType({})
+    frame: pd.DataFrame, study: Study, *, words: Mapping[str, str] | None = None
 ) -> Cohort:
-    """`frame` is from `read_cases`. `words` maps the site's own words onto the study's."""
+    """`frame` is from `read_cases`. `words` maps a site's own words onto the study's."""
     label_names = (*study.classes, *study.out_of_domain, "")
     label_of = _named(label_names, word_key)
     level_of = {group: _level_lookup(study, group) for group in study.groups}
-    own = _own_words(words, [label_of, *level_of.values()])
+    own = None if words is None else _own_words(words, [label_of, *level_of.values()])
 
     rows = frame.sort_values(["patient", "slide"])
     starts = np.flatnonzero(rows["patient"] != rows["patient"].shift())
@@ -108,7 +108,7 @@ def build_cohort(
         if field not in rows or not patients:
             return np.full(len(patients), blank)
         what = field.removeprefix(GROUP_PREFIX)
-        found = _positions(rows[field], what, names, lookup, {} if field == "split" else own)
+        found = _positions(rows[field], what, names, lookup, None if field == "split" else own)
         if study.of_items and field == "label":
             return found
         lowest = np.minimum.reduceat(found, starts)
@@ -137,21 +137,40 @@ def build_cohort(
     )
 
 
+def with_other_labels(study: Study, labels: pd.Series, words: Iterable[str] = ()) -> Study:
+    """No prediction depends on a label, so one that the study does not know is only passed on."""
+    known = {word_key(word) for word in ("", *study.classes, *study.out_of_domain, *words)}
+    others = [
+        word for word in one_spelling(labels, word_key).unique() if word_key(word) not in known
+    ]
+    return study.model_copy(update={"out_of_domain": (*study.out_of_domain, *others)})
+
+
 def _positions(
-    column: pd.Series, what: str, names: tuple[str, ...], lookup: Lookup, own: Mapping[str, str]
+    column: pd.Series,
+    what: str,
+    names: tuple[str, ...],
+    lookup: Lookup,
+    own: Mapping[str, str] | None,
 ) -> Ints:
     def position(word: str) -> int | None:
         # One mapping serves every column, so `1` may mean male here and itself there.
-        meant = lookup(own[word_key(word)]) if word_key(word) in own else None
+        meant = lookup(own[word_key(word)]) if own and word_key(word) in own else None
         return lookup(word) if meant is None else meant
 
     codes, distinct = pd.factorize(column)
     found = [position(word) for word in distinct]
     if unknown := sorted(word for word, at in zip(distinct, found, strict=True) if at is None):
+        mapping = "" if own is None else " map them under [words] in site.toml,"
+        as_setting = json.dumps(unknown[:10], ensure_ascii=False)
+        strangers = (
+            " A diagnosis that the model is not meant to give goes under the study's "
+            f"out_of_domain, as in --set 'out_of_domain={as_setting}'."
+        )
         raise SitecalError(
             f"The case table has the {what} {listing(unknown, 10)}, which the study does not "
-            f"know. The study has {listing(names[:-1], 30)}. Correct or blank those cells, "
-            "map them under [words] in site.toml, or add them to the study."
+            f"know. The study has {listing(names[:-1], 30)}. Correct or blank those cells,"
+            f"{mapping} or add them to the study.{strangers * (what == 'label')}"
         )
     return np.array(found, np.int64)[codes]
 

@@ -1,6 +1,6 @@
 """Picking a case table's fields out of the columns that a user's table has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import pandas as pd
 
@@ -48,21 +48,69 @@ def open_for(
 
 
 def locate_fields(tables: Sequence[Table], wanted: Wanted) -> list[dict[str, int]]:
-    """For each table, the position of each field that it has."""
+    """For each table, the position of each field that it has. `require_columns` goes with it."""
     located: list[dict[str, int]] = [{} for _ in tables]
     for field, named in wanted.items():
         if named == "":
             continue
         names = usual_names(field) if named is None else [named]
         places = [find_column(table.header, names, table.name) for table in tables]
-        if named and all(place is None for place in places):
-            raise no_column(tables, f"column {named!r}", "Correct the name.")
+        if all(place is None for place in places):
+            continue
         for table, place, positions in zip(tables, places, located, strict=True):
             if place is None and field == "patient":  # each table may have its own name for it
                 place = find_column(table.header, usual_names(field), table.name)
             if place is not None:
                 positions[field] = place
     return located
+
+
+def require_columns(
+    tables: Sequence[Table],
+    wanted: Wanted,
+    located: Sequence[Mapping[str, int]],
+    lacking: Collection[str],
+    *others: str,
+) -> None:
+    """One message for every wrong name, every needed field that is `lacking`, and `others`."""
+    found = {field for positions in located for field in positions}
+    wrong = {field: named for field, named in wanted.items() if named and field not in found}
+    lines = [
+        *(f"Cannot find the column {name!r}. Correct {_option(f)}." for f, name in wrong.items()),
+        *(
+            f"Cannot find the {field} column. Name it with {_option(field)}, or call it {field!r}."
+            for field in lacking
+            if field not in wrong
+        ),
+        *others,
+    ]
+    if not lines:
+        return
+    if wanted.get("patient") is None and "patient" not in {*found, *lacking}:
+        lines.append(f"If a column holds patient ids, name it too, with {_option('patient')}.")
+    raise SitecalError("\n".join(lines) + _headers(tables))
+
+
+def _option(field: str) -> str:
+    if field.startswith(GROUP_PREFIX):
+        group = field.removeprefix(GROUP_PREFIX)
+        return f"--group-column {group}=COLUMN (in site.toml or Python, columns.groups.{group})"
+    return f"--{field}-column (in site.toml or Python, columns.{field})"
+
+
+def names_held(tables: Sequence[Table], wanted: Wanted) -> dict[str, str | None]:
+    """For a site's new patients, whose table need not have every column that its study's had.
+
+    A group that thresholds depend on is still needed, under one name or another.
+    """
+
+    def has(names: Sequence[str]) -> bool:
+        return any(find_column(table.header, names, table.name) is not None for table in tables)
+
+    def stays(field: str, named: str) -> bool:
+        return has([named]) or (field.startswith(GROUP_PREFIX) and not has(usual_names(field)))
+
+    return {f: None if named and not stays(f, named) else named for f, named in wanted.items()}
 
 
 def read_fields(table: Table, positions: Mapping[str, int]) -> pd.DataFrame:
@@ -103,8 +151,11 @@ def tidy_fields(rows: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def no_column(tables: Sequence[Table], what: str, cure: str) -> SitecalError:
-    headers = "".join(
+    return SitecalError(f"Cannot find the {what}. {cure}{_headers(tables)}")
+
+
+def _headers(tables: Sequence[Table]) -> str:
+    return "".join(
         f"\n  {table.name} has {listing((name[:60] for name in table.header if name), 20)}"
         for table in tables
     )
-    return SitecalError(f"Cannot find the {what}. {cure}{headers}")

@@ -14,20 +14,22 @@ from sitecal_client.cases.columns import USUAL_NAMES, Columns, find_column
 from sitecal_client.cases.details import with_details
 from sitecal_client.cases.fields import (
     locate_fields,
-    no_column,
     open_for,
     read_fields,
+    require_columns,
     tidy_fields,
     wanted_fields,
 )
 from sitecal_client.cases.patients import patients_from_slides, settle_patients
 from sitecal_client.cases.probability_columns import (
     CURE,
+    named_as_labels,
     numbered_classes,
     probability_columns,
     stamp_target,
 )
 from sitecal_client.cases.reading import GivenTable, Table
+from sitecal_client.cases.unread_patients import refuse_unread_patients
 from sitecal_client.cases.words import word_key
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.errors import SitecalError, listing
@@ -87,24 +89,35 @@ def read_probabilities(
         if (position := find_column(table.header, names, table.name)) is not None:
             fields["label"] = position
     found = {field for located in (fields, *lent) for field in located}
-    if need_labels and "label" not in found:
-        raise no_column([table, *others], "label column", "Name it, or call it 'label'.")
-    by_class = probability_columns(table, named, classes)
     ood = find_column(table.header, [OOD_SCORE], table.name)
+    ood_column = [] if ood is None else [ood]
+    by_class = probability_columns(table, named, classes)
+    for own, located in zip([table, *others], [fields, *lent], strict=True):
+        if not by_class and not classes and "label" in located:
+            labels = own.text({"label": located["label"]})["label"]
+            by_class = named_as_labels(table, labels.unique(), [*fields.values(), *ood_column])
+    lacking = ["label"] * (need_labels and "label" not in found)
+    hint = [] if by_class else [f"Cannot find the probabilities. {CURE}"]
+    require_columns([table, *others], wanted, [fields, *lent], lacking, *hint)
 
-    text, numbers = _read(table, fields, [*by_class.values(), *([] if ood is None else [ood])])
+    numeric = [*by_class.values(), *ood_column]
+    text, numbers = _read(table, fields, numeric)
     absent = [field for field in wanted if field in USUAL_NAMES or groups is not None]
     text = tidy_fields(text, table.name)
     for other, located in zip(others, lent, strict=True):
         text = with_details(text, read_fields(other, located), other.name)
     cases = _cases(text, absent)
+    if not cases.attrs["patient_ids"] and columns.patient is None:
+        refuse_unread_patients(table, fields, numeric)
+        for other, located in zip(others, lent, strict=True):
+            refuse_unread_patients(other, located)
     cases["label"] = cases["label"].replace(numbered_classes(table.header, by_class))
     shares = numbers[:, : len(by_class)]
     _require_probabilities(shares, table, list(by_class.values()), text.index)
     given = list(by_class)
     if len(given) == 1:
-        labels = classes or [word for word in cases["label"].unique() if word]
-        given.insert(0, _other_class(given[0], labels, out_of_domain, table.name))
+        words = classes or [word for word in cases["label"].unique() if word]
+        given.insert(0, _other_class(given[0], words, out_of_domain, table.name))
         shares = np.column_stack([1 - shares, shares])
     order = _in_order(given, classes or given, table.name)
     kept = _each_slide_once(cases, numbers)

@@ -2,8 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
+import pandas as pd
+
+from sitecal_client.cases.cells import as_numbers
 from sitecal_client.cases.columns import find_column
 from sitecal_client.cases.fields import no_column
 from sitecal_client.cases.reading import Table
@@ -11,6 +14,7 @@ from sitecal_client.cases.words import plain, word_key
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.limits import MAX_CLASSES
 
+_FIRST_ROWS = 200
 _PREFIX = r"(?:p|prob|proba|probability)[_ .:]"
 CURE = (
     "Call them p_ and the class, as in p_LUAD, or name each with --probability-column CLASS=COLUMN."
@@ -37,8 +41,27 @@ def probability_columns(
     if not found and classes:
         wanted = set(map(word_key, classes))
         found = [(name, at) for at, name in enumerate(table.header) if word_key(name) in wanted]
-    if not found:
-        raise no_column([table], "probabilities", CURE)
+    return _each_once(table, found)
+
+
+def named_as_labels(table: Table, labels: Iterable[str], used: Collection[int]) -> dict[str, int]:
+    """Columns called as the labels are, and those of classes that no row happens to have."""
+    wanted = set(map(word_key, labels)) - {""}
+    spare = [at for at, name in enumerate(table.header) if plain(name) and at not in used]
+    if not (matched := [at for at in spare if word_key(table.header[at]) in wanted]):
+        return {}
+    first = next(table.chunks(spare)).head(_FIRST_ROWS)
+    numbers = pd.DataFrame({at: as_numbers(first[place]) for place, at in enumerate(spare)})
+    numbers = numbers.dropna(how="all")
+    if numbers[matched].isin([0, 1]).all(axis=None):  # the labels again, with a column for each
+        return {}
+    shares = [at for at in spare if at in matched or numbers[at].between(0, 1).all()]
+    choices = [matched, shares] if len(matched) > 1 else [matched]
+    best = min(choices, key=lambda ats: (numbers[ats].sum(axis="columns") - 1).abs().mean())
+    return _each_once(table, [(plain(table.header[at]), at) for at in best])
+
+
+def _each_once(table: Table, found: list[tuple[str, int]]) -> dict[str, int]:
     if len(found) > MAX_CLASSES:
         raise SitecalError(
             f"{table.name} has probabilities for {len(found):,} classes, and the limit is "
@@ -63,7 +86,7 @@ def _named(table: Table, named: Mapping[str, str]) -> dict[str, int]:
     for name, column in named.items():
         position = find_column(table.header, [column], table.name)
         if position is None:
-            raise no_column([table], f"column {column!r}", "Correct the name.")
+            raise no_column([table], f"column {column!r}", "Correct --probability-column.")
         positions[plain(name)] = position
     return positions
 

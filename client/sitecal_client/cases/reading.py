@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -27,7 +27,7 @@ _PARQUET = (".parquet", ".pq")
 class Table:
     name: str
     header: list[str]
-    # The chosen columns, some rows at a time, indexed by row number. It can be called once.
+    # The chosen columns, some rows at a time, indexed by row number.
     chunks: Callable[[Sequence[int]], Iterator[pd.DataFrame]]
     attrs: dict[object, object] = field(default_factory=dict)
 
@@ -54,12 +54,19 @@ def open_table(
         raise SitecalError(f"{source} is Excel's lock on an open file. Give {source.name[2:]}.")
     if source.suffix.lower() in _PARQUET:
         return _parquet_table(source)
-    rows = _file_rows(source, {header_key(name) for name in names})
+    known = {header_key(name) for name in names}
+    rows = _file_rows(source, known)
     _, cells = next(rows, (0, []))
     header = [cell.strip() for cell in cells]
     if not any(header):
         raise SitecalError(f"{source} is empty. Give a table with a header row.")
-    return Table(str(source), header, partial(row_chunks, str(source), cells, rows, ragged))
+    unread = [rows]
+
+    def chunks(positions: Sequence[int]) -> Iterator[pd.DataFrame]:
+        body = unread.pop() if unread else islice(_file_rows(source, known), 1, None)
+        return row_chunks(str(source), cells, body, ragged, positions)
+
+    return Table(str(source), header, chunks)
 
 
 def _file_rows(path: Path, known: Collection[str]) -> Rows:

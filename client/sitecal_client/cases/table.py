@@ -1,19 +1,22 @@
 """Reading a case table into one row of text for each slide."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import pandas as pd
 
 from sitecal_client.cases.columns import GROUP_PREFIX, USUAL_NAMES, Columns
 from sitecal_client.cases.fields import (
+    Wanted,
     locate_fields,
-    no_column,
     open_for,
     read_fields,
+    require_columns,
     wanted_fields,
 )
 from sitecal_client.cases.patients import join_patients, patients_from_slides, settle_patients
-from sitecal_client.cases.reading import GivenTable, Table
+from sitecal_client.cases.reading import GivenTable, Table, open_table
+from sitecal_client.cases.unread_patients import refuse_unread_patients
 from sitecal_shared.errors import SitecalError, listing
 
 
@@ -60,13 +63,15 @@ def read_cases(
         for field in located[0]:
             if field.startswith(GROUP_PREFIX) and wanted[field] is None:
                 located[1].pop(field, None)
-    _require_columns(tables, located, need_labels)
+    _require_columns(tables, wanted, located, need_labels)
 
     parts = [read_fields(*pair) for pair in zip(tables, located, strict=True)]
     frame = parts[0] if slides is None else join_patients(*parts)
     has_ids = tables[0].attrs.get("patient_ids") is not False
     if "patient" not in frame:
         frame, has_ids = patients_from_slides(frame)
+        if not has_ids and columns.patient is None:
+            refuse_unread_patients(tables[0], located[0])
     if "mask" not in frame:
         wanted.pop("mask", None)
     fields = [
@@ -79,15 +84,23 @@ def read_cases(
     return frame
 
 
-def _require_columns(tables: list[Table], located: list[dict[str, int]], need_labels: bool) -> None:
-    if "slide" not in located[-1]:
-        other_cure = " A table of patients needs a slide table too." if len(tables) == 1 else ""
-        raise no_column(tables[-1:], "slide column", f"Name it, or call it 'slide'.{other_cure}")
-    for table, positions in zip(tables, located, strict=True):
-        if len(tables) > 1 and "patient" not in positions:
-            raise no_column([table], "patient column", "Name it, or call it 'patient'.")
-    if need_labels and not any("label" in positions for positions in located):
-        raise no_column(tables, "label column", "Name it, or call it 'label'.")
+def columns_of(path: Path, columns: Columns) -> Columns:
+    """A table that `read_cases` made, as a simulated site's is, no longer has the user's names."""
+    is_made = path.suffix == ".parquet" and "patient_ids" in open_table(path, (), "").attrs
+    return Columns() if is_made else columns
+
+
+def _require_columns(
+    tables: list[Table], wanted: Wanted, located: list[dict[str, int]], need_labels: bool
+) -> None:
+    lacking = {
+        "patient": len(tables) > 1 and not all("patient" in positions for positions in located),
+        "slide": "slide" not in located[-1],
+        "label": need_labels and not any("label" in positions for positions in located),
+    }
+    of_patients = lacking["slide"] and len(tables) == 1 and "patient" in located[0]
+    hint = ["A table of patients needs a slide table too."] * of_patients
+    require_columns(tables, wanted, located, [f for f, lacks in lacking.items() if lacks], *hint)
 
 
 def _each_slide_once(frame: pd.DataFrame) -> pd.DataFrame:

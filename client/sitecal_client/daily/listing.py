@@ -10,7 +10,7 @@ import pandas as pd
 from sitecal_client.bags.names import slide_key
 from sitecal_client.cases.cells import DAMAGED_ID, damage
 from sitecal_client.cases.columns import GROUP_PREFIX
-from sitecal_client.cases.fields import Wanted, locate_fields, no_column, open_for
+from sitecal_client.cases.fields import Wanted, locate_fields, names_held, open_for, require_columns
 from sitecal_client.cases.patients import patients_from_slides
 from sitecal_client.cases.rows import Ragged
 from sitecal_client.cases.words import level_key
@@ -82,10 +82,11 @@ def read_listing(
 def _read(path: Path, wanted: Wanted, *needed: str) -> tuple[pd.DataFrame, Ragged]:
     ragged: Ragged = []
     table = open_for(path, wanted, "The case list", ragged=ragged)
+    wanted = names_held([table], wanted)
     (positions,) = locate_fields([table], wanted)
-    for name in needed:
-        if name not in positions:
-            raise no_column([table], f"{name} column", f"Call it {name!r}.")
+    require_columns(
+        [table], wanted, [positions], [name for name in needed if name not in positions]
+    )
     return table.text(positions), ragged
 
 

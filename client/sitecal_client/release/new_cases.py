@@ -1,21 +1,23 @@
 """A table of patients to predict, which need not be as tidy as a study's."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from sitecal_client.bags.names import is_marked, marks
-from sitecal_client.cases.cohort import Cohort, build_cohort
-from sitecal_client.cases.columns import USUAL_NAMES, Columns, find_column
-from sitecal_client.cases.reading import GivenTable, open_table
+from sitecal_client.cases.cohort import Cohort, build_cohort, with_other_labels
+from sitecal_client.cases.columns import GROUP_PREFIX, USUAL_NAMES, Columns
+from sitecal_client.cases.fields import names_held, open_for, wanted_fields
+from sitecal_client.cases.reading import GivenTable
 from sitecal_client.cases.table import read_cases
-from sitecal_client.cases.words import one_spelling, word_key
 from sitecal_client.external.supplied import Answers, declared
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_client.release.manifest import Manifest
 from sitecal_client.release.usage import load_usage, slides_that_shaped
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.study import Study
+from sitecal_shared.text import fold
 
 
 def read_new_cases(
@@ -25,12 +27,11 @@ def read_new_cases(
     settings: SiteSettings,
     study: Study,
 ) -> pd.DataFrame:
-    columns, groups = _columns(cases, named, settings), list(study.groups)
     return read_cases(
         cases,
         slides=slides,
-        columns=columns,
-        groups=groups,
+        columns=_columns([cases, slides], named, settings.columns, study),
+        groups=list(study.groups),
         need_labels=False,
         items=study.of_items,
         masks=study.model.segments,
@@ -58,29 +59,29 @@ def read_new_answers(
         return answers.marking(read_new_cases(cases, slides, named, settings, study)), answers
     if slides is not None:
         raise SitecalError("With --slides, give the table of probabilities as --features.")
-    usual = (
-        settings.model_copy(update={"columns": model.columns}) if model.probabilities else settings
-    )
-    columns = _columns(cases, named, usual)
+    usual = model.columns if model.probabilities else settings.columns
+    columns = _columns([cases], named, usual, study)
     answers = Answers.read(cases, study, model, columns, groups=list(study.groups))
     return answers.as_cases(), answers
 
 
-def _columns(cases: GivenTable, named: Columns, settings: SiteSettings) -> Columns:
-    columns = settings.columns.model_copy(update=named.model_dump(exclude_defaults=True))
-    if columns.site is None and (usual := settings.site_column):
-        table = open_table(cases, [usual, *USUAL_NAMES["slide"]], "the case table")
-        if find_column(table.header, [usual], table.name) is not None:
-            columns = columns.model_copy(update={"site": usual})
-    return columns
+def _columns(
+    tables: Sequence[GivenTable | None], named: Columns, usual: Columns, study: Study
+) -> Columns:
+    """Those named now, and otherwise the site's usual names, where the tables have them."""
+    needed = set(map(fold, study.groups))
+    groups = {group: column for group, column in usual.groups.items() if fold(group) in needed}
+    wanted = wanted_fields(usual.model_copy(update={"groups": groups}), list(study.groups))
+    if any(wanted.values()):
+        opened = [open_for(t, wanted, "The case table") for t in tables if t is not None]
+        wanted = names_held(opened, wanted)
+    held = {field: wanted[field] for field in USUAL_NAMES}
+    groups = {group: name for group in study.groups if (name := wanted[GROUP_PREFIX + group])}
+    return Columns(**held, groups=groups).model_copy(update=named.model_dump(exclude_defaults=True))
 
 
 def new_cohort(frame: pd.DataFrame, study: Study, settings: SiteSettings) -> Cohort:
-    """No prediction depends on a label, so one that the study does not know is only passed on."""
-    known = {word_key(w) for w in ("", *study.classes, *study.out_of_domain, *settings.words)}
-    labels = one_spelling(frame["label"], word_key).unique()
-    others = (*study.out_of_domain, *(label for label in labels if word_key(label) not in known))
-    widened = study.model_copy(update={"out_of_domain": others})
+    widened = with_other_labels(study, frame["label"], settings.words)
     return build_cohort(frame, widened, words=settings.words)
 
 

@@ -54,6 +54,11 @@ def lay_grid(slide: Slide, *, tile_um: float, pixels: int, assumed_mpp: float | 
         )
     wanted_mpp = tile_um / pixels
     if mpp > wanted_mpp * _MOST_ENLARGEMENT:
+        if slide.mpp() is None:
+            raise BadSlide(
+                f"--mpp {mpp:g} is too coarse, where the encoder needs about {wanted_mpp:.2g}. It "
+                "takes microns per pixel, not magnification: about 0.5 for 20x, 0.25 for 40x."
+            )
         raise BadSlide(
             f"it is too coarse, at {mpp:.3g} microns per pixel where the encoder needs about "
             f"{wanted_mpp:.2g}. Give the full-resolution scan, or a larger --tile-um."

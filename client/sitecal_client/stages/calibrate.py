@@ -145,6 +145,7 @@ def _results(session: Session, release: Release, measured: dict[str, Any]) -> Si
         patients={split: patients.cohort.count(session.rows(split)) for split in Split},
         missing_slides=len(patients.missing_slides),
         patients_without_features=len(patients.without_features),
+        has_patient_ids=patients.cohort.has_patient_ids,
         temperature=release.pipeline.temperature,
         adaptation=earlier(session.frozen).adaptation,
         guarantee=guarantee.model_copy(

@@ -114,6 +114,11 @@ class ConformalClassifier:
             raise SitecalError("There are no thresholds yet. Call conformalize(X, y) first.")
         if site not in self.calibrations_:
             known = listing(name for name in self.calibrations_ if name is not None)
+            if site is None:
+                raise SitecalError(
+                    f"It was calibrated with sites, and each has its own thresholds. Say which of "
+                    f"{known} is meant: sites= takes one for each row, or one name for all."
+                )
             raise SitecalError(
                 f"There are thresholds for the sites {known}, and none for {site!r}. Give each "
                 "patient's site, and calibrate a new site on its own patients."
@@ -174,7 +179,7 @@ def _by_site(sites: ArrayLike | None, count: int) -> dict[object, Flags]:
     if sites is None:
         return {None: np.ones(count, dtype=np.bool_)}
     codes: dict[object, int] = {}
-    given = _one_each(sites, count, "sites")
+    given = _one_each(np.full(count, sites) if np.ndim(sites) == 0 else sites, count, "sites")
     if any(site is None or site != site for site in given):
         raise SitecalError("sites has a missing value. Give every patient's site.")
     numbers = np.array([codes.setdefault(site, len(codes)) for site in given])

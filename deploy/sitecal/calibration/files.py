@@ -24,16 +24,14 @@ CONDITIONS = (
 )
 
 
-def save(out: Path, found: Found, *, has_patient_ids: bool) -> None:
+def save(out: Path, found: Found) -> None:
     """Whole, or not at all."""
     with published(out) as draft:
         save_document(draft / FILE, found.thresholds)
         save_document(draft / "results.json", found.results)
         write_csv(found.predictions, draft / "predictions.csv")
         write_csv(threshold_table(found.thresholds), draft / "thresholds.csv")
-        write_bytes(
-            draft / CERTIFICATE, "\n\n".join(_certificates(found, has_patient_ids)).encode()
-        )
+        write_bytes(draft / CERTIFICATE, "\n\n".join(_certificates(found)).encode())
         write_bytes(draft / REPORT, render_report(found.results).encode())
 
 
@@ -61,7 +59,7 @@ def threshold_table(thresholds: Thresholds) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _certificates(found: Found, has_patient_ids: bool) -> Iterator[str]:
+def _certificates(found: Found) -> Iterator[str]:
     for site in found.results.sites:
         heading = [
             f"Site: {site.name}",
@@ -72,6 +70,6 @@ def _certificates(found: Found, has_patient_ids: bool) -> Iterator[str]:
         measured = Measured.of(site.held_out), Measured.of(site.test) if site.test else None
         yield sections_text(
             guarantee_sections(
-                heading, site.guarantee, measured, CONDITIONS, has_patient_ids=has_patient_ids
+                heading, site.guarantee, measured, CONDITIONS, has_patient_ids=site.has_patient_ids
             )
         )

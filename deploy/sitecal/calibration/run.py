@@ -12,16 +12,17 @@ import pandas as pd
 from sitecal.calibration.mistakes import (
     refuse_unread_site,
     require_calibration_patients,
+    warn_if_rounded,
     warn_if_suspect,
 )
 from sitecal.calibration.thresholds import SiteRows, Thresholds, load_thresholds
 from sitecal.simulation.folders import tables_by_site
 from sitecal.simulation.inputs import GivenStudy, PathOrFrame, as_columns, as_table, note_idle
 from sitecal.simulation.output import require_empty
+from sitecal_client.cases.cohort import build_cohort
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.inference import infer_groups
 from sitecal_client.cases.probabilities import Predicted, read_probabilities
-from sitecal_shared.conformal.calibration import study_with
 from sitecal_shared.presets.library import with_preset
 from sitecal_shared.results import Results
 from sitecal_shared.settings.untrained import OF_TRAINING, refuse_idle_settings
@@ -112,6 +113,7 @@ def calibrate(
     if named.site is None:
         refuse_unread_site(predicted)
     require_calibration_patients(rows)
+    build_cohort(rows.drop_duplicates("label"), chosen)  # names every site's unknown labels at once
     sites = [
         SiteRows.of(name, own, predicted, chosen, seed)
         for name, own in tables_by_site(rows).items()
@@ -122,12 +124,14 @@ def calibrate(
         seed=seed,
         synthetic=synthetic,
         named_sites=bool((rows["site"] != "").any()),
+        has_ood=predicted.ood is not None,
     )
-    warn_if_suspect(found.results, has_patient_ids=rows.attrs["patient_ids"])
+    warn_if_suspect(found.results)
+    warn_if_rounded(sites, found.thresholds)
     if out is not None:
         from sitecal.calibration.files import save
 
-        save(Path(out).resolve(), found, has_patient_ids=rows.attrs["patient_ids"])
+        save(Path(out).resolve(), found)
     return Calibrated(found.thresholds, found.results)
 
 
@@ -161,8 +165,6 @@ def _study_and_table(
     chosen = validated(Study, settings, source=source)
     refuse_idle_settings(chosen)
     note_idle(chosen, written, changes)
-    if predicted.ood is None and chosen.calibration.ood_score != "probability":
-        chosen = study_with(chosen, gate=False)
     return chosen, predicted
 
 

@@ -11,7 +11,9 @@ from sitecal.calibration.thresholds import SiteRows, Thresholds
 from sitecal_client.cases.scores import cohort_tuning
 from sitecal_client.stages.measuring import measure
 from sitecal_client.stages.rules import CalibrationData
+from sitecal_shared.conformal.calibration import study_with
 from sitecal_shared.conformal.federation import federation_floors, score_histograms
+from sitecal_shared.conformal.guarantee import Guarantee
 from sitecal_shared.conformal.patients import UNLABELLED
 from sitecal_shared.conformal.tuning import Tuning
 from sitecal_shared.guard import not_adapted
@@ -30,6 +32,10 @@ from sitecal_shared.roles import AdaptationVerdict, Role, Split
 from sitecal_shared.study import Study
 
 NOT_ADAPTED = not_adapted(AdaptationVerdict.OFF, "The model is another tool's, and stays as it is.")
+NO_OOD_SCORE = (
+    "There is no domain check, because the table has no ood_score column. Unfamiliar cases are "
+    "not screened out."
+)
 
 
 @dataclass(frozen=True)
@@ -40,8 +46,17 @@ class Found:
 
 
 def calibrate_sites(
-    sites: Sequence[SiteRows], study: Study, *, seed: int, synthetic: bool, named_sites: bool
+    sites: Sequence[SiteRows],
+    study: Study,
+    *,
+    seed: int,
+    synthetic: bool,
+    named_sites: bool,
+    has_ood: bool,
 ) -> Found:
+    settings = study.calibration
+    unscored = settings.gate and not has_ood and settings.ood_score != "probability"
+    study = study_with(study, gate=False) if unscored else study
     data = _calibration_data(sites, study)
     decided = [own.decide(study) for own in data]
     thresholds = Thresholds(
@@ -66,17 +81,19 @@ def calibrate_sites(
         predictions.append(site.table(release, study, decisions, own.calibrates))
         counts = predictions[-1]["split"].value_counts()
         tables.append(own_tables)
+        guarantee = calibration.guarantee
         each.append(
             SiteResults(
                 name=site.name,
-                role=Role.CALIBRATE if calibration.guarantee.holds else Role.PREDICT,
+                role=Role.CALIBRATE if guarantee.holds else Role.PREDICT,
                 release=release,
                 patients={split: int(counts.get(split, 0)) for split in Split},
                 missing_slides=0,
                 patients_without_features=0,
+                has_patient_ids=site.cohort.has_patient_ids,
                 temperature=1,
                 adaptation=NOT_ADAPTED,
-                guarantee=calibration.guarantee,
+                guarantee=_for_want_of_scores(guarantee) if unscored else guarantee,
                 **measured,
             )
         )
@@ -97,6 +114,11 @@ def calibrate_sites(
         test=overall(Holding.TEST) if any(site.test for site in each) else None,
     )
     return Found(thresholds, results, pd.concat(predictions, ignore_index=True))
+
+
+def _for_want_of_scores(guarantee: Guarantee) -> Guarantee:
+    """The first note is on the domain check, and would say that the study turns it off."""
+    return guarantee.model_copy(update={"notes": (NO_OOD_SCORE, *guarantee.notes[1:])})
 
 
 def _calibration_data(sites: Sequence[SiteRows], study: Study) -> list[CalibrationData]:

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from sitecal_client.cases.cohort import Cohort, build_cohort
+from sitecal_client.cases.cohort import Cohort, build_cohort, with_other_labels
 from sitecal_client.cases.probabilities import Predicted
 from sitecal_client.cases.scores import cohort_scores, supplied_ood
 from sitecal_client.release.predictions import decided_rows, without_guarantee
@@ -78,7 +78,8 @@ class Thresholds(Named):
                 "These thresholds rest on a domain check, and the new rows have no ood_score "
                 "column. Add it, or calibrate again with calibration.gate = false."
             )
-        parts, release, study = [], self.name, self.study.for_new_patients
+        study = with_other_labels(self.study.for_new_patients, table.cases["label"])
+        parts, release = [], self.name
         for name, cases in self._by_site(table.cases, site):
             rows = SiteRows.of(name, cases, table, study, self.seed)
             calibration = self.sites.get(name)

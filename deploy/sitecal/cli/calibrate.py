@@ -16,10 +16,6 @@ if TYPE_CHECKING:
 
     from sitecal.calibration.planning import Plan
 
-Alpha = Annotated[
-    float | None, typer.Option(help="The share of misses allowed.", show_default="0.1")
-]
-
 
 @grouped
 def calibrate(
@@ -41,7 +37,7 @@ def calibrate(
     site: Annotated[
         str | None, typer.Option(help="With --using: the site of rows that name none.")
     ] = None,
-    alpha: Alpha = None,
+    alpha: options.Alpha = None,
     model: Annotated[str | None, typer.Option(help="Its name, for the certificate.")] = None,
     model_version: Annotated[str | None, typer.Option(help="Its version or checksum.")] = None,
     study: Annotated[Path | None, typer.Option(help="A study file (TOML).")] = None,

@@ -50,6 +50,7 @@ class StudyOptions(ColumnOptions):
             "--set", metavar="KEY=VALUE", help="Change a setting, as in calibration.alpha=0.05."
         ),
     ] = None
+    alpha: options.Alpha = None
     site_column: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column that names each hospital.")
     ] = None
@@ -73,10 +74,11 @@ class StudyOptions(ColumnOptions):
         """Those that `simulate` and `validate` both take."""
         from sitecal_shared.settings_file import parse_assignments
 
+        alpha = {} if self.alpha is None else {"calibration.alpha": self.alpha}
         return {
             "study": self.study,
             "preset": self.preset or (),
-            "settings": parse_assignments(self.settings or ()),
+            "settings": {**parse_assignments(self.settings or ()), **alpha},
             "seed": self.seed,
             "roles": options.pairs(self.role, option="--role", form="SITE=ROLE"),
             "slides": self.slides,

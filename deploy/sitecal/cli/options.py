@@ -35,6 +35,9 @@ Slides = Annotated[
         help="A slide table, if the case table lists only patients. Slide files go in --features.",
     ),
 ]
+Alpha = Annotated[
+    float | None, typer.Option(help="The share of misses allowed.", show_default="0.1")
+]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.", min=0)]
 PatientColumn = Annotated[str | None, _column("Patient ids.")]
 SlideColumn = Annotated[str | None, _column("Slide names.")]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from sitecal_client.approvals import Approvals
+from sitecal_client.cases.columns import Columns
 from sitecal_client.embedding.recipe import Setup
 from sitecal_client.folder import Policy, SiteFolder, SiteSettings
 from sitecal_shared.errors import SitecalError, listing
@@ -72,11 +73,11 @@ def create_sites(
     features: Path,
     roles: Mapping[str, Role],
     seed: int,
-    site_column: str | None = None,
+    columns: Columns = Columns(),  # noqa: B008 (immutable)
     embedding: Setup | None = None,
 ) -> dict[str, SiteFolder]:
     folders = {name: SiteFolder(parent / folder_name(name)) for name in tables}
-    common = {"site_column": site_column, "policy": ANY_COHORT, "embedding": embedding or Setup()}
+    common = {"columns": columns, "policy": ANY_COHORT, "embedding": embedding or Setup()}
     for name, folder in folders.items():
         given = {"name": name, "cases": CASES, "features": features, "role": roles.get(name)}
         settings = validated(

@@ -30,7 +30,7 @@ from sitecal.simulation.inputs import (
     note_unused,
     study_and_cases,
 )
-from sitecal.simulation.notices import about_results
+from sitecal.simulation.notices import about_results, about_roles
 from sitecal.simulation.output import BAGS, claimed, require_unused
 from sitecal.simulation.slides import as_features
 from sitecal_client.bags.features import FeatureSource, open_features
@@ -143,7 +143,7 @@ def simulate(
             features=features.absolute(),
             roles=site_roles,
             seed=seed,
-            site_column=columns.site,
+            columns=columns,
             embedding=setup,
         )
         proposal = approved_proposal(folders, chosen, seed=seed)
@@ -153,7 +153,8 @@ def simulate(
         results = exact_results(outcome.results, [f.study(proposal.id) for f in folders.values()])
         save_outcome(out / "coordinator", outcome)
         save_results(out, results)
-    for notice in about_results(results):
+    scored = frame.drop(index=missing.index)
+    for notice in (*about_roles(results, scored, site_roles), *about_results(results)):
         log.warning("%s", notice)
     return Simulation(results, out / "report.html", {n: f.root for n, f in folders.items()})
 

@@ -73,6 +73,13 @@ def test_refusals_name_the_cause(text, cause):
         read_cases(table(text))
 
 
+def test_one_message_names_every_missing_column_and_its_option():
+    with pytest.raises(SitecalError) as refusal:
+        read_cases(table("Nr,Schnitt,Diagnose\n1,a,A"), columns=Columns(site="Klinik"))
+    for field in ("site", "slide", "label", "patient"):
+        assert f"--{field}-column (in site.toml or Python, columns.{field})" in str(refusal.value)
+
+
 def test_without_patient_ids_tcga_barcodes_still_group_slides():
     slides = ["TCGA-05-4250-01Z-00-DX1.90f6", "scans/TCGA-05-4250-01Z-00-DX2.svs", "S3"]
     cases = read_cases(pd.DataFrame({"slide": slides}), need_labels=False)

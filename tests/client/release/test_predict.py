@@ -182,7 +182,7 @@ def test_a_training_slide_is_known_under_any_id(north, cases, cohort):
 
 
 def test_other_sites_are_known_by_the_column_that_the_study_used(north, cohort):
-    set_settings(north, site_column="hospital")
+    set_settings(north, columns={"site": "hospital"})
     everyone = read_table(cohort[0]).rename(columns={"site": "Hospital"}).assign(site="kidney")
     assert len(run(north, everyone, cohort[1]).from_other_sites) == 188
     assert not run(north, everyone.drop(columns="Hospital"), cohort[1]).from_other_sites

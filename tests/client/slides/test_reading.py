@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import openslide
@@ -170,3 +171,9 @@ def test_pixels_that_are_not_square_are_refused(tmp_path):
         tiff.pages[0].tags["YResolution"].overwrite((10_000, 1))
     with pytest.raises(BadSlide, match="not square"):
         grid_of(Slide(path))
+
+
+def test_a_magnification_given_as_mpp_is_questioned():
+    unscaled = SimpleNamespace(mpp=lambda: None)
+    with pytest.raises(BadSlide, match=r"--mpp 20 is too coarse.*not magnification"):
+        lay_grid(unscaled, tile_um=128, pixels=224, assumed_mpp=20)
