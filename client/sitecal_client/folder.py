@@ -16,6 +16,7 @@ from sitecal_shared.identity.roster import create_identity
 from sitecal_shared.limits import MAX_SITES, MAX_TABLE_ROWS
 from sitecal_shared.metrics.rates import MIN_PATIENTS
 from sitecal_shared.monitoring.settings import MonitoringSettings
+from sitecal_shared.protocol.membership import DEFAULT_COHORT
 from sitecal_shared.protocol.pinned import StudyId
 from sitecal_shared.record import Record
 from sitecal_shared.results import Figure
@@ -30,8 +31,7 @@ from sitecal_shared.web.settings import WebSettings
 
 
 class Policy(Record):
-    # In a sum over two sites, each can work out the other's part.
-    smallest_cohort: int = Field(default=3, ge=1, le=MAX_SITES)
+    smallest_cohort: int = Field(default=DEFAULT_COHORT, ge=1, le=MAX_SITES)
     # Two sums that differ by one site, or by a few patients, reveal their part.
     allow_changed_cohort: bool = False
     # The fewest patients behind any figure that the coordinator keeps.

@@ -25,6 +25,7 @@ from sitecal_client.cases.inference import infer_groups
 from sitecal_client.cases.probabilities import Predicted, read_probabilities
 from sitecal_shared.presets.library import with_preset
 from sitecal_shared.results import Results
+from sitecal_shared.settings.calibration import CalibrationSettings
 from sitecal_shared.settings.untrained import OF_TRAINING, refuse_idle_settings
 from sitecal_shared.settings_file import read_toml, validated, with_changes
 from sitecal_shared.storage.documents import load_document
@@ -98,6 +99,8 @@ def calibrate(
 
     if out is not None:
         require_empty(Path(out))
+    if alpha is not None:
+        validated(CalibrationSettings, {"alpha": alpha}, source="--alpha")
     changes = {**(settings or {}), **({} if alpha is None else {"calibration.alpha": alpha})}
     locked = {"model.locked.name": model, "model.locked.version": model_version}
     changes |= {key: value for key, value in locked.items() if value}
@@ -149,7 +152,7 @@ def _study_and_table(
     settings = with_changes(_without_training(with_preset(written)), changes)
     # Checks the rest before the table is read; group levels may still come from it.
     stand_ins = {"classes": ("\u2400", "\u2401"), **settings, "calibration": {}}
-    draft = validated(Study, stand_ins, source=source)
+    draft = validated(Study, stand_ins, source=source, changed=changes)
     if study is None:
         columns = columns.model_copy(update={"groups": _with_usual(columns.groups, draft)})
     predicted = read(
@@ -162,7 +165,7 @@ def _study_and_table(
         unnamed = predicted.cases.drop(columns=[f"group:{name}" for name in draft.groups])
         settings["groups"] = {**infer_groups(unnamed), **draft.groups}
     settings["classes"] = predicted.classes
-    chosen = validated(Study, settings, source=source)
+    chosen = validated(Study, settings, source=source, changed=changes)
     refuse_idle_settings(chosen)
     note_idle(chosen, written, changes)
     return chosen, predicted
