@@ -14,6 +14,11 @@ from sitecal_shared.storage.documents import Document, load_document, save_docum
 
 CODE_LENGTH = 16
 MOST_PENDING = 100
+WITH_CONSENT = (
+    "this site may join sums that differ from earlier ones by a site, or by only a few patients. "
+    "Anyone with both studies' exports can then subtract them, and so read that site's part, or "
+    "those patients' diagnoses and embeddings. Consent never covers a forgotten patient."
+)
 
 
 class Offered(Document):
@@ -84,6 +89,7 @@ class Approvals:
         # Names come last: a coordinator could name one study after another's code.
         for key in map(attrgetter, ("code", "proposal.id", "proposal.study.name")):
             if found := [offered for offered in everything if key(offered) == study]:
+                _require_one_pending(study, found)
                 return found[-1]
         known = listing(dict.fromkeys(offered.proposal.id for offered in everything)) or "none"
         raise SitecalError(f"This site was offered no study {study!r}. It was offered: {known}.")
@@ -112,3 +118,16 @@ class Approvals:
 
     def path(self, proposal: Proposal) -> Path:
         return self._folder.proposals / f"{proposal.digest[:CODE_LENGTH]}.json"
+
+
+def _require_one_pending(name: str, found: list[Offered]) -> None:
+    pending = [offered for offered in found if offered.approval is Approval.PENDING]
+    if len(pending) > 1:
+        offers = (
+            f"\n  {offered.proposal.id}  offered {offered.received.astimezone():%Y-%m-%d %H:%M %Z}"
+            for offered in pending
+        )
+        raise SitecalError(
+            f"{len(pending)} studies called {name!r} await approval. Ask the coordinator which is "
+            f"meant, and give its id:{''.join(offers)}"
+        )

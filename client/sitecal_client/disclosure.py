@@ -118,19 +118,13 @@ class DisclosureGate:
 
 def _admit_patients(session: Session, *, consent: bool) -> None:
     """Of all the study's sums at once, so that it is not refused after hours of training."""
-    earlier, cohort = EarlierSums(session.folder), session.patients.cohort
-    coming = {
-        holding: earlier.describe(holding, session.cohort(holding), cohort, session.held[holding])
-        for holding in Holding
-        if session.name in session.cohort(holding)
-    }
-    if not consent and (objection := earlier.objection(coming)):
-        raise Refusal(
-            Fault.REPEATED_SUM,
-            f"{objection} To consent, run: "
-            f"sitecal site approve {session.proposal.id} --allow-changed-cohort",
-        )
-    earlier.record(*coming.values())
+    earlier = EarlierSums(session.folder)
+    sites = {kind: session.cohort(kind) for kind in Holding if session.name in session.cohort(kind)}
+    coming = earlier.describe(sites, session.patients.cohort, session.held)
+    for objection in earlier.objections(coming):
+        if objection.forgotten or not consent:
+            raise Refusal(Fault.REPEATED_SUM, objection.in_words(session.proposal.id))
+    earlier.record(*coming)
 
 
 def _disclosure(message: bytes, proposal: Proposal, step: Step, **facts: Any) -> Disclosure:

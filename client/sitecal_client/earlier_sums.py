@@ -6,7 +6,8 @@ Patients are kept as keyed hashes, which stay here.
 import hashlib
 import secrets
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +22,57 @@ from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.storage.documents import Document, load_document, save_document
 
 _DIGITS = 16
+# What these add to a sum depends on the model, so two sums subtract only if the same trained it.
+OF_ONE_MODEL = (Holding.TUNING, Holding.GUARD)
+_SPLITS = {Holding.STYLE: Holding.TRAINING, Holding.GUARD: Holding.TUNING}
 
 
 class Summed(Document):
     holding: Holding
     sites: tuple[str, ...]
     patients: dict[str, str]  # the hash of each one's id, and of their slides and labels
+    trained: str = ""  # a hash of the training patients, for a sum of one model
+
+
+@dataclass(frozen=True)
+class Objection:
+    """What subtracting an earlier sum from a coming one would reveal."""
+
+    holding: Holding
+    changed: int = 0  # patients who came, went or changed
+    forgotten: bool = False  # if one of those is, no consent covers it
+    sites: tuple[str, ...] = ()  # that differ, where no patient does
+
+    @property
+    def needed(self) -> int:
+        return MIN_PATIENTS - self.changed
+
+    def in_words(self, study_id: str) -> str:
+        kind = _SPLITS.get(self.holding, self.holding)
+        consent = f"To accept that risk: sitecal site approve {study_id} --allow-changed-cohort"
+        if not self.changed:
+            return (
+                f"This site has joined a sum over the same {kind} patients, with sites that differ "
+                f"by {listing(self.sites)}. Anyone with both studies' exports could subtract them, "
+                f"and so read the part of those sites. {consent}"
+            )
+        risk = (
+            f"This site has joined a sum over its {kind} patients before, and only {self.changed} "
+            "of them came, went or changed since. Anyone with both studies' exports could subtract "
+            "them, and so read those patients' diagnoses and embeddings."
+        )
+        add = f"add {self.needed} more {kind} patient(s) to the case table"
+        again = "Then have the study submitted again."
+        if self.forgotten:
+            return (
+                f"{risk} One has been forgotten, so no consent covers this. Have the study "
+                "submitted again, and this site sets patients aside by itself. If it has too few "
+                f"for that, first {add}."
+            )
+        return (
+            f"{risk} To be safe, {add}, or take out {self.needed} of the unchanged ones, chosen at "
+            f"random (splits.csv gives each one's split). {again} {consent}"
+        )
 
 
 class EarlierSums:
@@ -35,33 +81,43 @@ class EarlierSums:
         self._keyed_hash = Forgotten(folder).keyed_hash
 
     def describe(
-        self, holding: Holding, sites: tuple[str, ...], cohort: Cohort, rows: Ints
-    ) -> Summed:
-        facts = defaultdict(list)
-        for row in np.flatnonzero(cohort.whole_patients(rows)):
-            item = sorted(cohort.slides[row]), cohort.label_names[row]
-            facts[cohort.patients[row]].append(repr(item))
-        patients = {
-            self._hash(patient): self._hash(patient, *sorted(own)) for patient, own in facts.items()
-        }
-        return Summed(holding=holding, sites=sites, patients=dict(sorted(patients.items())))
+        self, sites: Mapping[Holding, tuple[str, ...]], cohort: Cohort, held: Mapping[Holding, Ints]
+    ) -> list[Summed]:
+        """A sum for each holding in `sites`."""
+        trained = self._hash(repr(self._patients(cohort, held[Holding.TRAINING])))
+        return [
+            Summed(
+                holding=holding,
+                sites=among,
+                patients=self._patients(cohort, held[holding]),
+                trained=trained if holding in OF_ONE_MODEL else "",
+            )
+            for holding, among in sites.items()
+        ]
 
-    def objection(self, coming: Mapping[Holding, Summed]) -> str | None:
-        """What subtracting an earlier sum from one of these would reveal."""
-        new = {holding: one for holding, one in coming.items() if not self._path(one).exists()}
-        if Holding.TRAINING in new:
-            # All that tuning patients add to depends on the model, which will be another.
-            new = {h: one for h, one in new.items() if h not in (Holding.TUNING, Holding.GUARD)}
-        for holding, now in new.items():
-            for path in sorted(self._folder.glob(f"{holding}.*.json")):
-                if found := _difference(load_document(path, Summed), now):
-                    return found
-        return None
+    def likely_sites(self, roster: Collection[str] | None) -> dict[Holding, tuple[str, ...]]:
+        """For each kind of sum so far: those who joined it before, and any who are new."""
+        joined: dict[Holding, set[str]] = defaultdict(set)
+        for summed in self._load("*"):
+            joined[summed.holding].update(summed.sites)
+        known = set[str]().union(*joined.values())
+        return {
+            holding: tuple(sorted(set(roster or known) - (known - sites)))
+            for holding, sites in joined.items()
+        }
+
+    def objections(self, coming: Iterable[Summed]) -> list[Objection]:
+        """Those that no consent covers come first."""
+        found = [one for now in coming for one in _objections(now, self._load(now.holding))]
+        return sorted(found, key=lambda one: not one.forgotten)
 
     def record(self, *sums: Summed) -> None:
         self._folder.mkdir(exist_ok=True)
         for summed in sums:
             save_document(self._path(summed), summed)
+
+    def include(self, patient: str) -> bool:
+        return any(self._hash(patient) in summed.patients for summed in self._load("*"))
 
     def erase(self, patient: str) -> None:
         """Only that someone was there remains, since their absence is what a sum would reveal."""
@@ -73,6 +129,18 @@ class EarlierSums:
                 self.record(summed)
                 path.unlink()
 
+    def _load(self, holding: str) -> list[Summed]:
+        paths = sorted(self._folder.glob(f"{holding}.*.json"))
+        return [load_document(path, Summed) for path in paths]
+
+    def _patients(self, cohort: Cohort, rows: Ints) -> dict[str, str]:
+        facts = defaultdict(list)
+        for row in np.flatnonzero(cohort.whole_patients(rows)):
+            item = sorted(cohort.slides[row]), cohort.label_names[row]
+            facts[cohort.patients[row]].append(repr(item))
+        hashes = ((self._hash(one), self._hash(one, *sorted(own))) for one, own in facts.items())
+        return dict(sorted(hashes))
+
     def _hash(self, *facts: str) -> str:
         return self._keyed_hash("summed", repr(facts))[:_DIGITS]
 
@@ -81,19 +149,18 @@ class EarlierSums:
         return self._folder / f"{summed.holding}.{digest}.json"
 
 
-def _difference(before: Summed, now: Summed) -> str | None:
-    changed = len({patient for patient, _ in before.patients.items() ^ now.patients.items()})
-    if changed >= MIN_PATIENTS:
-        return None
-    if changed:
-        return (
-            f"This site has joined a sum over its {now.holding} patients before, and only "
-            f"{changed} of them came, went or changed since. Subtracting the two sums could reveal "
-            f"their labels and embeddings. Wait until {MIN_PATIENTS} or more differ, or go back to "
-            "the earlier case table."
-        )
-    return (
-        f"This site has joined a sum over the same {now.holding} patients, with sites that differ "
-        f"by {listing(sorted(set(before.sites) ^ set(now.sites)))}. Subtracting the two sums would "
-        "reveal their part."
-    )
+def _objections(now: Summed, earlier: list[Summed]) -> list[Objection]:
+    near, twins = [], []
+    for before in (one for one in earlier if one.trained == now.trained):
+        differing = before.patients.items() ^ now.patients.items()
+        if not (changed := len({patient for patient, _ in differing})):
+            twins.append(before.sites)
+        elif changed < MIN_PATIENTS:
+            near.append(Objection(now.holding, changed, any(not facts for _, facts in differing)))
+    if not twins:
+        return sorted(near, key=lambda one: one.changed)
+    # These very patients were admitted before, but nobody may have been forgotten by then.
+    near = [one for one in near if one.forgotten]
+    if now.sites not in twins:
+        near.append(Objection(now.holding, sites=tuple(sorted({*twins[0]} ^ {*now.sites}))))
+    return near

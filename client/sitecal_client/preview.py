@@ -10,15 +10,18 @@ from sitecal_client.folder import SiteFolder
 from sitecal_client.ledger import Ledger
 from sitecal_client.stages.registry import STEPS
 from sitecal_client.stages.scope import in_scope
+from sitecal_shared.conformal.phrases import all_but
 from sitecal_shared.errors import listing
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.step import SumStep
 from sitecal_shared.settings.untrained import settings_in_force
+from sitecal_shared.study import Study
 
 
 @dataclass(frozen=True)
 class Preview:
+    aim: str
     settings: str  # TOML, with every default spelt out
     model: tuple[str, ...]  # empty where the study trains its own
     publication: tuple[str, ...]
@@ -38,7 +41,7 @@ def preview(folder: SiteFolder, proposal: Proposal) -> Preview:
     summed = [
         f"In each of {study.training.rounds} rounds{again}: {step.discloses}"
         if step is steps.TrainRound
-        else step.discloses
+        else disclosed_by(step, study)
         for step in asked
         if issubclass(step, SumStep)
     ]
@@ -48,6 +51,7 @@ def preview(folder: SiteFolder, proposal: Proposal) -> Preview:
         drift = " and drift" if "drift" in settings.policy.named_figures else ""
         figures = f"those of the publication table{drift}, and no others"
     return Preview(
+        aim=_aim(study),
         settings=tomli_w.dumps(settings_in_force(study)),
         model=about_model(folder, settings, proposal),
         publication=about_publication(folder, policy, proposal),
@@ -60,6 +64,19 @@ def preview(folder: SiteFolder, proposal: Proposal) -> Preview:
         ),
         changed_cohort=None if proposal.joining else _changed_cohort(folder, proposal),
     )
+
+
+def _aim(study: Study) -> str:
+    settings, share = study.calibration, all_but(study.calibration.alpha)
+    if study.model.segments:
+        claim = f"a mask holds at least {share} of a patient's marked pixels, on average"
+    else:
+        claim = f"the set of labels holds the true diagnosis at least {share} of the time"
+        if settings.guarantee in ("class", "group"):
+            claim += ", for each diagnosis"
+        if settings.guarantee == "group":
+            claim += f" within each level of {settings.group}"
+    return f"The guarantee that it seeks, at each site with enough patients: {claim}."
 
 
 def _changed_cohort(folder: SiteFolder, proposal: Proposal) -> str | None:

@@ -23,6 +23,7 @@ from sitecal_client.stages.registry import HANDLERS, STEPS
 from sitecal_client.stages.saved import largest_request
 from sitecal_client.stages.scope import in_scope
 from sitecal_client.stages.session import Session
+from sitecal_client.stops import clear_stop, note_stop
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol import wire
 from sitecal_shared.protocol.faults import Fault, Refusal
@@ -89,8 +90,9 @@ class Site:
             self._answered = digest, answer
             if isinstance(step, Check):
                 self._folder.last_error.unlink(missing_ok=True)
+                clear_stop(self._folder, step.proposal)
         except Exception as error:
-            fault = self._diagnose(error)
+            fault = self._diagnose(error, proposal)
             answer = self._gate.fault(fault, digest, proposal)
         self._observe(Answered(name, time.monotonic() - start, len(answer), fault))
         return answer
@@ -202,7 +204,7 @@ class Site:
             )
         self._forgotten = files
 
-    def _diagnose(self, error: Exception) -> Fault:
+    def _diagnose(self, error: Exception, proposal: Proposal | None) -> Fault:
         """The code that leaves. The detail, which may name patients, goes to a file here."""
         if _is_disk_full(error):
             fault, detail = Fault.DISK, f"The disk of {self._folder.root} is full. Free some space."
@@ -212,6 +214,8 @@ class Site:
             fault, detail = Fault.INTERNAL, "".join(traceback.format_exception(error))
         with suppress(OSError):
             write_bytes(self._folder.last_error, detail.encode(errors="replace"))
+            if proposal:
+                note_stop(self._folder, proposal, fault, detail)
         return fault
 
 

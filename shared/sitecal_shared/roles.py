@@ -19,6 +19,7 @@ class Split(StrEnum):
     CALIBRATE = "calibrate"
     TEST = "test"
     PREDICT = "predict"  # unlabelled, or at a site too small to calibrate
+    ASIDE = "aside"  # left out, so that subtracting two studies reveals no forgotten patient
 
 
 class AdaptationVerdict(StrEnum):

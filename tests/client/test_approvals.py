@@ -66,6 +66,33 @@ def test_approval_takes_the_rosters_fingerprint(folders, unseen):
     assert f"Decided: by {actor()}" in site_command(north, "ledger")
 
 
+def test_a_name_that_two_pending_offers_share_is_refused(folders, unseen):
+    for proposal in (unseen, unseen.model_copy(update={"id": "cd" * 6})):
+        standing(folders, proposal)
+    north = folders["North"]
+    with pytest.raises(SitecalError, match=rf"(?s)2 studies.*{unseen.id}  offered 20.*{'cd' * 6}"):
+        site_command(north, "approve", unseen.study.name)
+    assert site_command(north, "status").count("awaits approval") == 2
+
+
+def test_consent_is_explained_kept_in_the_printed_command_and_shown(folders, unseen):
+    def approve(*arguments):
+        return " ".join(site_command(folders["North"], "approve", *arguments).split())
+
+    standing(folders, unseen)
+    flag, digits = "--allow-changed-cohort", ("--fingerprint", unseen.roster.fingerprint)
+    shown = approve(unseen.id)
+    assert "true diagnosis at least 90% of the time" in shown
+    assert "Dice" not in shown and "for masks" not in shown
+    approve(unseen.id, *digits)
+    assert "already approved" in approve(unseen.id) and "consent" not in approve()
+    shown = approve(unseen.id, flag)
+    assert "diagnoses and embeddings" in shown and "To add your consent" in shown
+    assert shown.endswith(f'"DIGITS" {flag}')
+    assert "with consent to changed sums" in approve(unseen.id, flag, *digits)
+    assert approve().count("with consent to changed sums") == 1
+
+
 def test_a_changed_study_seed_or_roster_needs_approval_again(folders):
     approved = propose(folders)
     assert standing(folders, approved) == "approved"

@@ -240,7 +240,7 @@ def drop_fourth_site(d, step, nth):
     d.wait("it to be missed", lambda: d.awaited() == {gone: "offline"})
     d.command(COORDINATOR, "exclude", d.study, gone)
     d.approve(*THREE)
-    assert "its operator must consent" in d.stopped()
+    assert "nearly identical sum" in d.stopped()
     d.approve(*THREE, options=["--allow-changed-cohort"])
     releases = d.finish()
     assert all(set(load_manifest(d.sites[name]).sites) == set(THREE) for name in THREE)

@@ -99,7 +99,8 @@ def _require_same_site(folder: SiteFolder, invitation: Invitation) -> None:
     if fold(settings.name) != fold(invitation.site):
         raise SitecalError(
             f"{folder.root} belongs to site {settings.name!r}, and the invitation is for "
-            f"{invitation.site!r}. Use another --dir, or ask for an invitation under that name."
+            f"{invitation.site!r}. To join under that name, give --dir a new folder. To rejoin "
+            f"here, ask for an invitation for {settings.name!r}."
         )
     if (
         settings.coordinator
@@ -109,7 +110,7 @@ def _require_same_site(folder: SiteFolder, invitation: Invitation) -> None:
     ):
         raise SitecalError(
             f"{folder.root} is enrolled with another coordinator, {settings.coordinator.address}. "
-            "Use another --dir, or first run: sitecal site leave"
+            "Give --dir a new folder, or first run: sitecal site leave"
         )
 
 

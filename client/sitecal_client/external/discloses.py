@@ -1,7 +1,7 @@
 """What a step discloses in one study, where that is less than it may in others."""
 
 from sitecal_shared.protocol.step import Step
-from sitecal_shared.protocol.steps import Calibrate, Check
+from sitecal_shared.protocol.steps import Calibrate, Check, Evaluate
 from sitecal_shared.study import Study
 
 
@@ -19,4 +19,7 @@ def disclosed_by(step: type[Step], study: Study) -> str:
         )
     if step is Calibrate and study.model.locked:
         return step.discloses.replace("adapted and ", "")
+    if issubclass(step, Evaluate) and study.model.segments:
+        who = step.discloses.partition(" counted")[0]
+        return f"{who}: their number, and the sums and squares of their Dice and other figures."
     return step.discloses

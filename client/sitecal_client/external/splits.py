@@ -10,7 +10,7 @@ from sitecal_client.bags.names import file_key
 from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.export import as_written
 from sitecal_client.cases.splits import Assignment, assign_splits
-from sitecal_client.folder import SiteFolder, SiteSettings
+from sitecal_client.folder import SiteFolder, SiteSettings, StudyFolder
 from sitecal_client.release.usage import read_usage
 from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.errors import SitecalError
@@ -83,7 +83,11 @@ def note_earlier_patients(usage: Path, folder: SiteFolder, model: PinnedModel) -
 
 
 def _earlier_splits(folder: SiteFolder, model: PinnedModel) -> pd.DataFrame:
-    table = pd.read_csv(folder.study(model.study_id).splits, dtype=str, keep_default_na=False)
+    return saved_splits(folder.study(model.study_id))
+
+
+def saved_splits(study: StudyFolder) -> pd.DataFrame:
+    table = pd.read_csv(study.splits, dtype=str, keep_default_na=False)
     return table.assign(patient=table["patient"].map(as_written))
 
 

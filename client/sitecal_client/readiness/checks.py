@@ -7,6 +7,7 @@ from sitecal_client.readiness import connection, data, images, machine
 from sitecal_client.readiness.finding import Finding, Status, failed
 from sitecal_client.readiness.inputs import AlreadyReported, Inputs
 from sitecal_client.readiness.outlook import check_guarantee
+from sitecal_client.readiness.sums import check_sums
 from sitecal_shared.errors import SitecalError
 
 # The first check to need an input reports its fault, so each input's own check comes first.
@@ -45,6 +46,8 @@ def _checks(inputs: Inputs) -> Iterator[tuple[str, Callable[[Inputs], Finding]]]
             yield subject, check
         elif subject == "Features":
             yield "Probabilities", data.check_probabilities
+    if inputs.folder.sums.exists() and not inputs.late:
+        yield "Earlier sums", check_sums
 
 
 def check_site(folder: SiteFolder, study: str | None = None) -> Iterator[tuple[str, Finding]]:

@@ -15,6 +15,7 @@ from sitecal_client.readiness.finding import Finding, counted, failed, ok, ok_un
 from sitecal_client.readiness.inputs import STAND_INS, AlreadyReported, Inputs
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, UNLABELLED
 from sitecal_shared.errors import SitecalError, listing
+from sitecal_shared.names import FEW, in_words
 
 # Checkpoints, releases, predictions and the ledger need room too.
 SPARE_BYTES = 10**9
@@ -55,6 +56,8 @@ def check_table(inputs: Inputs) -> Finding:
     study, cohort = inputs.study_and_cohort()
     counts = np.bincount(cohort.labels[cohort.labels >= 0], minlength=len(study.classes)).tolist()
     kinds = [pair for pair in zip(study.classes, counts, strict=True) if pair[0] not in STAND_INS]
+    lacking = [name for name, count in kinds if not count and not study.model.segments]
+    kinds = [(name, count) for name, count in kinds if count]
     if study.model.segments:
         kinds = [("with masks", counts[1])]
     for name, code in (("out of domain", OUT_OF_DOMAIN), ("unlabelled", UNLABELLED)):
@@ -70,7 +73,8 @@ def check_table(inputs: Inputs) -> Finding:
     return ok_unless(
         concerns,
         f"{patients} with {counted(len(inputs.table()), 'slide')}: "
-        f"{', '.join(f'{count:,} {name}' for name, count in kinds)}.",
+        f"{', '.join(f'{count:,} {name}' for name, count in kinds)}."
+        + (f" It has no {in_words(lacking, FEW)}." if lacking else ""),
     )
 
 

@@ -2,7 +2,7 @@
 
 from sitecal_client.readiness.finding import Finding, counted, ok, ok_unless
 from sitecal_client.readiness.inputs import Inputs
-from sitecal_client.readiness.outlook import outlooks
+from sitecal_client.readiness.outlook import PARTS, outlooks
 from sitecal_client.segmentation.cases import full_masks_concern
 from sitecal_client.sources import Regions
 from sitecal_shared.conformal.risk import fewest_for_risk
@@ -46,7 +46,7 @@ def check_mask_guarantee(inputs: Inputs) -> Finding:
         any(source.store.bag(slide)[..., 3].any() for slide in source.rows[row])
         for row in assignment.rows(Split.CALIBRATE)
     )
-    sizes = (f"{size:,} to {split}" for split in Split if (size := len(assignment.rows(split))))
+    sizes = (f"{size:,} {PARTS[split]}" for split in Split if (size := len(assignment.rows(split))))
     summary = (
         f"The site's role is {assignment.role}: {', '.join(sizes)}. Masks show the structure in "
         f"{counted(usable, 'calibration patient')}."

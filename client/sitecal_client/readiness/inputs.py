@@ -9,18 +9,22 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from sitecal_client.approvals import Approvals
+from sitecal_client.approvals import Approvals, Offered
 from sitecal_client.bags.bag import Bag
 from sitecal_client.bags.features import FeatureSource, Match
 from sitecal_client.bags.store import survey
 from sitecal_client.cases.cohort import Cohort, build_cohort
 from sitecal_client.cases.inference import infer_classes
+from sitecal_client.cases.splits import Assignment
 from sitecal_client.cases.words import respell, word_key
 from sitecal_client.enrolment.probe import Probe, probe
-from sitecal_client.external.splits import marking_earlier_patients
+from sitecal_client.external.locked import as_run_here
+from sitecal_client.external.splits import marking_earlier_patients, site_splits
 from sitecal_client.external.supplied import Answers, implied_study, site_answers
 from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_client.patients import Patients, gather_patients, site_cases, site_features, site_input
+from sitecal_client.setting_aside import ComingSums
+from sitecal_shared.errors import SitecalError
 from sitecal_shared.protocol.pinned import PinnedModel
 from sitecal_shared.protocol.proposal import Approval
 from sitecal_shared.settings.model import ModelSettings
@@ -70,6 +74,7 @@ class Inputs:
         """`study` is a study file, or the id, code or name of a study that the site was offered."""
         self.folder = folder
         self.asked_study = study
+        self.offered: Offered | None = None
         self.late = False  # whether the site would join a finished study
         self.model: PinnedModel | None = None  # which the study would only evaluate
         self.known: dict[object, Any] = {}
@@ -92,7 +97,8 @@ class Inputs:
         path = Path(self.asked_study)
         if path.is_file() or path.suffix.lower() == ".toml":
             return validated(Study, read_toml(path), source=path)
-        proposal = Approvals(self.folder).find(self.asked_study).proposal
+        self.offered = Approvals(self.folder).find(self.asked_study)
+        proposal = self.offered.proposal
         self.late, self.model = proposal.joining, proposal.model
         return proposal.study
 
@@ -176,6 +182,33 @@ class Inputs:
         slides = self.table().sort_values(["patient", "slide"])["slide"].tolist()
         match = source.require_some(slides)
         return Features(source, match, *survey(source, match.found))
+
+    def coming_sums(self) -> ComingSums:
+        """Over the patients who have features."""
+        study, listed = self.study_and_cohort()
+        if study.model.locked:
+            study, cohort = as_run_here(study, self.supplied().source), self.supplied().cohort
+        elif study.model.backbone:
+            cohort = self.images().cohort
+        else:
+            cohort = listed.without_slides(self.features().match.missing)
+        roster = self.offered.proposal.sites if self.offered else None
+        trains = not (study.model.locked or self.model)
+        return ComingSums(self.folder, cohort, study, roster, trains)
+
+    def split_key(self) -> bytes:
+        try:
+            return self.folder.split_key()
+        except SitecalError as error:
+            raise AlreadyReported("the split key") from error
+
+    @_read_once("the splits")
+    def assignment(self) -> Assignment:
+        coming, key = self.coming_sums(), self.split_key()
+        splits = site_splits(
+            coming.cohort, coming.study, self.settings(), key, late=self.late, trains=coming.trains
+        )
+        return splits if self.late else coming.hiding_the_forgotten(splits)
 
     @_read_once("the connection")
     def probe(self) -> Probe | None:

@@ -11,22 +11,23 @@ import numpy as np
 from sitecal_client.cases.cohort import Cohort
 from sitecal_client.cases.items import representatives
 from sitecal_client.cases.splits import Assignment
-from sitecal_client.external.locked import as_run_here
 from sitecal_client.external.splits import site_splits
 from sitecal_client.readiness.finding import Finding, counted, ok_unless
-from sitecal_client.readiness.inputs import STAND_INS, AlreadyReported, Inputs
+from sitecal_client.readiness.inputs import STAND_INS, Inputs
+from sitecal_client.setting_aside import with_aside
 from sitecal_shared.arrays import Ints
 from sitecal_shared.conformal.gate import passing, small_site_gate, tuning_gate
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN
 from sitecal_shared.conformal.ranks import fewest_patients
 from sitecal_shared.conformal.risk import fewest_for_domain, fewest_for_risk, miss_costs
 from sitecal_shared.conformal.strata import level_names
-from sitecal_shared.errors import SitecalError
+from sitecal_shared.names import FEW
 from sitecal_shared.roles import Role, Split
 from sitecal_shared.study import Study
 
 DRAWS = 400
 SURE = 0.95
+PARTS = {split: f"to {split}" for split in Split} | {Split.ASIDE: "set aside"}
 
 
 @dataclass(frozen=True)
@@ -97,18 +98,9 @@ def outlook(cohort: Cohort, study: Study, assignment: Assignment) -> Outlook:
 
 def outlooks(inputs: Inputs) -> tuple[Study, Cohort, dict[float, Outlook]]:
     """Had the study chosen each α, its own first."""
-    study, listed = inputs.study_and_cohort()
-    if study.model.locked:
-        study, cohort = as_run_here(study, inputs.supplied().source), inputs.supplied().cohort
-    elif study.model.backbone:
-        cohort = inputs.images().cohort
-    else:
-        cohort = listed.without_slides(inputs.features().match.missing)
-    trains = not (study.model.locked or inputs.model)
-    try:
-        key = inputs.folder.split_key()
-    except SitecalError as error:
-        raise AlreadyReported("the split key") from error
+    coming, key = inputs.coming_sums(), inputs.split_key()
+    study, cohort, trains = coming.study, coming.cohort, coming.trains
+    aside = {cohort.patients[row] for row in inputs.assignment().rows(Split.ASIDE)}
     if cohort.of_items:  # a guarantee counts patients
         kept = representatives(cohort, np.flatnonzero(cohort.labels >= 0), key)
         others = np.setdiff1d(np.arange(len(cohort)), kept)
@@ -120,7 +112,7 @@ def outlooks(inputs: Inputs) -> tuple[Study, Cohort, dict[float, Outlook]]:
         assignment = site_splits(
             cohort, at_alpha, inputs.settings(), key, late=inputs.late, trains=trains
         )
-        found[alpha] = outlook(cohort, at_alpha, assignment)
+        found[alpha] = outlook(cohort, at_alpha, with_aside(assignment, cohort, aside))
     return study, cohort, found
 
 
@@ -130,11 +122,15 @@ def check_guarantee(inputs: Inputs) -> Finding:
     sizes = ((split, len(own.assignment.rows(split))) for split in Split)
     summary = (
         f"The site's role is {own.assignment.role}: "
-        f"{', '.join(f'{size:,} to {split}' for split, size in sizes if size)}. "
+        f"{', '.join(f'{size:,} {PARTS[split]}' for split, size in sizes if size)}. "
         "Below, 'more' counts calibration patients who pass the domain check (the gate)."
     )
     lines = [("Overall", [each.overall for each in by_alpha.values()])]
-    lines += [(name, [each.classes[name] for each in by_alpha.values()]) for name in own.classes]
+    lacking = [name for name, prospect in own.classes.items() if not prospect.patients]
+    labels = {name: name for name in own.classes if len(lacking) <= FEW or name not in lacking}
+    if len(lacking) > FEW:  # they all fare alike
+        labels[lacking[0]] = f"Each of {len(lacking)} others"
+    lines += [(labels[name], [each.classes[name] for each in by_alpha.values()]) for name in labels]
     table = (
         ("Guarantee", "Calibrate", "Pass gate", *(f"alpha {alpha:g}" for alpha in by_alpha)),
         *(

@@ -17,6 +17,7 @@ from sitecal_client.external.supplied import SHAPING
 from sitecal_client.folder import SiteFolder
 from sitecal_client.patients import gather_patients
 from sitecal_client.pixels.folder import open_images
+from sitecal_client.release.caveats import caveats
 from sitecal_client.release.new_cases import (
     new_cohort,
     read_new_answers,
@@ -43,6 +44,7 @@ class Predicted:
     from_other_sites: tuple[str, ...]
     forgotten: int  # patients, who have no row either
     suspended: bool  # by a drift alarm
+    caveats: tuple[str, ...]
 
 
 def predict(
@@ -114,6 +116,7 @@ def predict(
         from_other_sites=named(elsewhere),
         forgotten=given["patient"].nunique() - frame["patient"].nunique(),
         suspended=suspended,
+        caveats=tuple(caveats(release.manifest.of_sets, scores, decisions, ~(shaped | elsewhere))),
     )
 
 

@@ -15,11 +15,12 @@ from sitecal_client.cases.export import write_csv
 from sitecal_client.cases.splits import Assignment
 from sitecal_client.cases.table import read_cases
 from sitecal_client.external.locked import as_run_here, locked_pipeline
-from sitecal_client.external.splits import marking_earlier_patients, site_splits
+from sitecal_client.external.splits import marking_earlier_patients, saved_splits, site_splits
 from sitecal_client.external.supplied import site_answers
 from sitecal_client.folder import SiteFolder, SiteSettings, StudyFolder
 from sitecal_client.models.head import build_head
 from sitecal_client.patients import Patients, gather_patients, site_cases, site_input
+from sitecal_client.setting_aside import ComingSums, with_aside
 from sitecal_client.stages.saved import Opened, load_opened
 from sitecal_client.stages.session import Session
 from sitecal_client.training.placed import require_suited
@@ -31,6 +32,7 @@ from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.statuses import MAX_WEIGHTS
 from sitecal_shared.protocol.step import Dimensions
 from sitecal_shared.protocol.steps import Check
+from sitecal_shared.roles import Split
 from sitecal_shared.storage.atomic import write_bytes
 from sitecal_shared.storage.documents import save_document
 
@@ -46,6 +48,13 @@ def open_session(
     assignment = site_splits(
         patients.cohort, study, settings, key, late=late, trains=proposal.trains
     )
+    if earlier:
+        saved = saved_splits(own)
+        aside = set(saved["patient"][saved["split"] == Split.ASIDE])
+        assignment = with_aside(assignment, patients.cohort, aside)
+    elif not proposal.joining:
+        coming = ComingSums(folder, patients.cohort, study, proposal.sites, proposal.trains)
+        assignment = coming.hiding_the_forgotten(assignment)
     source, locked, latent = patients.source, None, None
     width, weights = source.record.space.width, 0
     if study.model.locked:

@@ -1,16 +1,15 @@
 """Joining a job: each site signs a fresh masking key, and verifies everyone else's."""
 
+from sitecal_client.holdings import declared
 from sitecal_client.stages.publish import patients_to_band
 from sitecal_client.stages.session import Session
 from sitecal_shared.errors import listing
 from sitecal_shared.identity.roster import load_identity
 from sitecal_shared.metrics.rates import size_band
 from sitecal_shared.protocol.faults import Fault, Refusal
-from sitecal_shared.protocol.membership import Holding, Member, SignedMember
+from sitecal_shared.protocol.membership import Member, SignedMember
 from sitecal_shared.protocol.statuses import Done, Joined
 from sitecal_shared.protocol.steps import Introduce
-
-_OF_EVALUATION = (Holding.CALIBRATION, Holding.HELD_OUT, Holding.TEST)
 
 
 def joined(session: Session) -> Joined:
@@ -50,11 +49,7 @@ def introduce(session: Session, step: Introduce) -> Done:
 
 
 def _own_member(session: Session) -> Member:
-    held = tuple(holding for holding, rows in session.held.items() if len(rows))
-    if session.study.model.segments:  # masks have no federation's thresholds
-        held = tuple(holding for holding in held if holding is not Holding.CALIBRATION)
-    if not session.proposal.trains:
-        held = tuple(holding for holding in held if holding in _OF_EVALUATION)
+    held = declared(session.held, session.study, trains=session.proposal.trains)
     return Member(
         site=session.name,
         masking_key=session.masker.public_key,

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from sitecal_client.cases.items import representatives
 from sitecal_client.cases.splits import Assignment
 from sitecal_client.folder import Policy, SiteFolder, StudyFolder
+from sitecal_client.holdings import held_rows
 from sitecal_client.patients import Patients
 from sitecal_client.release.pipeline import Pipeline
 from sitecal_client.release.release import Release
@@ -19,16 +19,16 @@ from sitecal_client.training.trainer import LocalTrainer
 from sitecal_shared.arrays import Flags, Floats, Ints, Singles
 from sitecal_shared.conformal.calibration import Calibration
 from sitecal_shared.conformal.masks import MaskCalibration
-from sitecal_shared.conformal.patients import UNLABELLED, Scores
+from sitecal_shared.conformal.patients import Scores
 from sitecal_shared.guard import Evidence
 from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.protocol.fixed_point import Totals
 from sitecal_shared.protocol.masking import Masker
-from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding, Member, cohort
+from sitecal_shared.protocol.membership import Holding, Member, cohort
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.step import Dimensions, Stage
 from sitecal_shared.results import AdaptationOutcome
-from sitecal_shared.roles import AdaptationVerdict, Role, Split
+from sitecal_shared.roles import AdaptationVerdict, Split
 from sitecal_shared.seeds import derived_seed
 from sitecal_shared.study import Study
 from sitecal_shared.style import StyleSpace
@@ -128,24 +128,8 @@ class Session:
     @cached_property
     def held(self) -> dict[Holding, Ints]:
         """The patients behind each kind of sum."""
-        cohort, tuning = self.patients.cohort, self.rows(Split.TUNE)
-        training = representatives(cohort, self.rows(Split.TRAIN), self.folder.split_key())
-        nobody = training[:0]
-        return {
-            Holding.TRAINING: training,
-            Holding.TUNING: tuning if len(training) else nobody,
-            Holding.STYLE: training if len(training) >= FEWEST_IN_A_MEAN else nobody,
-            Holding.GUARD: tuning if len(training) and len(self.adapts_on) else nobody,
-            Holding.CALIBRATION: self.rows(Split.CALIBRATE),
-            Holding.HELD_OUT: self._labelled(self.rows(Split.CALIBRATE, *self._also_held_out)),
-            Holding.TEST: self._labelled(self.rows(Split.TEST)),
-        }
-
-    @property
-    def _also_held_out(self) -> tuple[Split, ...]:
-        # Elsewhere the only labelled patients in this split are out-of-domain ones, set aside to
-        # keep their rate in calibration natural.
-        return (Split.PREDICT,) if self.assignment.role is Role.PREDICT else ()
+        key = self.folder.split_key()
+        return held_rows(self.patients.cohort, self.assignment, self.adapts_on, key)
 
     def rows(self, *splits: Split) -> Ints:
         return self.assignment.rows(*splits)
@@ -169,9 +153,6 @@ class Session:
 
     def own_seed(self, *purpose: str | int) -> int:
         return derived_seed(self.seed, self.name, *purpose)
-
-    def _labelled(self, rows: Ints) -> Ints:
-        return np.extract(self.labels[rows] != UNLABELLED, rows)
 
 
 def earlier(result: T | None) -> T:

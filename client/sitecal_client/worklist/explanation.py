@@ -22,6 +22,7 @@ class Candidate(Record):
     # The label is in the set if its score is at most the threshold, and the domain check passed.
     score: float
     threshold: float | None  # None where the release has been withdrawn
+    guaranteed: bool | None  # by itself, and not only among all diagnoses; None likewise
     wrong: Rate | None  # among this site's held-out patients for whom it alone was reported
 
 
@@ -56,6 +57,8 @@ def explain(folder: SiteFolder, made: Prediction) -> Explanation:
     scores = label_scores(_as_scores(made), settings, len(classes))[0]
     grouped = calibration is not None and bool(calibration.levels)
     thresholds = calibration.thresholds[made.level if grouped else 0] if calibration else None
+    level = calibration.levels[made.level] if calibration and grouped else None
+    own = calibration.guarantee.by_itself(level) if calibration else None
     candidates = (
         Candidate(
             label=label,
@@ -63,6 +66,7 @@ def explain(folder: SiteFolder, made: Prediction) -> Explanation:
             in_set=label in made.labels,
             score=scores[index],
             threshold=thresholds[index] if thresholds else None,
+            guaranteed=None if own is None else label in own,
             wrong=wrong.get((label,)),
         )
         for index, label in enumerate(classes)
@@ -74,7 +78,7 @@ def explain(folder: SiteFolder, made: Prediction) -> Explanation:
     return Explanation(
         withdrawn=calibration is None,
         score=settings.score,
-        level=calibration.levels[made.level] if calibration and grouped else None,
+        level=level,
         candidates=tuple(sorted(candidates, key=lambda candidate: -candidate.probability)),
         any_label_wrong=measured.reported_error if measured else None,
         passed_domain_check=made.reason != Reason.OUT_OF_DOMAIN,

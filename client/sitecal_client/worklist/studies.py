@@ -4,9 +4,10 @@ from datetime import datetime
 
 from pydantic import Field
 
-from sitecal_client.approvals import Approvals, Offered
+from sitecal_client.approvals import WITH_CONSENT, Approvals, Offered
 from sitecal_client.daily.store import Store
 from sitecal_client.preview import Preview, preview
+from sitecal_client.stops import why_stopped
 from sitecal_shared.protocol.proposal import Approval
 from sitecal_shared.record import Record
 from sitecal_shared.report.sites import name_order
@@ -28,6 +29,7 @@ class Offer(Record):
     decided: datetime | None
     allow_changed_cohort: bool
     finished: bool  # at this site
+    stopped: str | None  # why, if this site refused or failed a step
 
 
 class Offers(Record):
@@ -37,13 +39,12 @@ class Offers(Record):
 class OfferInFull(Offer):
     fingerprint: str
     preview: Preview
+    with_consent: str = WITH_CONSENT
 
 
 class Consent(Record):
     fingerprint: str = Field(description="The roster's, as the other sites read it out.")
-    allow_changed_cohort: bool = Field(
-        default=False, description="Consent to repeat sums with other sites than before."
-    )
+    allow_changed_cohort: bool = Field(default=False, description=f"If so, {WITH_CONSENT}")
 
 
 def add_studies(web: WebApp, store: Store) -> None:
@@ -67,6 +68,7 @@ def add_studies(web: WebApp, store: Store) -> None:
             sites=tuple(sorted(proposal.sites, key=name_order)),
             joining=proposal.joining,
             finished=folder.study(proposal.id).results.exists(),
+            stopped=why_stopped(folder, offered),
         )
 
     @web.page("/studies", "studies.html", role=AccountRole.VIEWER)

@@ -45,3 +45,8 @@ class Guarantee(Record):
     notes: tuple[str, ...]  # further facts in plain words: the gate, risk control, assumptions
     how_measured: str = ""  # what the figures for its calibration patients are, in plain words
     error_bound: ErrorGuarantee | None = None  # where the study asks for one
+
+    def by_itself(self, level: str | None = None) -> set[str]:
+        """The classes with a guarantee of their own: at this level, or else at every level."""
+        rows = [row for row in self.classes if level in (None, row.level)]
+        return {row.label for row in rows} - {row.label for row in rows if row.basis != "own"}

@@ -101,6 +101,11 @@ class _Words:
         if self.evidence.shortfall is not None:
             return "With no guarantee, every patient counts as referred."
         text = "Each calibration patient's set comes from the thresholds of the others."
+        if self.gate == "calibration":
+            text += (
+                " So does their domain check, so the number who pass it here can differ from the "
+                "number under this release's own check."
+            )
         if self.patients <= self.enough:
             text += (
                 " This site has none to spare, so where the others alone have no guarantee, their "
@@ -177,7 +182,10 @@ class _Words:
         elif basis == "always":
             text = "In every set, so never ruled out."
         elif basis == "federation":
-            text = "Not guaranteed here; the federation's patients give some protection."
+            text = (
+                f"Not guaranteed here. Its threshold covers at least {self.coverage} of all sites' "
+                "calibration patients with that diagnosis, but may cover far fewer at this site."
+            )
         elif self.settings.guarantee == "overall":
             text = "Not guaranteed by itself; the study asks only for an overall guarantee."
         else:

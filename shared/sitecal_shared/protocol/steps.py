@@ -324,10 +324,7 @@ class Evaluate(SumStep):
         }
 
 
-_COUNTED = (
-    "patients counted by class, group, band of probability and outcome; or, for masks, their "
-    "number and the sums and squares of their Dice and other figures."
-)
+_COUNTED = "patients counted by class, group, band of probability and outcome."
 
 
 class EvaluateHeldOut(Evaluate):

@@ -1,7 +1,9 @@
+from unittest import mock
+
 from typer.testing import CliRunner
 
 from sitecal.cli.main import app
-from sitecal_client.release.manifest import current_name
+from sitecal_client.release.manifest import current_name, load_manifest
 from tests.small_study import read_table
 
 
@@ -36,9 +38,39 @@ def test_a_day_at_the_command_line(ward, tmp_path):
 
     assert "and 13 audited" in site("recalibrate")
     assert f"{first} (current)" in site("releases", "--use", first)
-    assert "It is deleted" in site("forget", "=cmd|[bold]")
+    with mock.patch("sitecal.cli.site.releases.sys"):  # at a terminal, where nobody answers
+        assert "cannot be undone. Erase" in site("forget", "=cmd|[bold]", fails=True)
+    ward.set(watch__cases="../list.csv")
+    erased = site("forget", "=cmd|[bold]")
+    assert "It is deleted" in erased and str(ward.list) in erased and "/../" not in erased
     assert "Drift: no alarm" in site("status")
     ward.drift_until_the_alarm()
     assert "needs 9 more diagnosed patient(s) who arrived after the alarm" in site("status")
+    assert "reported just before it reviewed" in site("status")
     given = "--cases", ward.list, "--features", ward.features, "--out", tmp_path / "hand.csv"
     assert "suspended" in site("predict", *given)
+
+
+def test_predicting_by_hand_warns_of_a_strange_table_and_of_unguaranteed_labels(ward, tmp_path):
+    def predicted():
+        given = "--cases", ward.list, "--features", ward.features, "--out", tmp_path / "hand.csv"
+        done = CliRunner().invoke(app, ["site", "predict", "--dir", *map(str, (root, *given))])
+        return " ".join(done.output.split()), read_table(tmp_path / "hand.csv")
+
+    root, calibration = ward.folder.root, load_manifest(ward.folder).of_sets
+    ward.arrive(40)
+    said, table = predicted()
+    assert "failed the domain check" not in said
+    reported = table["set"][table["decision"] == "report"].value_counts()
+    bases = {row.label: row.basis for row in calibration.guarantee.classes}
+    assert {bases[label] == "own" for label in reported.index} == {True, False}
+    for label, times in reported.items():
+        assert (f"{label} ({times})" in said) == (bases[label] != "own")
+
+    ward.rows.clear()
+    for number in range(20):
+        ward.scan(f"odd-{number}", lambda tiles: tiles + 5)
+        ward.rows.append((f"odd-{number}",) * 2)
+    ward.save_list()
+    before = calibration.evidence.refused
+    assert f"20 of 20 patients failed the domain check, against {before} of" in predicted()[0]

@@ -219,7 +219,7 @@ def test_a_site_that_lost_its_keys_is_invited_back_into_its_folder(
 
 def test_another_sites_or_coordinators_invitation_changes_nothing(coordinator, superlink, tmp_path):
     site = enrol(coordinator, "North", tmp_path / "north")
-    with pytest.raises(SitecalError, match="belongs to site 'North'"):
+    with pytest.raises(SitecalError, match=r"belongs to site 'North'.*a new folder"):
         join(site, invitation_for(coordinator, "South"))
     with pytest.raises(SitecalError, match="another coordinator"):
         join(site, invitation_for(make_coordinator(tmp_path / "other"), "North"))

@@ -44,6 +44,15 @@ def test_a_sound_site_passes_and_another_studys_store_is_left_alone(site, tmp_pa
     assert "30 patients with 30 slides: 15 A, 15 B" in found["Case table"].text
 
 
+def test_many_classes_that_a_site_lacks_are_named_briefly(site, tmp_path):
+    found = findings(site, study_file(tmp_path, classes=[*(f"C{n}" for n in range(44)), "A", "B"]))
+    assert found["Case table"].text.endswith(
+        "15 A, 15 B. It has no C0, C1, C2, C3, C4 and 39 more."
+    )
+    names = [row[0] for row in found["Guarantee"].table[1:]]
+    assert names == ["Overall", "A", "B", "Each of 44 others"]
+
+
 def test_t7_a_copy_under_another_patient_is_named(site, tmp_path):
     shutil.copy(tmp_path / "features/p001-s.h5", tmp_path / "features/p002-s.h5")
     found = findings(site)["Features"]

@@ -60,6 +60,21 @@ def test_paging_either_way_filtering_searching_and_exporting(site, ward, monkeyp
     assert api.get(f"/cases/{2**70}").status_code == api.get("/cases/999").status_code == 404
 
 
+def test_a_report_without_its_own_guarantee_says_so_and_an_alarm_asks_for_review(site, ward):
+    bases = {row.label: row.basis for row in load_manifest(ward.folder).of_sets.guarantee.classes}
+    cases = (ward.case(name) for name in ward.arrive(40))
+    by_basis = {bases[c.prediction.labels[0]]: c.id for c in cases if c.decision == "report"}
+    viewer = site.person()
+    assert len(by_basis) == 2
+    for basis, case in by_basis.items():
+        page = viewer.get(f"/cases/{case}").text
+        assert ("no guarantee of its own" in page) == (basis != "own")
+        assert "attention.png" not in page  # these features have no coordinates
+    assert "just before" not in viewer.get("/drift").text
+    ward.drift_until_the_alarm()
+    assert "Review the cases reported just before it" in viewer.get("/").text
+
+
 def test_a_case_is_explained_by_the_release_that_decided_it(site, ward):
     names, api = ward.arrive(30), site.program()
     first = load_manifest(ward.folder)

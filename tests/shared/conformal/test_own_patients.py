@@ -32,6 +32,12 @@ def test_under_a_bound_the_figures_report_whom_the_release_reports(seed, tuners,
     assert np.array_equal(own.sets[own.reported], daily.sets[own.reported])
 
 
+def test_a_small_sites_two_counts_of_who_passed_are_explained():
+    calibration, own = decided(multiclass(np.random.default_rng(0), 39, SHARES), make_study(3))
+    assert (calibration.evidence.patients, own.passed.sum()) == (37, 38)
+    assert "So does their domain check" in calibration.guarantee.how_measured
+
+
 def test_a_bound_that_can_spare_only_its_wrong_patient_does_not_report_them_alone():
     calibration, own = decided(scoring([0.01] * 76 + [0.99]), make_study(max_error=0.05))
     assert own.reported.all()

@@ -150,5 +150,6 @@ def _operators_own(folder: SiteFolder) -> tuple[Path, ...]:
     sources = [source for source in (settings, settings.watch) if source]
     named = (path for s in sources for path in (s.cases, s.slides, s.features) if path)
     answers = (model.probabilities for model in settings.external if model.probabilities)
-    paths = dict.fromkeys(folder.root / path for path in (*named, *answers))
-    return tuple(path for path in paths if path != simulated_table(folder))
+    paths = dict.fromkeys((folder.root / path).resolve() for path in (*named, *answers))
+    simulated = simulated_table(folder)
+    return tuple(path for path in paths if not simulated or path != simulated.resolve())

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_CONSENTED = ", with consent to changed sums"
+
 
 def _site(root: Path) -> "SiteFolder":
     from sitecal_client.folder import SiteFolder
@@ -58,7 +60,8 @@ def approve(
         bool,
         typer.Option(
             "--allow-changed-cohort",
-            help="Consent to sums that differ from earlier ones by a site or by a few patients.",
+            help="Consent to sums that differ from earlier ones by a site or by a few patients, "
+            "whose part subtraction can then reveal.",
         ),
     ] = False,
     decline: Annotated[
@@ -66,14 +69,15 @@ def approve(
     ] = False,
 ) -> None:
     """See what a study would send from this site, and approve or decline it."""
-    from sitecal_client.approvals import Approvals
+    from sitecal_client.approvals import WITH_CONSENT, Approvals
     from sitecal_client.preview import preview
+    from sitecal_client.stops import why_stopped
     from sitecal_shared.protocol.proposal import Approval
 
     site = _site(folder)
     approvals = Approvals(site)
     if study is None:
-        return _list(approvals.all())
+        return _list(site, approvals.all())
     offered = approvals.find(study)
     if decline:
         approvals.decide(offered, Approval.DECLINED, by=actor())
@@ -81,32 +85,57 @@ def approve(
 
     shown = preview(site, offered.proposal)
     _show(offered, shown)
+    if stopped := why_stopped(site, offered):
+        warn(f"This study has stopped here. {stopped}\n")
+    risk = f"With --allow-changed-cohort, {WITH_CONSENT}\n"
+    if allow_changed_cohort:
+        warn(risk)
     if fingerprint is not None:
         offered.require_fingerprint(fingerprint)
     elif not sys.stdin.isatty():
-        return say(
-            f"This study is {offered.approval}. To approve it, compare the fingerprint with the "
-            "other sites, then run this, whose code stands for exactly what you see above:\n"
-            f'  sitecal site approve {offered.code} --fingerprint "DIGITS"'
-        )
+        return _say_how(offered, consenting=allow_changed_cohort)
     elif not typer.confirm("Do the other sites read the same fingerprint, and do you approve?"):
-        return say(f"Nothing was changed. This study is {offered.approval}.")
+        return say(f"Nothing was changed. This study is {_standing(offered)}.")
     elif shown.changed_cohort and not allow_changed_cohort:
-        allow_changed_cohort = typer.confirm("Do you consent to repeating sums with these sites?")
+        warn(risk)
+        allow_changed_cohort = typer.confirm("Do you consent to that?")
     approvals.decide(
         offered, Approval.APPROVED, by=actor(), allow_changed_cohort=allow_changed_cohort
     )
-    return say(f"Approved study {offered.proposal.id}. `sitecal site run` does the rest.")
+    consent = _CONSENTED if allow_changed_cohort else ""
+    if offered.allow_changed_cohort and not allow_changed_cohort:
+        consent = ", and withdrew consent to changed sums"
+    return say(f"Approved study {offered.proposal.id}{consent}. `sitecal site run` does the rest.")
 
 
-def _list(everything: "list[Offered]") -> None:
+def _standing(offered: "Offered") -> str:
+    by = f" by {offered.decided_by}" if offered.decided_by else ""
+    return f"{offered.approval}{by}{_CONSENTED if offered.allow_changed_cohort else ''}"
+
+
+def _say_how(offered: "Offered", *, consenting: bool) -> None:
+    approved = offered.approval == "approved"
+    if approved and (offered.allow_changed_cohort or not consenting):
+        return say(f"This study is already {_standing(offered)}.")
+    flag = " --allow-changed-cohort" if consenting else ""
+    return say(
+        f"This study is {offered.approval}. To {'add your consent' if approved else 'approve it'}, "
+        "compare the fingerprint with the other sites, then run this, whose code stands for "
+        "exactly what you see above:\n"
+        f'  sitecal site approve {offered.code} --fingerprint "DIGITS"{flag}'
+    )
+
+
+def _list(site: "SiteFolder", everything: "list[Offered]") -> None:
+    from sitecal_client.stops import why_stopped
+
     if not everything:
         say("No study has been offered yet. Offers arrive while `sitecal site run` is running.")
     for offered in everything:
-        proposal, by = offered.proposal, f" by {offered.decided_by}" if offered.decided_by else ""
+        proposal, stopped = offered.proposal, "; stopped here" * bool(why_stopped(site, offered))
         say(
             f"{proposal.id}  {offered.received:%Y-%m-%d}  {proposal.study.name}, "
-            f"{len(proposal.sites)} site(s): {offered.approval}{by}"
+            f"{len(proposal.sites)} site(s): {_standing(offered)}{stopped}"
         )
 
 
@@ -115,6 +144,7 @@ def _show(offered: "Offered", shown: "Preview") -> None:
     joining = ", finished: this site would only take its model" if proposal.joining else ""
     say(f"Study {proposal.id}, seed {proposal.seed}{joining}\n")
     say(f"{proposal.study.name}: a model that tells apart {listing(proposal.study.classes, 30)}.")
+    say(textwrap.fill(shown.aim, 88))
     say("An embedding is a list of numbers that describes a piece of a slide, and a loss is a")
     say("measure of the model's error. Masked numbers look random until all sites' are added.\n")
     if shown.model:

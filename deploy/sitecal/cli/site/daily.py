@@ -107,6 +107,8 @@ def predict(
         say(guarantee.sentence)
         if guarantee.holds and guarantee.gate == "none":
             warn("This release has no domain check, so a case of another disease may be reported.")
+        for caveat in predicted.caveats:
+            warn(caveat)
     reasons = predicted.table["reason"][predicted.table["decision"] == "refer"].value_counts()
     why = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()) or "none"
     say(f"{reported:,} reported and {len(predicted.table) - reported:,} referred ({why}): {out}")

@@ -1,5 +1,6 @@
 """`sitecal site recalibrate`, `releases` and `forget`."""
 
+import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -99,13 +100,20 @@ def _about(release: "ReleaseSummary") -> str:
 def forget(
     folder: options.SiteDir,
     patient: Annotated[str, typer.Argument(help="Their id, exactly as in the case table.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
 ) -> None:
     """Erase a patient from every copy that sitecal made here. It cannot be undone."""
+    store = open_store(folder)
+    from sitecal_client.earlier_sums import EarlierSums
+
+    if EarlierSums(store.folder).include(patient):
+        _warn_of_subtraction()
+    if sys.stdin.isatty() and not yes:
+        typer.confirm(f"This cannot be undone. Erase {patient!r}?", abort=True)
     with progress_bar() as progress:
         progress("Erasing, once any step of a study has ended", 0)
         from sitecal_client.daily.erasure import forget as erasing
 
-        store = open_store(folder)
         erasure = erasing.forget(store, patient)
     say("Erased. sitecal will not read this patient in again.")
     for old, new in erasure.replaced.items():
@@ -141,3 +149,15 @@ def forget(
         named = listing(erasure.slides, len(erasure.slides))
         say(f"  their slides, and unlisted files named after them: {named}")
     say("  files that you exported, and backups")
+
+
+def _warn_of_subtraction() -> None:
+    from sitecal_shared.metrics.rates import MIN_PATIENTS
+
+    warn(
+        "This patient is in sums that have left the site. If a new study lacked only them, anyone "
+        "with both studies' exports could subtract them, and so read their diagnosis and "
+        f"embedding. So until {MIN_PATIENTS - 1} other patients of their split have come or gone, "
+        "a new study sets enough aside, at random, or is refused if there are too few. No consent "
+        "overrides that. To see what it costs, run: sitecal site check"
+    )

@@ -10,6 +10,7 @@ from sitecal.cli.site.releases import show_referrals
 
 if TYPE_CHECKING:
     from sitecal_client.daily.status import Standing
+    from sitecal_client.folder import SiteFolder
 
 
 def status(folder: options.SiteDir) -> None:
@@ -18,8 +19,7 @@ def status(folder: options.SiteDir) -> None:
     from sitecal_client.daily.status import standing, workload
 
     store = open_store(folder)
-    if store.folder.last_error.exists():
-        warn(f"The last step of a study failed here. The cause is in {store.folder.last_error}")
+    _show_studies(store.folder)
     if (now := standing(store)) is None:
         say("This site has no release yet. It gets one when a study finishes.")
         return
@@ -46,6 +46,22 @@ def status(folder: options.SiteDir) -> None:
     show_figures(store)
 
 
+def _show_studies(folder: "SiteFolder") -> None:
+    from sitecal_client.approvals import Approvals
+    from sitecal_client.stops import why_stopped
+
+    offers = Approvals(folder).all()
+    # A site is not told of a cancellation, so a later offer of the same name stands for one.
+    for offered in {one.proposal.study.name: one for one in offers}.values():
+        if why := why_stopped(folder, offered):
+            proposal = offered.proposal
+            warn(f"Study {proposal.id}, {proposal.study.name}, has stopped here. {why}")
+    if folder.last_error.exists():
+        warn(f"The last step of a study failed here. The cause is in {folder.last_error}")
+    for proposal in (one.proposal for one in offers if one.approval == "pending"):
+        say(f"{proposal.study.name} awaits approval. Run: sitecal site approve {proposal.id}")
+
+
 def _show_release(now: "Standing") -> None:
     from sitecal_shared.conformal.drift import ALARM_AT
 
@@ -57,6 +73,7 @@ def _show_release(now: "Standing") -> None:
     elif now.alarm:
         say("Guarantee: suspended. Every new patient is referred.")
         say(f"Drift: ALARM since {local_time(now.alarm.time)}, at arrival {now.alarm.arrival:,}.")
+        warn("An alarm comes after the change. Have the cases reported just before it reviewed.")
     else:
         say(f"Guarantee: {release.guarantee.sentence}")
         say(
