@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import delete, select, update
 
-from sitecal_client.cases.table import read_cases
+from sitecal_client.cases.table import columns_of, read_cases
 from sitecal_client.daily.erasure.copies import erase_copies, simulated_table, slides_in
 from sitecal_client.daily.erasure.withdrawal import usage_files, withdraw_releases
 from sitecal_client.daily.forgotten import Forgotten
@@ -88,7 +88,7 @@ def _slides_of(store: Store, patient: str) -> set[str] | None:
         rows = read_cases(
             folder.root / settings.cases,
             slides=settings.slides and folder.root / settings.slides,
-            columns=settings.columns,
+            columns=columns_of(folder.root / settings.cases, settings.columns),
             need_labels=False,
             items=True,
         )
