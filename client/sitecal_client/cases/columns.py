@@ -33,6 +33,9 @@ USUAL_NAMES: dict[str, tuple[str, ...]] = {
     "split": ("split",),
     "site": ("site",),
 }
+SITE_LIKE = re.compile(
+    r"(?<![a-z])(hospital|institution|centre|center|clinic|site)(?![a-z])", re.IGNORECASE
+)
 _USUAL_GROUP_NAMES = {
     "sex": ("sex_at_birth", "demographic.sex_at_birth", "gender", "demographic.gender"),
 }

@@ -1,6 +1,5 @@
 """Reading a table of another model's probabilities, one row for each slide or patient."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -10,7 +9,7 @@ import pandas as pd
 
 from sitecal_client.cases.cells import as_numbers, as_text
 from sitecal_client.cases.cohort import Cohort
-from sitecal_client.cases.columns import USUAL_NAMES, Columns, find_column
+from sitecal_client.cases.columns import SITE_LIKE, USUAL_NAMES, Columns, find_column
 from sitecal_client.cases.details import with_details
 from sitecal_client.cases.fields import (
     locate_fields,
@@ -35,9 +34,6 @@ from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.errors import SitecalError, listing
 
 OOD_SCORE = "ood_score"
-_SITE_LIKE = re.compile(
-    r"(?<![a-z])(hospital|institution|centre|center|clinic|site)(?![a-z])", re.IGNORECASE
-)
 _OTHER_LABEL_NAMES = ("y_true", "true_label", "ground_truth", "Y")
 # A row's sum may be this far from 1, as when its cells were rounded to two places.
 _ROUNDING_PER_CLASS, _MOST_ROUNDING = 0.00501, 0.05
@@ -132,7 +128,7 @@ def read_probabilities(
 
 def _site_like(tables: Sequence[Table]) -> str | None:
     names = (name for table in tables for name in table.header)
-    return next((name for name in names if _SITE_LIKE.search(name)), None)
+    return next((name for name in names if SITE_LIKE.search(name)), None)
 
 
 def _read(

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 import pandas as pd
 
 from sitecal_client.cases.cells import DATE, cell_text
-from sitecal_client.cases.columns import header_key
+from sitecal_client.cases.columns import SITE_LIKE, header_key
 from sitecal_client.cases.reading import Table
 from sitecal_client.cases.words import plain, respell
 from sitecal_shared.errors import SitecalError, listing
@@ -88,7 +88,9 @@ def _could_be_ids(name: str, cells: pd.Series, labels: pd.Series) -> bool:
             return keeps_label and bool(numbers.min() in (0, 1))
         return keeps_label or bool(numbers.min() >= 10_000 and distinct.str.len().nunique() == 1)
     few_each = len(values) <= _USUAL_SLIDES_EACH * len(distinct)
-    return few_each or (keeps_label and bool(distinct.str.contains(r"\d").all()))
+    if distinct.str.contains(r"\d").all():
+        return few_each or keeps_label
+    return few_each and not SITE_LIKE.search(name)
 
 
 def _keeps_label(values: pd.Series, labels: pd.Series) -> bool:

@@ -34,7 +34,8 @@ OTHERS = {
     "year": RNG.integers(1995, 2026, 300),
     "scanned": [f"2026-03-{day:02}" for day in RNG.integers(1, 29, 300)],
     "class number": (SLIDES["label"] == "A").astype(int),
-    "institution": of_each([f"Clinic {chr(65 + n)}" for n in RNG.integers(20, size=100)]),
+    "institution": [f"Clinic {name}" for name in IDS["names"]],
+    "scanner": of_each([f"Model {chr(65 + n)}" for n in RNG.integers(20, size=100)]),
     "accession": [f"N{row}" for row in range(300)],
 }
 
