@@ -129,3 +129,22 @@ def test_a_study_file_builds_on_its_preset():
         {"classes": ["a", "b"], "preset": "truecam-conch", "model": {"hidden": 64}}
     )
     assert (study.model.output, study.model.kernel, study.model.hidden) == ("sngp", "linear", 64)
+
+
+def test_a_study_that_is_told_of_no_patient_column_reads_none_outside_either(cohort, tmp_path):
+    slides = read_table(cohort[0])["slide"][:3]
+    (features := tmp_path / "outside").mkdir()
+    for slide in slides:
+        source = next(cohort[1].glob(f"{slide}.*"))
+        shutil.copy(source, features / f"other-{source.name}")
+    outside = pd.DataFrame({"patient": "one person", "slide": "other-" + slides})
+    study = validate(
+        *cohort,
+        tmp_path / "out",
+        columns={"patient": ""},
+        outside_cases=outside,
+        outside_features=features,
+        settings=PLAIN | {"training.rounds": 1},
+    )
+    assert not study.plan.has_patient_ids
+    assert set(study.scores().query("split == 'outside'")["patient"]) == set(outside["slide"])

@@ -73,13 +73,13 @@ def _scopes(book: Book) -> Iterator[tuple[tuple[str, ...], Ints]]:
 
 def _level_means(book: Book, key: Key, levels: Ints, names: tuple[str, ...]) -> dict[str, Measure]:
     share = book.shares[key]
-    members, small = compared_levels(share.totals(levels, len(names))[1], Detail(exact=True))
+    members, _ = compared_levels(share.totals(levels, len(names))[1], Detail(exact=True))
     merged = np.full(len(names) + 1, -1)  # the last entry is for level -1
     for index, together in enumerate(members):
         merged[together] = index
     found = share.by_group(merged[levels], len(members))
     return {
-        OTHERS if together is small else names[together[0]]: measure
+        OTHERS if len(together) > 1 else names[together[0]]: measure
         for together, measure in zip(members, found, strict=True)
         if measure
     }

@@ -197,3 +197,12 @@ def test_the_commonest_confusions_are_named_and_count_each_patient_once(tmp_path
         f"Most often confused: c, taken for f ({patients} patients); "
         in (classes(findings).answers[0])
     )
+
+
+def test_a_small_level_that_is_merged_with_none_keeps_its_name(tmp_path):
+    def fifteen_are_y(_, rows):
+        return rows.assign(**{"group:g": (np.arange(len(rows)) < 15).astype(int)})
+
+    study = STUDY.model_copy(update={"groups": {"g": ("x", "y")}})
+    findings = findings_of(tmp_path, {"One": Site(90, 2)}, study=study, edit=fifteen_are_y)
+    assert [row[:2] for row in groups(findings).blocks[0].rows[:2]] == [["x", "75"], ["y", "15"]]
