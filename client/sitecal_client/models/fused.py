@@ -26,6 +26,10 @@ class FusedOps(Ops):
         scores: Tensor = _GatedScores.apply(hidden, *weights, self.noise, self.gate_dropout(rate))
         return scores
 
+    def _drop(self, values: Tensor, drop: Dropout) -> Tensor:
+        """Not in place: all noise is of one buffer, and `hidden` saves a part for its gradient."""
+        return values * self.noise(tuple(values.shape)).ge(drop.cut) if drop.cut else values
+
 
 def standardised(raw: Tensor, rows: Tensor, mean: Tensor, gain: Tensor) -> Tensor:
     """(raw[rows] - mean) * gain, in bfloat16."""

@@ -160,6 +160,7 @@ def test_batches_that_span_slides_change_nothing(run, slides, tmp_path):
 def test_a_cpu_and_16_bits_make_one_cohort_and_the_summary_says_which(
     run, slides, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     for name, precisions in {"exact": [], "halved": [runner.Precision(torch.float16)]}.items():
         monkeypatch.setattr(runner, "_precisions", lambda *_, chosen=precisions: chosen)
         scan(slides / f"{name}.svs")

@@ -107,3 +107,12 @@ def test_dropout_has_the_right_rate_and_mean(device, dtype, fused, before, after
 def test_there_is_no_dropout_without_noise():
     ones = torch.ones(20, 8)
     assert torch.equal(Ops().hidden(ones, identity(8, "cpu"), before=0.5, after=0.5), ones)
+
+
+def test_dropout_beside_the_kernels_leaves_the_noise_that_they_saved():
+    fused = pytest.importorskip("sitecal_client.models.fused")
+    buffer = torch.arange(256, dtype=torch.uint8)
+    values = torch.ones(256, dtype=torch.bfloat16)
+    dropped = fused.FusedOps(lambda shape: buffer.view(shape)).dropped(values, 0.25)
+    assert buffer._version == 0
+    assert torch.equal(dropped, Ops(lambda shape: buffer.clone()).dropped(values, 0.25))
