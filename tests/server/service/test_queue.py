@@ -121,7 +121,7 @@ def test_a_site_is_excluded_while_the_study_waits_for_it(three):
     assert view.fingerprint == fewer.roster.fingerprint != proposal.roster.fingerprint
     assert view.rounds_done == 2
     three.approve(fewer)
-    assert "must consent" in three.reaches(proposal, "stopped").stop.cause
+    assert "nearly identical sum" in three.reaches(proposal, "stopped").stop.cause
 
     three.approve(fewer, allow_changed_cohort=True)
     actions.resume(three.coordinator, proposal.id, actor="bob")
