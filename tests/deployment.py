@@ -47,12 +47,19 @@ def invitation_for(coordinator, name, *, days=1):
     return path
 
 
+def seeded_site(root, split_key=SPLIT_KEY):
+    """A folder to join from. Joining keeps a split key, and would otherwise draw one at random."""
+    folder = SiteFolder(root)
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_bytes(folder.split_key_file, split_key, secret=True)
+    return folder
+
+
 def enrol(coordinator, name, root, *, cases=None, features=None, split_key=SPLIT_KEY):
     """Without `cases` and `features`, the site has keys but no usable data."""
-    folder = SiteFolder(root)
+    folder = seeded_site(root, split_key)
     invitation = invitation_for(coordinator, name)
     join(folder, invitation, cases=cases or root.parent, features=features or root.parent)
-    write_bytes(folder.split_key_file, split_key, secret=True)
     return folder
 
 

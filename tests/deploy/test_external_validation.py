@@ -16,7 +16,6 @@ from typer.testing import CliRunner
 from sitecal.cli.main import app
 from sitecal.simulation.folders import approved_proposal
 from sitecal_client.approvals import Approvals
-from sitecal_client.folder import SiteFolder
 from sitecal_client.ledger import Ledger
 from sitecal_client.release.manifest import load_manifest
 from sitecal_server.dashboard.app import create_dashboard
@@ -27,7 +26,7 @@ from sitecal_server.service.run import running_service
 from sitecal_shared.protocol import wire
 from sitecal_shared.results import Results, SiteResults
 from sitecal_shared.storage.documents import load_document
-from tests.deployment import invitation_for, make_coordinator
+from tests.deployment import invitation_for, make_coordinator, seeded_site
 from tests.external_study import LOCKED, STUDY, external_sites, external_study, tables
 from tests.faults.harness import PATIENCE_S
 from tests.server.link.loopback import until
@@ -57,7 +56,7 @@ def done(tmp_path_factory):
         stack.enter_context(pytest.MonkeyPatch.context()).setattr(MeteredLink, "exchange", recorded)
         stack.enter_context(running_service(home, BRISK))
         for name, cases in tables().items():
-            site = sites[name] = SiteFolder(root / name)
+            site = sites[name] = seeded_site(root / name)
             cases.to_csv(own := root / f"{name}.csv", index=False)
             sitecal("site", "join", invitation_for(home, name), "--dir", site.root, "--cases", own)
             set_settings(site, external=[LOCKED])

@@ -16,7 +16,9 @@ import pytest
 
 from sitecal.calibration.thresholds import Thresholds
 from sitecal.validation.manifest import Manifest
+from sitecal_client.folder import SiteFolder
 from sitecal_shared.conformal.patients import Reason
+from tests.deployment import SPLIT_KEY, seeded_site
 from tests.docs.pages import FENCED, quoted, rows, section, text_of
 
 pytestmark = pytest.mark.xdist_group("tutorial")
@@ -25,15 +27,22 @@ BLOCKS = FENCED.findall(text_of("tutorial"))
 FORMATS = text_of("formats")
 END = "-- end of a block --"
 PATIENCE_S = 1200
+TRAINING_SITES = ["Harbour", "Northgate", "Riverside"]
 
 
 @pytest.fixture(scope="module")
 def followed(tmp_path_factory):
-    """The tutorial's folder, and what each block of commands printed. Only the port is changed."""
+    """The tutorial's folder, and what each block of commands printed.
+
+    Only the port is changed, and the sites' split keys, which would be random, are put in place.
+    """
     home = tmp_path_factory.mktemp("reader")
+    for site in TRAINING_SITES:
+        seeded_site(home / "seeded" / site)
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
     script = "".join(f"{body}echo '{END}'\n" for kind, body in BLOCKS if kind == "sh")
+    script = script.replace("cd tutorial\n", "cd tutorial\nmv ../seeded/* .\n")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with (
         (home / "printed").open("w") as printed,
@@ -76,7 +85,7 @@ def test_the_pages_claims_hold(followed):
     folder, printed = followed
     assert len(list(folder.glob("slides/*.svs"))) == len(list(folder.glob("features/*.h5"))) == 286
     results = json.loads((folder / "study/results.json").read_text())
-    assert sorted(results["training"]["sites"]) == ["Harbour", "Northgate", "Riverside"]
+    assert sorted(results["training"]["sites"]) == TRAINING_SITES
     assert [site["guarantee"]["holds"] for site in results["sites"]] == [True] * 4
     assert results["held_out"]["coverage"]["value"] >= 0.9
 
@@ -89,7 +98,8 @@ def test_the_pages_claims_hold(followed):
 
     assert "warning  Guarantee" in "".join(printed)
     assert not json.loads((folder / "results/results.json").read_text())["exact"]
-    for site in ("Northgate", "Riverside", "Harbour"):
+    for site in TRAINING_SITES:
+        assert SiteFolder(folder / site).split_key() == SPLIT_KEY
         assert set(pd.read_csv(folder / f"{site}.csv")["site"]) == {site}
         assert len(list(folder.glob(f"{site}/releases/*/calibration-certificate.txt"))) == 1
         assert "worklist" in (folder / f"{site}.log").read_text()
