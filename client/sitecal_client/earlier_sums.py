@@ -8,6 +8,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from sitecal_client.daily.forgotten import Forgotten
 from sitecal_client.folder import SiteFolder
 from sitecal_shared.arrays import Ints
 from sitecal_shared.errors import listing
+from sitecal_shared.limits import MAX_TABLE_ROWS
 from sitecal_shared.metrics.rates import MIN_PATIENTS
 from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.storage.documents import Document, load_document, save_document
@@ -76,6 +78,8 @@ class Objection:
 
 
 class EarlierSums:
+    """As they were when first needed."""
+
     def __init__(self, folder: SiteFolder) -> None:
         self._folder = folder.sums
         self._keyed_hash = Forgotten(folder).keyed_hash
@@ -98,7 +102,7 @@ class EarlierSums:
     def likely_sites(self, roster: Collection[str] | None) -> dict[Holding, tuple[str, ...]]:
         """For each kind of sum so far: those who joined it before, and any who are new."""
         joined: dict[Holding, set[str]] = defaultdict(set)
-        for summed in self._load("*"):
+        for summed in self._sums.values():
             joined[summed.holding].update(summed.sites)
         known = set[str]().union(*joined.values())
         return {
@@ -108,8 +112,18 @@ class EarlierSums:
 
     def objections(self, coming: Iterable[Summed]) -> list[Objection]:
         """Those that no consent covers come first."""
-        found = [one for now in coming for one in _objections(now, self._load(now.holding))]
+        found = [one for now in coming for one in _objections(now, self._over(now.holding))]
         return sorted(found, key=lambda one: not one.forgotten)
+
+    def salt(self, sites: tuple[str, ...], cohort: Cohort, held: Mapping[Holding, Ints]) -> int:
+        """Zero, unless an earlier study had other training patients or sites. Then it is a keyed
+        hash of this one's, so that a repeat is thinned alike and averaging gains nothing."""
+        if not (earlier := self._over(Holding.TRAINING)):
+            return 0
+        [now] = self.describe({Holding.TRAINING: sites}, cohort, held)
+        if all(before == now for before in earlier):
+            return 0
+        return 1 + int(self._hash(now.model_dump_json()), 16) % MAX_TABLE_ROWS  # sent as a count
 
     def record(self, *sums: Summed) -> None:
         self._folder.mkdir(exist_ok=True)
@@ -117,21 +131,23 @@ class EarlierSums:
             save_document(self._path(summed), summed)
 
     def include(self, patient: str) -> bool:
-        return any(self._hash(patient) in summed.patients for summed in self._load("*"))
+        return any(self._hash(patient) in summed.patients for summed in self._sums.values())
 
     def erase(self, patient: str) -> None:
         """Only that someone was there remains, since their absence is what a sum would reveal."""
         theirs = self._hash(patient)
-        for path in sorted(self._folder.glob("*.json")):
-            summed = load_document(path, Summed)
+        for path, summed in self._sums.items():
             if summed.patients.pop(theirs, None):
                 summed.patients[secrets.token_hex(_DIGITS // 2)] = ""
                 self.record(summed)
                 path.unlink()
 
-    def _load(self, holding: str) -> list[Summed]:
-        paths = sorted(self._folder.glob(f"{holding}.*.json"))
-        return [load_document(path, Summed) for path in paths]
+    @cached_property
+    def _sums(self) -> dict[Path, Summed]:
+        return {path: load_document(path, Summed) for path in sorted(self._folder.glob("*.json"))}
+
+    def _over(self, holding: Holding) -> list[Summed]:
+        return [summed for summed in self._sums.values() if summed.holding is holding]
 
     def _patients(self, cohort: Cohort, rows: Ints) -> dict[str, str]:
         facts = defaultdict(list)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class ComingSums:
     trains: bool
 
     def objections(self, assignment: Assignment) -> list[Objection]:
-        earlier, held = EarlierSums(self.folder), self._held(assignment)
+        earlier, held = self._earlier, self._held(assignment)
         if not (sites := earlier.likely_sites(self.roster)):
             return []
         kinds = declared(held, self.study, trains=self.trains)
@@ -47,6 +48,10 @@ class ComingSums:
             if any(o.holding is kind and o.forgotten for o in self.objections(assignment)):
                 assignment = self._far_enough(kind, assignment)
         return assignment
+
+    @cached_property
+    def _earlier(self) -> EarlierSums:
+        return EarlierSums(self.folder)
 
     def _far_enough(self, kind: Holding, assignment: Assignment) -> Assignment:
         """Unchanged where too few would be left."""

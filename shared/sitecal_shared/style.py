@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from sitecal_shared.arrays import Floats, Ints
-from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN
 
 MOST_STYLES = 8
 WIDEST_SKETCH = 32
@@ -41,13 +40,6 @@ class StyleSpace:
     @property
     def centre(self) -> Floats:
         return np.asarray(self.class_means.mean(axis=0))
-
-
-def left_out_classes(counts: Ints) -> tuple[int, ...]:
-    """Those too rare for a mean, unless that leaves nothing to tell apart. Every sum of embeddings
-    leaves them out, or the difference between two sums would be their few patients."""
-    rare = counts < FEWEST_IN_A_MEAN
-    return tuple(np.flatnonzero(rare).tolist()) if (~rare).sum() >= 2 else ()
 
 
 def site_offset(embeddings: Floats, labels: Ints, class_means: Floats) -> Floats:

@@ -18,7 +18,8 @@ from sitecal_shared.actor import actor
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.identity.roster import Roster
 from sitecal_shared.protocol.faults import Fault
-from sitecal_shared.protocol.steps import Moments, Offer
+from sitecal_shared.protocol.statistics import Moments
+from sitecal_shared.protocol.steps import Offer
 from tests.small_study import direct_link, propose, quick_study, set_settings, site_folders
 
 

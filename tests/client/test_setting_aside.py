@@ -18,6 +18,7 @@ from sitecal_server.federation import Federation
 from sitecal_server.rounds.study import run_study
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.faults import Fault
+from sitecal_shared.protocol.statistics import Counts
 from sitecal_shared.protocol.wire import Reply, pack_request, unpack
 from tests.client.worklist.scenes import worklist
 from tests.small_study import direct_link, propose, read_table, set_settings, site_folders
@@ -32,7 +33,7 @@ def folders(cohort, tmp_path):
 
 
 def counted(folders, proposal):
-    return int(Federation(direct_link(folders), proposal).sum(steps.Counts())["counts"].sum())
+    return int(Federation(direct_link(folders), proposal).sum(Counts())["counts"].sum())
 
 
 def of_split(folder, proposal, split):

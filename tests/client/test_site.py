@@ -23,6 +23,7 @@ from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.faults import Fault
 from sitecal_shared.protocol.masking import Masker
 from sitecal_shared.protocol.membership import Holding
+from sitecal_shared.protocol.statistics import Counts, Moments, Standardise
 from sitecal_shared.protocol.statuses import Joined
 from sitecal_shared.protocol.wire import Reply, Request, pack_request, unpack
 from sitecal_shared.storage.documents import load_document
@@ -81,7 +82,7 @@ def test_a_statement_that_its_site_did_not_sign_is_refused(folders, change):
     forged = signed["South"].member.model_copy(update=change)
     signed["South"] = signed["South"].model_copy(update={"member": forged})
     assert ask(north, steps.Introduce(members=tuple(signed.values())), 1).fault is Fault.KEYS
-    assert ask(north, steps.Moments(), 2).fault is Fault.ORDER
+    assert ask(north, Moments(), 2).fault is Fault.ORDER
 
 
 def test_a_federation_with_a_site_left_out_is_refused(folders):
@@ -92,7 +93,7 @@ def test_a_federation_with_a_site_left_out_is_refused(folders):
 
 def test_a_resent_request_gets_the_same_bytes_and_an_old_one_none(folders):
     north = introduced(folders)
-    first, second = (pack_request(steps.Moments(), job=JOB, counter=n) for n in (2, 3))
+    first, second = (pack_request(Moments(), job=JOB, counter=n) for n in (2, 3))
     answer = north.handle(first)
     assert north.handle(first) == answer
     assert len(Ledger(folders["North"].ledger).entries) == 3
@@ -118,7 +119,7 @@ def test_nothing_upstream_runs_again_after_calibration(folders):
 
 @pytest.mark.parametrize("mean", [np.zeros(3), np.full(64, np.nan)])
 def test_arrays_of_the_wrong_shape_or_not_finite_are_refused(folders, mean):
-    step = steps.Standardise(mean=mean, scale=np.ones(64), counts=np.ones(3))
+    step = Standardise(mean=mean, scale=np.ones(64), counts=np.ones(3))
     assert ask(introduced(folders), step, 2).fault is Fault.MALFORMED
 
 
@@ -140,13 +141,13 @@ def test_by_default_two_sites_do_not_sum(cohort, tmp_path):
     set_policy(folders, smallest_cohort=Policy().smallest_cohort)
     with pytest.raises(SitecalError, match="policies need 3 sites"):
         run_study(direct_link(folders), propose(folders))
-    assert ask(introduced(folders), steps.Moments(), 2).fault is Fault.COHORT
+    assert ask(introduced(folders), Moments(), 2).fault is Fault.COHORT
 
 
 def test_a_sum_is_not_repeated_without_one_site_unless_the_operator_consents(folders):
     def counts(names):
         chosen = {name: folders[name] for name in names}
-        return Federation(direct_link(chosen), propose(chosen)).sum(steps.Counts())
+        return Federation(direct_link(chosen), propose(chosen)).sum(Counts())
 
     set_policy(folders, allow_changed_cohort=Policy().allow_changed_cohort)
     everyone = counts(["East", "North", "South"])["counts"]
@@ -186,7 +187,7 @@ def test_a_sum_is_not_repeated_on_nearly_the_same_patients(
 ):
     def counts():
         proposal = propose(folders)
-        return proposal, Federation(direct_link(folders), proposal).sum(steps.Counts())
+        return proposal, Federation(direct_link(folders), proposal).sum(Counts())
 
     north = folders["North"]
     set_policy(folders, allow_changed_cohort=Policy().allow_changed_cohort)
@@ -208,7 +209,7 @@ def test_a_sum_is_not_repeated_on_nearly_the_same_patients(
 def test_a_forgotten_patient_leaves_no_hash(folders):
     north, proposal = folders["North"], propose(folders)
     set_policy(folders, allow_changed_cohort=Policy().allow_changed_cohort)
-    Federation(direct_link(folders), proposal).sum(steps.Counts())
+    Federation(direct_link(folders), proposal).sum(Counts())
 
     def hashes():
         sums = [load_document(path, Summed).patients for path in north.sums.iterdir()]

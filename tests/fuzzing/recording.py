@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from sitecal_client.earlier_sums import EarlierSums, Summed
 from sitecal_client.folder import SiteFolder
 from sitecal_client.site import Site
 from sitecal_server.asking import Job
 from sitecal_server.link.direct import DirectLink
 from sitecal_server.rounds.study import run_study
+from sitecal_shared.protocol.membership import Holding
 from sitecal_shared.protocol.proposal import Proposal
 from sitecal_shared.protocol.steps import AskDrift, Offer
 from sitecal_shared.protocol.wire import Reply, Request, pack, unpack
@@ -79,6 +81,8 @@ def recorded(scratch, study):
     parent = Path(tempfile.mkdtemp(dir=scratch))
     (parent / "cohort").mkdir()
     folders = site_folders(write_cohort(parent / "cohort"), parent, only=["North", "South", SITE])
+    if study == "proxy":  # a later study, whose sums are thinned
+        EarlierSums(folders[SITE]).record(Summed(holding=Holding.TRAINING, sites=(), patients={}))
     recording = Recording(folders[SITE], propose(folders, training__rounds=3, **STUDIES[study]))
     sites = {name: Site(folder, masked=False) for name, folder in folders.items()}
 

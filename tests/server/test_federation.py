@@ -8,7 +8,7 @@ from sitecal_server.link.direct import DirectLink
 from sitecal_server.rounds.statistics import gather_statistics
 from sitecal_server.rounds.study import run_study
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.protocol.steps import Moments
+from sitecal_shared.protocol.statistics import Moments
 from tests.small_study import direct_link, propose, read_table, set_settings, site_folders
 
 

@@ -19,14 +19,7 @@ from sitecal_shared.protocol.step import Step
 
 HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
     steps.Introduce: keys.introduce,
-    steps.Counts: statistics.counts,
-    steps.Moments: statistics.moments,
-    steps.Standardise: statistics.standardise,
-    steps.Scatter: statistics.scatter,
-    steps.ClassSums: statistics.class_sums,
-    steps.Residuals: statistics.residuals,
-    steps.Offsets: statistics.offsets,
-    steps.ShareStyle: statistics.share_style,
+    **statistics.HANDLERS,
     steps.TrainRound: train.train_round,
     steps.TuningLoss: train.tuning_loss,
     **eliminate.HANDLERS,

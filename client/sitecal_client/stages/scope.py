@@ -6,13 +6,14 @@ from sitecal_client.stages.publish import HANDLERS as PUBLISHING
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.elimination import FilterStep
 from sitecal_shared.protocol.proposal import Proposal
+from sitecal_shared.protocol.statistics import ClassSums, Offsets, Residuals
 from sitecal_shared.protocol.step import Stage, Step, SumStep
 from sitecal_shared.study import Study
 
 _ONLY_IF: dict[type[Step], Callable[[Study], bool]] = {
-    steps.ClassSums: lambda study: study.needs_style,
-    steps.Residuals: lambda study: study.needs_style,
-    steps.Offsets: lambda study: study.needs_style,
+    ClassSums: lambda study: study.needs_style,
+    Residuals: lambda study: study.needs_style,
+    Offsets: lambda study: study.needs_style,
     steps.GuardEvidence: lambda study: study.adaptation.method != "none",
     steps.ScoreHistograms: lambda study: not study.model.segments,
 }

@@ -100,6 +100,8 @@ class Session:
     counter: int = 0
     stage: Stage = Stage.CHECK
     members: Sequence[Member] = ()
+    thinned: Ints | None = None  # the training patients who remain for the sums of embeddings
+    left_out: tuple[int, ...] | None = None  # the classes that are in none of those sums
     prepared: Prepared | None = None
     style: StyleSpace | None = None
     trainer: LocalTrainer | None = None

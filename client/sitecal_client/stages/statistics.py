@@ -1,27 +1,44 @@
 """A site's parts of the sums that come before training."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sitecal_client.cases.splits import keyed_uniform
+from sitecal_client.earlier_sums import EarlierSums
 from sitecal_client.stages.session import Prepared, Session, earlier
 from sitecal_client.training.task import Standardiser
 from sitecal_client.training.tasks import task_for
 from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.mahalanobis import projection
-from sitecal_shared.protocol import steps
+from sitecal_shared.protocol import statistics as steps
 from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding
 from sitecal_shared.protocol.statuses import Done
+from sitecal_shared.protocol.step import Step
 from sitecal_shared.seeds import derived_seed
-from sitecal_shared.style import StyleSpace, left_out_classes, probes, site_offset, sketch_basis
+from sitecal_shared.style import StyleSpace, probes, site_offset, sketch_basis
+from sitecal_shared.thinning import thinning_chances
 
 
 def counts(session: Session, step: steps.Counts) -> dict[str, ArrayLike]:
-    labels = session.labels[session.held[Holding.TRAINING]]
-    return {"counts": np.bincount(labels, minlength=session.dimensions.classes)}
+    sites, cohort = session.cohort(Holding.TRAINING), session.patients.cohort
+    salt = EarlierSums(session.folder).salt(sites, cohort, session.held)
+    return {"counts": _by_class(session, session.held[Holding.TRAINING]), "salt": salt}
+
+
+def recount(session: Session, step: steps.Recount) -> dict[str, ArrayLike]:
+    rows = session.held[Holding.TRAINING]
+    patients = [session.patients.cohort.patients[row] for row in rows]
+    draws = keyed_uniform(session.folder.split_key(), patients, f"thinning {step.salt}")
+    session.thinned = np.extract(draws >= thinning_chances(step.counts)[session.labels[rows]], rows)
+    return {"counts": _by_class(session, session.thinned)}
 
 
 def moments(session: Session, step: steps.Moments) -> dict[str, ArrayLike]:
-    patients, rows = session.patients, _training_rows(session, step.left_out)
+    session.left_out = step.left_out
+    patients, rows = session.patients, _summed_rows(session)
     large = len(rows) >= FEWEST_IN_A_MEAN
     return {
         "sums": patients.means[rows].sum(axis=0),
@@ -65,7 +82,7 @@ def residuals(session: Session, step: steps.Residuals) -> dict[str, ArrayLike]:
     class_means = earlier(step.class_means)
     embeddings, labels = _without_offset(session, class_means if step.by_site else None)
     left = embeddings - class_means[labels]
-    common = class_means[earlier(session.prepared).counts >= FEWEST_IN_A_MEAN]
+    common = class_means[~np.isin(np.arange(len(class_means)), earlier(session.left_out))]
     probed = left @ probes(common, gate_projection(session))
     return {"scatter": probed.T @ probed, "squares": (left**2).sum()}
 
@@ -81,6 +98,23 @@ def share_style(session: Session, step: steps.ShareStyle) -> Done:
     return Done()
 
 
+HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
+    steps.Counts: counts,
+    steps.Recount: recount,
+    steps.Moments: moments,
+    steps.Standardise: standardise,
+    steps.Scatter: scatter,
+    steps.ClassSums: class_sums,
+    steps.Residuals: residuals,
+    steps.Offsets: offsets,
+    steps.ShareStyle: share_style,
+}
+
+
+def _by_class(session: Session, rows: Ints) -> Ints:
+    return np.bincount(session.labels[rows], minlength=session.dimensions.classes)
+
+
 def _without_offset(session: Session, class_means: Floats | None) -> tuple[Floats, Ints]:
     embeddings, labels = _summed(session)
     if class_means is not None and len(labels) >= FEWEST_IN_A_MEAN:
@@ -90,11 +124,10 @@ def _without_offset(session: Session, class_means: Floats | None) -> tuple[Float
 
 def _summed(session: Session) -> tuple[Floats, Ints]:
     """The standardised embeddings and the labels of the patients behind these sums."""
-    prepared = earlier(session.prepared)
-    rows = _training_rows(session, left_out_classes(prepared.counts))
-    return prepared.standardiser(session.patients.means[rows]), session.labels[rows]
+    standardiser, rows = earlier(session.prepared).standardiser, _summed_rows(session)
+    return standardiser(session.patients.means[rows]), session.labels[rows]
 
 
-def _training_rows(session: Session, left_out: tuple[int, ...]) -> Ints:
-    rows = session.held[Holding.TRAINING]
-    return np.extract(~np.isin(session.labels[rows], left_out), rows)
+def _summed_rows(session: Session) -> Ints:
+    rows = session.held[Holding.TRAINING] if session.thinned is None else session.thinned
+    return np.extract(~np.isin(session.labels[rows], earlier(session.left_out)), rows)

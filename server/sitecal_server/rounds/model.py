@@ -11,6 +11,7 @@ from sitecal_server.rounds.swag import deviations
 from sitecal_server.rounds.training import advance
 from sitecal_shared.guard import Evidence
 from sitecal_shared.protocol import steps
+from sitecal_shared.protocol.statistics import ShareStyle, Standardise
 
 
 def deliver_model(run: Ongoing, federation: Federation) -> None:
@@ -18,7 +19,7 @@ def deliver_model(run: Ongoing, federation: Federation) -> None:
     run.progress("Summing statistics", 0.05)
     statistics = _statistics(run, federation)
     if statistics.style is not None:
-        federation.tell(steps.ShareStyle(**dict(statistics.style)))
+        federation.tell(ShareStyle(**dict(statistics.style)))
     if federation.study.elimination.method != "none":
         _eliminate(run, federation, statistics)
     training = _train(run, federation, statistics)
@@ -30,7 +31,7 @@ def deliver_model(run: Ongoing, federation: Federation) -> None:
 
 def _statistics(run: Ongoing, federation: Federation) -> Statistics:
     if known := run.known.statistics:
-        federation.tell(steps.Standardise(mean=known.mean, scale=known.scale, counts=known.counts))
+        federation.tell(Standardise(mean=known.mean, scale=known.scale, counts=known.counts))
         return known
     statistics = gather_statistics(federation)
     run.keep(space=federation.space, statistics=statistics)

@@ -24,7 +24,7 @@ from sitecal_server.asking import SitesFailed
 from sitecal_server.federation import Federation
 from sitecal_server.service.submission import read_study
 from sitecal_shared.errors import SitecalError
-from sitecal_shared.protocol import steps
+from sitecal_shared.protocol.statistics import Standardise
 from tests.external_study import (
     CLASSES,
     LOCKED,
@@ -156,7 +156,7 @@ def test_a_site_takes_no_step_of_training(tmp_path):
     )
     ones = np.ones(3)
     with pytest.raises(SitesFailed):
-        federation.tell(steps.Standardise(mean=ones, scale=ones, counts=ones))
+        federation.tell(Standardise(mean=ones, scale=ones, counts=ones))
     assert "no step of the study" in folders["East"].last_error.read_text()
 
 
