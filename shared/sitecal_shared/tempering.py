@@ -22,6 +22,19 @@ def class_mix_bias(own_counts: Ints, federation_counts: Ints, prior: float) -> F
     return np.asarray(np.log1p(own_counts / (prior * mix)) - np.log1p(own_counts.sum() / prior))
 
 
+def federation_means(summed_losses: Floats, patients: int) -> Floats:
+    """The grid's mean losses, as sites are to weigh them.
+
+    Where every patient is right, the loss falls all the way to the coldest temperature, at which
+    probabilities round to 0 and sets can no longer be told apart. Yet n patients cannot show that
+    errors are rarer than 1 in n, so temperatures below 1 that would claim it count as the worst.
+    """
+    patients = max(patients, 1)
+    means, one_error = summed_losses / patients, (1 + math.log(patients)) / patients
+    unsupported = (means.min(axis=0) < one_error) & (TEMPERATURES < 1)
+    return np.where(unsupported, means.max() + 1, means) if unsupported[0] else means
+
+
 def best_prior(losses: Floats) -> int:
     """A row of the grid. Ties go to the weaker bias."""
     return int(losses.min(axis=1).argmin())
@@ -33,5 +46,5 @@ def best_temperature(losses: Floats) -> float:
     return float(best[np.abs(np.log(best)).argmin()])
 
 
-def site_temperature(summed_losses: Floats, federation_means: Floats) -> float:
-    return best_temperature(summed_losses + FEDERATION_PATIENTS * federation_means)
+def site_temperature(summed_losses: Floats, federation: Floats) -> float:
+    return best_temperature(summed_losses + FEDERATION_PATIENTS * federation)

@@ -9,6 +9,7 @@ from sitecal_shared.tempering import (
     best_prior,
     best_temperature,
     class_mix_bias,
+    federation_means,
     site_temperature,
 )
 
@@ -98,6 +99,34 @@ def test_a_site_leans_on_the_federation_as_far_as_it_lacks_patients():
     assert site_temperature(0 * losses(0.5), losses(2)) == 2
     assert site_temperature(100 * losses(0.5), losses(2)) == 1
     assert site_temperature(100_000 * losses(0.5), losses(2)) == 0.5
+
+
+def grid_of(margins):
+    """Summed losses of patients whose true class leads by these logits."""
+    return np.tile([np.logaddexp(0, -margins / t).sum() for t in TEMPERATURES], (3, 1))
+
+
+def test_patients_who_are_all_right_do_not_freeze_the_temperature():
+    def chosen(margins):
+        assert best_temperature(grid_of(margins)[0]) == TEMPERATURES[0]
+        means = federation_means(grid_of(margins), len(margins))
+        return site_temperature(grid_of(margins[::2])[0], means[0])
+
+    assert chosen(np.linspace(2, 9, 51)) == 1
+    timid = np.linspace(0.5, 3, 51)
+    assert 0.5 < chosen(timid) < 1
+    assert np.logaddexp(0, -timid / chosen(timid)).sum() == pytest.approx(1 + np.log(51), rel=0.15)
+
+
+def test_nor_do_a_sites_own_where_the_federation_has_no_sum():
+    own = grid_of(np.linspace(2, 9, 10))[0]
+    assert site_temperature(own, federation_means(np.zeros((3, 49)), 0)[0]) == 1
+
+
+def test_with_one_clear_error_the_losses_stand():
+    summed = grid_of(np.r_[np.linspace(1, 2, 50), -1])
+    assert (federation_means(summed, 51) == summed / 51).all()
+    assert best_temperature(summed[0]) < 0.5
 
 
 def test_the_bias_is_a_sites_shrunken_class_mix_against_the_federations():

@@ -12,6 +12,7 @@ from sitecal_server.rounds.training import advance
 from sitecal_shared.guard import Evidence
 from sitecal_shared.protocol import steps
 from sitecal_shared.protocol.statistics import ShareStyle, Standardise
+from sitecal_shared.tempering import federation_means
 
 
 def deliver_model(run: Ongoing, federation: Federation) -> None:
@@ -78,7 +79,7 @@ def _tune(run: Ongoing, federation: Federation, statistics: Statistics, training
     spread = deviations(training)
     if means is None:
         totals = federation.sum(steps.TemperatureLosses(weights=weights, deviations=spread))
-        means = totals["losses"] / max(int(totals["patients"]), 1)
+        means = federation_means(totals["losses"], int(totals["patients"]))
         run.keep(temperature_losses=means)
     federation.tell(
         steps.Tune(

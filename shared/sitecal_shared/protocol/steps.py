@@ -124,7 +124,7 @@ class Tune(Notice):
     name, stage = "tune", Stage.TUNE
     weights: Array
     deviations: Array | None = None
-    temperature_losses: Array  # the federation's means; zeros without tuning patients
+    temperature_losses: Array  # the federation's means
     patients: int = Field(ge=1)
     whitener: Array
 
