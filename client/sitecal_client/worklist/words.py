@@ -35,6 +35,10 @@ EXPLANATIONS = {
     Reason.SINGLE: "Exactly one label met this site’s rule for reporting.",
     Reason.MULTIPLE: "More than one label met this site’s threshold. A pathologist must decide.",
     Reason.EMPTY: "No label met this site’s threshold. A pathologist must decide.",
+    Reason.NOT_LIKELIEST: (
+        "One label met this site’s threshold, but another is likelier, and only missed its own, "
+        "stricter threshold. A pathologist must decide."
+    ),
     Reason.OUT_OF_DOMAIN: (
         "The slides are unlike those that the model learnt from, so it gives no set, and its "
         "probabilities should not be trusted. A pathologist must decide."

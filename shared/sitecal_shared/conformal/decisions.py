@@ -21,13 +21,14 @@ class Verdicts:
 def judge(
     scores: Scores,
     *,
-    single: Flags,
+    likeliest_alone: Flags,
     guaranteed: Flags,
     deferred: Flags,
     least_confidence: float | Floats | None,
 ) -> Verdicts:
-    """A set of a `single` label is reported or, given a `least_confidence`, whoever reaches it."""
-    clear = single if least_confidence is None else scores.confidence >= least_confidence
+    """A set of the likeliest label alone is reported or, given a `least_confidence`, whoever
+    reaches it. Thresholds differ by class, so a lone label can be one that the model doubts."""
+    clear = likeliest_alone if least_confidence is None else scores.confidence >= least_confidence
     return Verdicts(guaranteed, guaranteed & deferred, guaranteed & ~deferred & clear)
 
 
@@ -46,9 +47,10 @@ def decide(
     """
     sets = sets & passed[:, None]
     sizes = np.einsum("ij->i", sets, dtype=np.intp)
+    holds_likeliest = sets[np.arange(len(sets)), scores.likeliest]
     verdicts = judge(
         scores,
-        single=sizes == 1,
+        likeliest_alone=(sizes == 1) & holds_likeliest,
         guaranteed=passed & guaranteed,
         deferred=deferred,
         least_confidence=least_confidence,
@@ -64,6 +66,7 @@ def decide(
         Reason.EMPTY: sizes == 0,
         Reason.MULTIPLE: sizes > 1,
         Reason.NO_ERROR_BOUND: passed & (least_confidence == math.inf),
+        Reason.NOT_LIKELIEST: ~holds_likeliest,
         Reason.LOW_CONFIDENCE: passed,
     }
     first = np.array(list(applies.values())).argmax(axis=0)

@@ -93,6 +93,7 @@ class Reason(StrEnum):
     SINGLE = "single"  # the only reason to report; every other refers
     MULTIPLE = "multiple"
     EMPTY = "empty"
+    NOT_LIKELIEST = "not-likeliest"  # one label, but the model favours another
     OUT_OF_DOMAIN = "out-of-domain"
     NO_GUARANTEE = "no-guarantee"
     DEFERRED = "deferred"  # among the most uncertain

@@ -66,7 +66,7 @@ def tally(
     least_confidence: Floats | None,
 ) -> Tally:
     """`thresholds` is splits × levels × classes. The first two flags are splits × patients."""
-    sizes, covered = _sizes_and_coverage(scores, by_label, thresholds)
+    sizes, (covered, favoured) = _sizes_and_members(scores, by_label, thresholds)
     by_patient, by_split = (np.zeros((len(fields(Counts)), n), np.int64) for n in sizes.shape[::-1])
     passed = np.broadcast_to(passed, sizes.shape)
     for rows in _blocks(len(scores)):
@@ -74,7 +74,7 @@ def tally(
         size, hit, counted = sizes[:, rows], covered[:, rows], passed[:, rows] & tested
         verdicts = judge(
             own,
-            single=size == 1,
+            likeliest_alone=(size == 1) & favoured[:, rows],
             guaranteed=counted & holds[:, None],
             deferred=deferred[rows],
             least_confidence=least_confidence,
@@ -107,10 +107,13 @@ def _blocks(length: int) -> list[slice]:
     return [slice(start, start + 255) for start in range(0, length, 255)]
 
 
-def _sizes_and_coverage(
+def _sizes_and_members(
     scores: Scores, by_label: Floats, thresholds: Floats
-) -> tuple[NDArray[np.integer], Flags]:
-    """splits × patients. Most labels are in every split's set or in none, and cost nothing."""
+) -> tuple[NDArray[np.integer], list[Flags]]:
+    """splits × patients: each set's size, and whether it holds the true and the likeliest label.
+
+    Most labels are in every split's set or in none, and cost nothing.
+    """
     level, (patients, classes) = checked_levels(scores.level, thresholds.shape[1]), by_label.shape
     each = level if thresholds.shape[1] > 1 else 0
     always = by_label <= thresholds.min(axis=0)[each]
@@ -124,10 +127,13 @@ def _sizes_and_coverage(
     chosen = csr_array((np.ones(len(row), kind), row, ends), shape=(patients, len(admits)))
     sizes = chosen @ admits.view(np.uint8)
     sizes += always.sum(axis=1, dtype=kind)[:, None]
-    own = (always[np.arange(patients), scores.labels.clip(min=0)] & (scores.labels >= 0)) * 1
-    is_true = label == scores.labels[patient]
-    own[patient[is_true]] = row[is_true]
-    return sizes.T, admits[own].T
+    members = []
+    for wanted in (scores.labels, scores.likeliest):
+        own = (always[np.arange(patients), wanted.clip(min=0)] & (wanted >= 0)) * 1
+        varies = label == wanted[patient]
+        own[patient[varies]] = row[varies]
+        members.append(admits[own].T)
+    return sizes.T, members
 
 
 def _admitting_splits(values: Floats, column: Ints, limits: Floats) -> tuple[Flags, Ints]:

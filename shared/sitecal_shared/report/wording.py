@@ -11,6 +11,7 @@ from sitecal_shared.settings.calibration import CalibrationSettings
 REFERRALS = {
     Reason.MULTIPLE: "Several labels",
     Reason.EMPTY: "No label fits",
+    Reason.NOT_LIKELIEST: "Model favours another label",
     Reason.OUT_OF_DOMAIN: "Failed domain check",
     Reason.NO_GUARANTEE: "No guarantee",
     Reason.DEFERRED: "Among the most uncertain",

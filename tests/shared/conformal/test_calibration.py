@@ -153,3 +153,14 @@ def test_bad_scores_are_refused(change, message):
     study = make_study()
     with pytest.raises(SitecalError, match=message):
         conformalize(replace(scoring(steps(20)), **change), study, no_floors(study))
+
+
+def test_a_lone_label_that_the_model_doubts_is_referred_and_still_covers():
+    study = make_study(2)
+    # Class 0 was always given 0.99, and class 1 as little as 0.005.
+    given = [[0.99, 0.01]] * 190 + [[0.01, 0.99]] * 9 + [[0.995, 0.005]]
+    site = make_scores(given, [0] * 190 + [1] * 10)
+    new = make_scores([[0.984, 0.016], [0.3, 0.7]], [1, 1])
+    decisions = conformalize(site, study, no_floors(study)).predict(new)
+    assert decisions.sets.tolist() == [[False, True]] * 2
+    assert decisions.reasons.tolist() == ["not-likeliest", "single"]

@@ -97,7 +97,7 @@ def _calibration(findings: Findings) -> Iterator[str]:
             "referred, and coverage is among the rest."
         )
     if settings.max_error is None:
-        yield "Cases whose set held one label were reported, and all others referred."
+        yield "Cases whose set held only the likeliest label were reported, and others referred."
     else:
         yield f"Learn-then-Test chose whom to report, bounding error at {settings.max_error:g}."
     if settings.defer:
