@@ -115,15 +115,23 @@ class EarlierSums:
         found = [one for now in coming for one in _objections(now, self._over(now.holding))]
         return sorted(found, key=lambda one: not one.forgotten)
 
-    def salt(self, sites: tuple[str, ...], cohort: Cohort, held: Mapping[Holding, Ints]) -> int:
-        """Zero, unless an earlier study had other training patients or sites. Then it is a keyed
-        hash of this one's, so that a repeat is thinned alike and averaging gains nothing."""
+    def trained_otherwise(
+        self, sites: tuple[str, ...], cohort: Cohort, held: Mapping[Holding, Ints]
+    ) -> bool:
+        """Whether any study so far had other training patients or sites than these."""
         if not (earlier := self._over(Holding.TRAINING)):
-            return 0
+            return False
         [now] = self.describe({Holding.TRAINING: sites}, cohort, held)
-        if all(before == now for before in earlier):
-            return 0
-        return 1 + int(self._hash(now.model_dump_json()), 16) % MAX_TABLE_ROWS  # sent as a count
+        return any(before != now for before in earlier)
+
+    def salts(self, cohort: Cohort, rows: Ints, classes: int) -> list[int]:
+        """A keyed hash of each class's patients, small enough to be summed as a count. A class
+        keeps its weights until it changes, so that averaging several studies gains nothing."""
+        by_class = (
+            self._patients(cohort, rows[cohort.labels[rows] == at]) for at in range(classes)
+        )
+        hashes = (self._hash(repr(patients)) if patients else "0" for patients in by_class)
+        return [int(digits, 16) % MAX_TABLE_ROWS for digits in hashes]
 
     def record(self, *sums: Summed) -> None:
         self._folder.mkdir(exist_ok=True)

@@ -42,11 +42,11 @@ class StyleSpace:
         return np.asarray(self.class_means.mean(axis=0))
 
 
-def site_offset(embeddings: Floats, labels: Ints, class_means: Floats) -> Floats:
+def site_offset(embeddings: Floats, labels: Ints, weights: Floats, class_means: Floats) -> Floats:
     """How a site's patients differ from others of their class. Blind to labels, a site's class
     mix would pass for its style."""
-    residual = (embeddings - class_means[labels]).sum(axis=0)
-    return np.asarray(residual / (len(labels) + SHRINKAGE_PATIENTS))
+    residual = (weights[:, None] * (embeddings - class_means[labels])).sum(axis=0)
+    return np.asarray(residual / (weights.sum() + SHRINKAGE_PATIENTS))
 
 
 def most_columns(classes: int) -> int:

@@ -81,7 +81,7 @@ def recorded(scratch, study):
     parent = Path(tempfile.mkdtemp(dir=scratch))
     (parent / "cohort").mkdir()
     folders = site_folders(write_cohort(parent / "cohort"), parent, only=["North", "South", SITE])
-    if study == "proxy":  # a later study, whose sums are thinned
+    if study == "proxy":  # a later study, whose sums are reweighted
         EarlierSums(folders[SITE]).record(Summed(holding=Holding.TRAINING, sites=(), patients={}))
     recording = Recording(folders[SITE], propose(folders, training__rounds=3, **STUDIES[study]))
     sites = {name: Site(folder, masked=False) for name, folder in folders.items()}

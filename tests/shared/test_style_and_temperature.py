@@ -73,7 +73,7 @@ def test_class_axes_have_unit_covariance_and_shun_a_noisy_direction():
 
 def test_a_class_mix_is_not_a_style():
     class_means, labels = np.array([[5.0, 0], [-5.0, 0]]), np.array([0] * 16 + [1])
-    offset = site_offset(class_means[labels] + [0, 2], labels, class_means)
+    offset = site_offset(class_means[labels] + [0, 2], labels, np.ones(17), class_means)
     assert offset == pytest.approx([0, 2 * 17 / 20])
 
 

@@ -37,6 +37,15 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
+class Summands:
+    """The patients behind the sums of embeddings."""
+
+    rows: Ints
+    weights: Floats
+    left_out: tuple[int, ...]  # classes
+
+
+@dataclass(frozen=True)
 class Prepared:
     standardiser: Standardiser
     counts: Ints  # the federation's training patients, by class
@@ -100,8 +109,7 @@ class Session:
     counter: int = 0
     stage: Stage = Stage.CHECK
     members: Sequence[Member] = ()
-    thinned: Ints | None = None  # the training patients who remain for the sums of embeddings
-    left_out: tuple[int, ...] | None = None  # the classes that are in none of those sums
+    summands: Summands | None = None
     prepared: Prepared | None = None
     style: StyleSpace | None = None
     trainer: LocalTrainer | None = None

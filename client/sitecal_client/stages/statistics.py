@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from sitecal_client.cases.splits import keyed_uniform
 from sitecal_client.earlier_sums import EarlierSums
-from sitecal_client.stages.session import Prepared, Session, earlier
+from sitecal_client.stages.session import Prepared, Session, Summands, earlier
 from sitecal_client.training.task import Standardiser
 from sitecal_client.training.tasks import task_for
 from sitecal_shared.arrays import Floats, Ints
@@ -17,32 +17,30 @@ from sitecal_shared.protocol import statistics as steps
 from sitecal_shared.protocol.membership import FEWEST_IN_A_MEAN, Holding
 from sitecal_shared.protocol.statuses import Done
 from sitecal_shared.protocol.step import Step
+from sitecal_shared.reweighting import weight_deviations
 from sitecal_shared.seeds import derived_seed
 from sitecal_shared.style import StyleSpace, probes, site_offset, sketch_basis
-from sitecal_shared.thinning import thinning_chances
 
 
 def counts(session: Session, step: steps.Counts) -> dict[str, ArrayLike]:
-    sites, cohort = session.cohort(Holding.TRAINING), session.patients.cohort
-    salt = EarlierSums(session.folder).salt(sites, cohort, session.held)
-    return {"counts": _by_class(session, session.held[Holding.TRAINING]), "salt": salt}
-
-
-def recount(session: Session, step: steps.Recount) -> dict[str, ArrayLike]:
-    rows = session.held[Holding.TRAINING]
-    patients = [session.patients.cohort.patients[row] for row in rows]
-    draws = keyed_uniform(session.folder.split_key(), patients, f"thinning {step.salt}")
-    session.thinned = np.extract(draws >= thinning_chances(step.counts)[session.labels[rows]], rows)
-    return {"counts": _by_class(session, session.thinned)}
+    rows, classes = session.held[Holding.TRAINING], session.dimensions.classes
+    sums, cohort = EarlierSums(session.folder), session.patients.cohort
+    return {
+        "counts": np.bincount(session.labels[rows], minlength=classes),
+        "changed_sites": sums.trained_otherwise(session.cohort(step.needs), cohort, session.held),
+        "salts": sums.salts(cohort, rows, classes),
+    }
 
 
 def moments(session: Session, step: steps.Moments) -> dict[str, ArrayLike]:
-    session.left_out = step.left_out
-    patients, rows = session.patients, _summed_rows(session)
-    large = len(rows) >= FEWEST_IN_A_MEAN
+    patients, rows = session.patients, session.held[Holding.TRAINING]
+    rows = np.extract(~np.isin(session.labels[rows], step.left_out), rows)
+    weights, large = _weights(session, rows, step), len(rows) >= FEWEST_IN_A_MEAN
+    session.summands = Summands(rows, weights, step.left_out)
     return {
-        "sums": patients.means[rows].sum(axis=0),
-        "squares": patients.mean_squares[rows].sum(axis=0),
+        "sums": (weights[:, None] * patients.means[rows]).sum(axis=0),
+        "squares": (weights[:, None] * patients.mean_squares[rows]).sum(axis=0),
+        "weights": np.bincount(session.labels[rows], weights, session.dimensions.classes),
         "large_sites": int(large),
         "at_small_sites": 0 if large else len(rows),
     }
@@ -69,20 +67,21 @@ def gate_projection(session: Session) -> Floats:
 
 def scatter(session: Session, step: steps.Scatter) -> dict[str, ArrayLike]:
     # Standardising has centred these on the federation's mean.
-    projected = _summed(session)[0] @ gate_projection(session)
+    embeddings, _, weights = _summed(session)
+    projected = np.sqrt(weights)[:, None] * embeddings @ gate_projection(session)
     return {"scatter": projected.T @ projected}
 
 
 def class_sums(session: Session, step: steps.ClassSums) -> dict[str, ArrayLike]:
-    embeddings, labels = _without_offset(session, step.class_means)
-    return {"sums": np.eye(session.dimensions.classes)[labels].T @ embeddings}
+    embeddings, labels, weights = _without_offset(session, step.class_means)
+    return {"sums": np.eye(session.dimensions.classes)[labels].T @ (weights[:, None] * embeddings)}
 
 
 def residuals(session: Session, step: steps.Residuals) -> dict[str, ArrayLike]:
     class_means = earlier(step.class_means)
-    embeddings, labels = _without_offset(session, class_means if step.by_site else None)
-    left = embeddings - class_means[labels]
-    common = class_means[~np.isin(np.arange(len(class_means)), earlier(session.left_out))]
+    embeddings, labels, weights = _without_offset(session, class_means if step.by_site else None)
+    left = np.sqrt(weights)[:, None] * (embeddings - class_means[labels])
+    common = class_means[~np.isin(range(len(class_means)), earlier(session.summands).left_out)]
     probed = left @ probes(common, gate_projection(session))
     return {"scatter": probed.T @ probed, "squares": (left**2).sum()}
 
@@ -100,7 +99,6 @@ def share_style(session: Session, step: steps.ShareStyle) -> Done:
 
 HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
     steps.Counts: counts,
-    steps.Recount: recount,
     steps.Moments: moments,
     steps.Standardise: standardise,
     steps.Scatter: scatter,
@@ -111,23 +109,24 @@ HANDLERS: dict[type[Step], Callable[[Session, Any], Any]] = {
 }
 
 
-def _by_class(session: Session, rows: Ints) -> Ints:
-    return np.bincount(session.labels[rows], minlength=session.dimensions.classes)
+def _weights(session: Session, rows: Ints, step: steps.Moments) -> Floats:
+    if step.counts is None or step.salts is None:
+        return np.ones(len(rows))
+    labels, ids = session.labels[rows], session.patients.cohort.patients
+    salted = [f"{step.salts[label]} {ids[row]}" for row, label in zip(rows, labels, strict=True)]
+    heavier = keyed_uniform(session.folder.split_key(), salted, "weight") < 0.5
+    return np.asarray(1 + np.where(heavier, 1, -1) * weight_deviations(step.counts)[labels])
 
 
-def _without_offset(session: Session, class_means: Floats | None) -> tuple[Floats, Ints]:
-    embeddings, labels = _summed(session)
+def _without_offset(session: Session, class_means: Floats | None) -> tuple[Floats, Ints, Floats]:
+    embeddings, labels, weights = _summed(session)
     if class_means is not None and len(labels) >= FEWEST_IN_A_MEAN:
-        embeddings = embeddings - site_offset(embeddings, labels, class_means)
-    return embeddings, labels
+        embeddings = embeddings - site_offset(embeddings, labels, weights, class_means)
+    return embeddings, labels, weights
 
 
-def _summed(session: Session) -> tuple[Floats, Ints]:
-    """The standardised embeddings and the labels of the patients behind these sums."""
-    standardiser, rows = earlier(session.prepared).standardiser, _summed_rows(session)
-    return standardiser(session.patients.means[rows]), session.labels[rows]
-
-
-def _summed_rows(session: Session) -> Ints:
-    rows = session.held[Holding.TRAINING] if session.thinned is None else session.thinned
-    return np.extract(~np.isin(session.labels[rows], earlier(session.left_out)), rows)
+def _summed(session: Session) -> tuple[Floats, Ints, Floats]:
+    """The standardised embeddings, labels and weights of the patients behind these sums."""
+    standardiser, summands = earlier(session.prepared).standardiser, earlier(session.summands)
+    rows = summands.rows
+    return standardiser(session.patients.means[rows]), session.labels[rows], summands.weights

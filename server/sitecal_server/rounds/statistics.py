@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from sitecal_server.asking import reading_sum
 from sitecal_server.checkpoint import Statistics, Style
 from sitecal_server.federation import Federation
-from sitecal_shared.arrays import Flags, Floats, Ints
+from sitecal_shared.arrays import Floats, Ints
 from sitecal_shared.conformal.mahalanobis import projection, whitener
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.protocol.fixed_point import Totals
@@ -14,14 +15,13 @@ from sitecal_shared.protocol.statistics import (
     Counts,
     Moments,
     Offsets,
-    Recount,
     Residuals,
     Scatter,
     Standardise,
 )
+from sitecal_shared.reweighting import have_means, left_out_classes
 from sitecal_shared.seeds import derived_seed
 from sitecal_shared.style import between_sites, class_axes, probes, sketch_basis
-from sitecal_shared.thinning import have_means, left_out_classes
 
 ALTERNATIONS = 4
 
@@ -31,10 +31,12 @@ def gather_statistics(federation: Federation) -> Statistics:
     counted = federation.sum(Counts())
     counts = counted["counts"]
     _require_two_classes(federation, counts)
-    summed, with_means = _thin(federation, counts, int(counted["salt"]))
-    left_out = left_out_classes(with_means)
-    patients = int(np.delete(summed, list(left_out)).sum())
-    moments = federation.sum(Moments(left_out=left_out))
+    reweighting = {"counts": counts, "salts": counted["salts"]} if counted["changed_sites"] else {}
+    with_means = have_means(counts, reweighted=bool(reweighting))
+    moments = federation.sum(Moments(left_out=left_out_classes(with_means), **reweighting))
+    with reading_sum(Moments):
+        if (patients := float(moments["weights"].sum())) <= 0:
+            raise ValueError("its patients have no weight")
     mean = moments["sums"] / patients
     spread = np.sqrt(np.maximum(moments["squares"] / patients - mean**2, 0))
     if not spread.any():
@@ -49,21 +51,8 @@ def gather_statistics(federation: Federation) -> Statistics:
         scale=scale,
         counts=counts,
         whitener=whitener(scatter, patients),
-        style=_style(federation, counts, summed, np.flatnonzero(with_means), moments),
+        style=_style(federation, counts, np.flatnonzero(with_means), moments),
     )
-
-
-def _thin(federation: Federation, counts: Ints, salt: int) -> tuple[Ints, Flags]:
-    """By class: the patients who remain for the sums of embeddings, and whether it has a mean."""
-    if not salt:
-        return counts, have_means(counts, None)
-    remaining = federation.sum(Recount(counts=counts, salt=salt))["counts"]
-    if remaining.sum() < 2:
-        raise SitecalError(
-            f"{counts.sum()} training patients are too few to keep apart from an earlier study's. "
-            "Add patients at a site that trains."
-        )
-    return remaining, have_means(counts, remaining)
 
 
 def _sites_with_offsets(federation: Federation, moments: Totals) -> int:
@@ -73,16 +62,14 @@ def _sites_with_offsets(federation: Federation, moments: Totals) -> int:
     return sites if sites >= 2 and sites == moments["large_sites"] and not exposed else 0
 
 
-def _style(
-    federation: Federation, counts: Ints, summed: Ints, common: Ints, moments: Totals
-) -> Style | None:
+def _style(federation: Federation, counts: Ints, common: Ints, moments: Totals) -> Style | None:
     if not federation.study.needs_style or len(common) < 2:
         return None
     # Class means and site offsets are estimated in turn, which separates the two.
     class_means, sites = None, _sites_with_offsets(federation, moments)
     for _ in range(ALTERNATIONS if sites else 1):
         sums = federation.sum(ClassSums(class_means=class_means))["sums"]
-        class_means = sums / np.maximum(summed, 1)[:, None]
+        class_means = sums / np.maximum(moments["weights"], 1)[:, None]
     assert class_means is not None
     width, patients = federation.dimensions.width, int(counts.sum())
     gate = projection(width, patients, derived_seed(federation.seed, "gate"))
@@ -90,7 +77,7 @@ def _style(
     totals = federation.sum(
         Residuals(class_means=class_means, probes=basis.shape[1], by_site=sites > 0)
     )
-    freedom = max(summed[common].sum() - len(common) - sites, 1)
+    freedom = max(moments["weights"][common].sum() - len(common) - sites, 1)
     spread = float(totals["squares"] / freedom)
     directions, variances = _between_sites(federation, class_means, common, sites)
     return Style(

@@ -30,7 +30,7 @@ def projection(width: int, patients: int, seed: int) -> Floats:
     return np.asarray(uniform.reshape(width, dimensions) * np.sqrt(3 / width))
 
 
-def whitener(scatter: Floats, patients: int) -> Floats:
+def whitener(scatter: Floats, patients: float) -> Floats:
     """The inverse square root of the covariance, from Σ z zᵀ over centred, projected patients."""
     variances, axes = np.linalg.eigh((scatter + scatter.T) / (2 * max(patients - 1, 1)))
     if variances[-1] <= 0:

@@ -18,34 +18,37 @@ class Counts(SumStep):
     discloses = "Training patients counted by class, and whether they differ from a past study's."
 
     def layout(self, dimensions: Dimensions) -> Layout:
-        return {"counts": Part((dimensions.classes,), Number.COUNT), "salt": COUNT}
-
-
-class Recount(SumStep):
-    name, stage, needs = "recount", Stage.STATISTICS, Holding.TRAINING
-    discloses = "If any site's do: how many of each class, chosen at random, are in the next sums."
-    kinds: ClassVar = {"counts": "i"}
-    counts: Array
-    salt: int = Field(ge=1)  # the sum of the sites' own, which changes whenever their patients do
-
-    def shapes(self, dimensions: Dimensions) -> Shapes:
-        return {"counts": (dimensions.classes,)}
-
-    def layout(self, dimensions: Dimensions) -> Layout:
-        return {"counts": Part((dimensions.classes,), Number.COUNT)}
+        by_class = Part((dimensions.classes,), Number.COUNT)
+        return {"counts": by_class, "changed_sites": COUNT, "salts": by_class}
 
 
 class Moments(SumStep):
     name, stage, needs = "moments", Stage.STATISTICS, Holding.TRAINING
     discloses = (
-        "Training patients' embeddings' sums and squares, and whether this site has enough of them "
-        "for a mean of its own."
+        "Training patients' embeddings' sums and squares, their weight in each class, and whether "
+        "this site has enough of them for a mean of its own."
     )
+    kinds: ClassVar = {"counts": "i", "salts": "i"}
     left_out: tuple[int, ...] = Field(default=(), max_length=MAX_CLASSES)  # rare classes
+    # The totals of `Counts`, if patients are to be reweighted in this and the later sums.
+    counts: Array | None = None
+    salts: Array | None = None
+
+    def shapes(self, dimensions: Dimensions) -> Shapes:
+        return {"counts": (dimensions.classes,), "salts": (dimensions.classes,)}
+
+    def is_possible(self, dimensions: Dimensions) -> bool:
+        return (self.counts is None) == (self.salts is None)
 
     def layout(self, dimensions: Dimensions) -> Layout:
         moment = Part((dimensions.width,), Number.WIDE)
-        return {"sums": moment, "squares": moment, "large_sites": COUNT, "at_small_sites": COUNT}
+        return {
+            "sums": moment,
+            "squares": moment,
+            "weights": Part((dimensions.classes,)),
+            "large_sites": COUNT,
+            "at_small_sites": COUNT,
+        }
 
 
 class Standardise(Notice):

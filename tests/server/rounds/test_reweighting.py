@@ -18,6 +18,7 @@ HOSPITALS = tuple(
     for name in ("North", "South", "East", "West")
 )
 FIRST = ["North", "South", "East"]
+CROWD = 7  # 11 patients are expected, and one draw in 64 dimensions may give fewer
 COMMON, LONE = CLASSES[0], CLASSES[2]
 
 
@@ -67,8 +68,8 @@ def heard(folders, **settings):
 def class_sums(folders, **settings):
     """Of the embeddings as they are in the files."""
     totals, statistics = heard(folders, **settings)
-    counts = totals.get("recount", totals["counts"])["counts"]
-    return totals["class-sums"]["sums"] * statistics.scale + np.outer(counts, statistics.mean)
+    weights = totals["moments"]["weights"]
+    return totals["class-sums"]["sums"] * statistics.scale + np.outer(weights, statistics.mean)
 
 
 def error_in_patients(hospitals, guess, patient):
@@ -93,7 +94,7 @@ def test_one_new_patient_of_a_class_is_hidden_among_others(hospitals, folders):
     move(north, pd.concat([lone, crowd]), split="test")
     before = class_sums(folders)
     move(north, pd.concat([lone, crowd]), split="train")
-    assert error_in_patients(hospitals, (class_sums(folders) - before)[2], lone) > 10
+    assert error_in_patients(hospitals, (class_sums(folders) - before)[2], lone) > CROWD
 
 
 def test_so_is_a_new_sites_only_patient_of_a_class(hospitals, folders, tmp_path):
@@ -101,7 +102,7 @@ def test_so_is_a_new_sites_only_patient_of_a_class(hospitals, folders, tmp_path)
     west = site_folders(hospitals, tmp_path / "later", only=["West"])["West"]
     move(west, training(west, LONE, None)[1:], split="test")
     guess = (class_sums(folders | {"West": west}) - before)[2]
-    assert error_in_patients(hospitals, guess, training(west, LONE, 1)) > 10
+    assert error_in_patients(hospitals, guess, training(west, LONE, 1)) > CROWD
 
 
 def test_so_is_one_between_two_later_studies(hospitals, folders):
@@ -111,21 +112,34 @@ def test_so_is_one_between_two_later_studies(hospitals, folders):
     move(north, crowd[:11], split="test")
     before = class_sums(folders)
     move(north, pd.concat([lone, crowd]), split="test")
-    assert error_in_patients(hospitals, (before - class_sums(folders))[2], lone) > 10
+    assert error_in_patients(hospitals, (before - class_sums(folders))[2], lone) > CROWD
 
 
-def test_a_repeat_leaves_out_the_same_patients_so_that_averaging_gains_nothing(folders):
-    first, _ = heard(folders)
-    assert "recount" not in first
-    assert "recount" not in heard(folders, seed=1)[0]
-    forget(Store(folders["North"]), training(folders["North"], LONE, 1)["patient"].item())
-    later, repeat = heard(folders)[0], heard(folders, seed=1)[0]
-    assert (later["counts"]["counts"] - later["recount"]["counts"] >= 11).all()
-    for name in ("recount", "moments", "class-sums"):
-        np.testing.assert_equal(repeat[name], later[name])
+def test_a_first_study_and_its_repeat_count_everyone_once(folders):
+    for seed in (0, 1):
+        totals, _ = heard(folders, seed=seed)
+        assert (totals["moments"]["weights"] == totals["counts"]["counts"]).all()
 
 
-def test_a_class_too_small_to_thin_has_no_mean_and_still_trains(folders):
+def test_a_class_keeps_its_weights_until_it_changes_so_that_averaging_gains_nothing(folders):
+    first = class_sums(folders)
+    crowd = training(folders["North"], COMMON, 22)
+    move(folders["North"], crowd[:11], split="test")
+    second = class_sums(folders)
+    move(folders["North"], crowd, split="test")
+    assert class_sums(folders, seed=1)[2] == pytest.approx(second[2], abs=1e-4)
+    assert second[2] != pytest.approx(first[2], abs=0.1)
+
+
+def test_a_forgotten_patient_is_hidden_too(hospitals, folders):
+    lone, before = training(folders["North"], LONE, 1), class_sums(folders)
+    forget(Store(folders["North"]), lone["patient"].item())
+    totals, _ = heard(folders)
+    assert (totals["moments"]["weights"] != totals["counts"]["counts"]).all()
+    assert error_in_patients(hospitals, (before - class_sums(folders))[2], lone) > CROWD
+
+
+def test_a_class_too_small_to_reweight_has_no_mean_and_still_trains(folders):
     rare = training(folders["North"], COMMON, 15)
     move(folders["North"], rare, label="Rare")
     classes = [*CLASSES, "Rare"]
