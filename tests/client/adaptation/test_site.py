@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sitecal_client.adaptation import site
+from sitecal_client.adaptation import adacontrast, site
 from sitecal_client.release.scoring import pipeline_task
 from sitecal_shared.conformal.calibration import conformalize
 from sitecal_shared.conformal.federation import federation_floors
@@ -126,9 +126,12 @@ def test_entropy_steps_make_predictions_more_confident(world, method):
     assert after.max(axis=1).mean() > before.max(axis=1).mean()
 
 
-def test_adacontrasts_steps_even_out_a_leaning(world):
+def test_adacontrasts_diversity_loss_keeps_a_leaning_from_running_away(world, monkeypatch):
     patients = world.patients((100, 100), CLASS_AXIS)
-    assert world.gain(world.adapt(patients, method="adacontrast").candidate, patients) > 0.02
+    whole = world.adapt(patients, method="adacontrast").candidate
+    monkeypatch.setattr(adacontrast, "entropies", lambda log_probabilities: 0)
+    without = world.adapt(patients, method="adacontrast").candidate
+    assert accuracy(whole, patients) > accuracy(without, patients) + 0.02
 
 
 def test_with_every_part_off_nothing_changes(world):
