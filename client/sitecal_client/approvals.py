@@ -92,7 +92,10 @@ class Approvals:
                 _require_one_pending(study, found)
                 return found[-1]
         known = listing(dict.fromkeys(offered.proposal.id for offered in everything)) or "none"
-        raise SitecalError(f"This site was offered no study {study!r}. It was offered: {known}.")
+        raise SitecalError(
+            f"This site was offered no study {study!r}. It was offered: {known}. An offer arrives "
+            "once the study is submitted, and only while `sitecal site run` is running."
+        )
 
     def decide(
         self, offered: Offered, approval: Approval, *, by: str, allow_changed_cohort: bool = False

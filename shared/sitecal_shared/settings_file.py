@@ -44,7 +44,8 @@ def parse_toml(text: str, *, source: object) -> dict[str, Any]:
         line = " in " + repr(text.split("\n")[int(at[1]) - 1].strip()[:80]) if at else ""
         raise SitecalError(
             f"{source} is not valid TOML: {error}{line}. Write each setting as key = value, "
-            'with text in straight quotes ("..."), / in paths and a point in decimals.'
+            'with text in straight quotes ("..."), / in paths and a point in decimals. A key '
+            "needs those quotes too if it has a space, an accent or a sign other than _ and -."
         ) from error
     if any(len(key) > MAX_SETTINGS_DEPTH for key, _ in _within(settings)):
         raise _too_deep(source)
@@ -115,12 +116,12 @@ def with_changes(settings: Mapping[str, Any], changes: Mapping[str, object]) -> 
 def validated(
     kind: type[R], settings: Mapping[str, Any], *, source: object, changed: Collection[str] = ()
 ) -> R:
-    """`changed` holds the dotted keys that came from --set, and not from `source`."""
+    """`changed` holds the dotted keys that came from options, and not from `source`."""
     try:
         record = kind.model_validate(settings)
     except ValidationError as error:
         keys = (".".join(map(str, fault["loc"])) for fault in error.errors())
-        sources = dict.fromkeys("--set" if key in changed else str(source) for key in keys)
+        sources = dict.fromkeys("the options" if key in changed else str(source) for key in keys)
         source = " and ".join(sources)
         raise SitecalError(f"Mend these settings in {source}:\n{explain(error, kind)}") from error
     for key, value in _within(record):

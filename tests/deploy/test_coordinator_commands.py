@@ -116,7 +116,7 @@ def test_decisions_need_no_service_and_waiting_in_vain_exits_1(three, monkeypatc
 def test_submit_states_the_guarantee_and_warns_of_too_few_sites(three, tmp_path):
     study = tmp_path / "two.toml"
     study.write_text('name = "two"\nclasses = ["A", "B"]')
-    with pytest.raises(SitecalError, match=r"(?s)in --set:.*0.1 for 90%"):
+    with pytest.raises(SitecalError, match=r"(?s)in the options:.*0.1 for 90%"):
         command(three, "submit", study, "--set", "calibration.alpha=0.9")
     said = command(three, "submit", study, "--set", "calibration.alpha=0.05").output
     assert "at least 95% of patients" in said and "cannot train" not in said

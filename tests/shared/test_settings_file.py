@@ -20,6 +20,7 @@ def test_a_file_from_notepad(tmp_path):
     [
         ('name = "A"\ncases = "C:\\new\\table.csv"', "cases reads as .*Write the path with /"),
         ('name = "A"\ncases = "C:\\data\\cases.csv"', "line 2.*cases = .*/ in paths"),
+        ('papillär = "PRCC"', "papillär.*key needs those quotes too"),
         ("name = “A”", "“A”.*straight quotes"),
         ('name\u00a0= "A"', r"name\\xa0="),
         ('name = "A"'.encode("utf-16"), "Save it as UTF-8"),

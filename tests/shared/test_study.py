@@ -54,7 +54,7 @@ def test_a_mistake_is_named(tmp_path, extra, cause):
 
 def test_a_mistake_is_blamed_on_where_it_was_made():
     changes = {"calibration.alpha": 0.51}
-    for seen, source in ((["A", "B"], "in --set:"), ("A", "in study.toml and --set:")):
+    for seen, source in ((["A", "B"], "in the options:"), ("A", "in study.toml and the options:")):
         settings = with_changes({"classes": seen}, changes)
         with pytest.raises(SitecalError, match=source):
             validated(Study, settings, source="study.toml", changed=changes)

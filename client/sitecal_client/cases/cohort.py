@@ -161,11 +161,15 @@ def _positions(
     codes, distinct = pd.factorize(column)
     found = [position(word) for word in distinct]
     if unknown := sorted(word for word, at in zip(distinct, found, strict=True) if at is None):
-        mapping = "" if own is None else " map them under [words] in site.toml,"
-        as_setting = json.dumps(unknown[:10], ensure_ascii=False)
+        mapping = example = ""
+        if own is None:
+            example = f", as in --set 'out_of_domain={_quoted(unknown[:10])}'"
+        else:
+            line = f"{_quoted(unknown[0])} = {_quoted(names[0])}"
+            mapping = f" map them under [words] in site.toml (in the form {line}),"
         strangers = (
             " A diagnosis that the model is not meant to give goes under the study's "
-            f"out_of_domain, as in --set 'out_of_domain={as_setting}'."
+            f"out_of_domain{example}."
         )
         raise SitecalError(
             f"The case table has the {what} {listing(unknown, 10)}, which the study does not "
@@ -173,6 +177,10 @@ def _positions(
             f"{mapping} or add them to the study.{strangers * (what == 'label')}"
         )
     return np.array(found, np.int64)[codes]
+
+
+def _quoted(words: str | list[str]) -> str:
+    return json.dumps(words, ensure_ascii=False)
 
 
 def _named(names: tuple[str, ...], key: Callable[[str], str]) -> Lookup:

@@ -11,7 +11,7 @@ from sqlalchemy import update
 from sitecal_client.daily.drift import latest_alarm
 from sitecal_client.daily.follower import Follower, Outdated
 from sitecal_client.daily.recalibration.online import update_if_due
-from sitecal_client.daily.store import Store
+from sitecal_client.daily.store import Store, database_file
 from sitecal_client.daily.tables import progress
 from sitecal_client.folder import SiteFolder
 from sitecal_client.release.manifest import release_names
@@ -37,7 +37,7 @@ class Watcher:
         self._folder, self._stop, self._compute = folder, stop, compute
         self._store = Store(folder)
         self._follower: Follower | None = None
-        self._problem: str | None = None
+        self._problem: str | None = ""  # an earlier process may have stored one
         self._alarm: int | None = None
         self.pause = IDLE_SECONDS
 
@@ -55,7 +55,10 @@ class Watcher:
         watched = settings.watch
         self.pause = watched.every_seconds if watched else IDLE_SECONDS
         if not watched or not release_names(self._folder):
-            self._follower = None
+            if self._problem is not None and database_file(self._folder).exists():
+                with self._store.writing() as connection:
+                    connection.execute(update(progress).values(problem=None))
+            self._follower = self._problem = None
             return
         if not (self._follower and self._follower.serves(settings)):
             self._follower = Follower(self._store, settings, watched, self._compute)

@@ -4,6 +4,7 @@ import shutil
 from contextlib import suppress
 
 import numpy as np
+import tomli_w
 
 from sitecal_client.bags.homes import Home
 from sitecal_client.bags.records import agree, normalised
@@ -16,6 +17,7 @@ from sitecal_client.readiness.inputs import STAND_INS, AlreadyReported, Inputs
 from sitecal_shared.conformal.patients import OUT_OF_DOMAIN, UNLABELLED
 from sitecal_shared.errors import SitecalError, listing
 from sitecal_shared.names import FEW, in_words
+from sitecal_shared.study import NOT_REPORTED
 
 # Checkpoints, releases, predictions and the ledger need room too.
 SPARE_BYTES = 10**9
@@ -69,6 +71,13 @@ def check_table(inputs: Inputs) -> Finding:
             "It has no patient ids, so each slide counts as a patient. If a patient has several "
             "slides, the guarantee is false: add a column named 'patient'."
         )
+    for group, levels in cohort.levels.items():
+        if (levels == study.levels(group).index(NOT_REPORTED)).all():
+            concerns.append(
+                f"No patient has a value for the study's group {group!r}, so no gap in it can be "
+                "measured here. If the table has one under another name, say so in site.toml:\n"
+                f"  [columns.groups]\n  {tomli_w.dumps({group: 'your column'}).strip()}"
+            )
     patients = counted(len(set(cohort.patients)), "patient")
     return ok_unless(
         concerns,

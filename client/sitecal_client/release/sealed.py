@@ -29,9 +29,9 @@ class Named(Document):
         return digest_of(manifest_bytes(self))
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        found = load_document(path, cls)
-        vars(found)["_digest"] = digest_of(path.read_bytes())
+    def read(cls, path: Path, content: bytes) -> Self:
+        found = load_document(path, cls, content)
+        vars(found)["_digest"] = digest_of(content)
         return found
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
@@ -65,8 +65,7 @@ def seal(parent: Path, manifest: Document, files: Mapping[str, bytes]) -> str:
 
 def unseal(parent: Path, digest: str, kind: type[N]) -> N:
     path = parent / short(digest) / MANIFEST
-    verified(path, digest)
-    return kind.read(path)
+    return kind.read(path, verified(path, digest))
 
 
 def verified(path: Path, digest: str) -> bytes:

@@ -115,6 +115,11 @@ class Thresholds(Named):
 
 
 def load_thresholds(folder: Path) -> Thresholds:
-    if not (folder / FILE).is_file():
-        raise SitecalError(f"{folder} has no {FILE}. Give a folder that `calibrate --out` wrote.")
-    return Thresholds.read(folder / FILE)
+    try:
+        content = (folder / FILE).read_bytes()
+    except OSError as error:
+        raise SitecalError(
+            f"{folder} has no {FILE} that can be read ({error.strerror}). Give a folder that "
+            "`calibrate --out` wrote."
+        ) from error
+    return Thresholds.read(folder / FILE, content)

@@ -13,7 +13,7 @@ Count = Annotated[int, Field(ge=0, le=MAX_TABLE_ROWS)]
 
 
 class Flow(StrEnum):
-    """Each listed patient is in exactly one of these."""
+    """Each listed patient is in exactly one of these, unless set aside to hide an erasure."""
 
     WITHOUT_FEATURES = "without features"
     UNLABELLED = "unlabelled"

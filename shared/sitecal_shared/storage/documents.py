@@ -24,9 +24,10 @@ def save_document(path: Path, document: Document) -> None:
     write_bytes(path, document.model_dump_json(indent=1).encode())
 
 
-def load_document(path: Path, kind: type[D]) -> D:
+def load_document(path: Path, kind: type[D], content: bytes | None = None) -> D:
+    """`content` is the file's, for a caller who has read and checked it already."""
     try:
-        content = path.read_bytes()
+        content = path.read_bytes() if content is None else content
         version = json.loads(content)["version"]
         if version > kind.model_fields["version"].default:
             raise SitecalError(f"{path} has format {version}, from a newer sitecal. Upgrade it.")

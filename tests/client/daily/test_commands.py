@@ -43,6 +43,8 @@ def test_a_day_at_the_command_line(ward, tmp_path):
     ward.set(watch__cases="../list.csv")
     erased = site("forget", "=cmd|[bold]")
     assert "It is deleted" in erased and str(ward.list) in erased and "/../" not in erased
+    assert "Forgotten before" not in erased
+    assert "Forgotten before" in site("forget", "=cmd|[bold]")
     assert "Drift: no alarm" in site("status")
     ward.drift_until_the_alarm()
     assert "needs 9 more diagnosed patient(s) who arrived after the alarm" in site("status")

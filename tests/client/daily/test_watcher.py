@@ -124,6 +124,17 @@ def test_a_failure_is_tried_again_and_stays_shown_meanwhile(ward, monkeypatch):
     assert ward.case(patient).prediction
 
 
+def test_a_mended_fault_is_forgotten_though_nothing_is_watched(ward):
+    unwatched = ward.folder.settings_file.read_text().partition("[watch]")[0]
+    ward.folder.settings_file.write_text("not TOML")
+    ward.watcher.look()
+    assert "not valid TOML" in workload(ward.store).problem
+    ward.folder.settings_file.write_text(unwatched)
+    assert ward.folder.settings().watch is None
+    ward.watcher.look()
+    assert workload(ward.store).problem is None
+
+
 def test_slides_do_not_stand_in_for_patients_unasked(ward):
     ward.list.write_text("MRN,slide\n1,a\n1,b\n")
     ward.watcher.look()

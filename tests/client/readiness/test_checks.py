@@ -44,6 +44,23 @@ def test_a_sound_site_passes_and_another_studys_store_is_left_alone(site, tmp_pa
     assert "30 patients with 30 slides: 15 A, 15 B" in found["Case table"].text
 
 
+def test_a_group_that_no_column_gives_is_named_with_its_cure(tmp_path):
+    site = make_site(tmp_path, ["A", "B"] * 15, Geschlecht=["F", "M", ""] * 10)
+    study = study_file(tmp_path, groups={"sex": ["female", "male"]})
+    found = findings(site, study)["Case table"]
+    assert found.status == "warning"
+    assert found.text.endswith('[columns.groups]\n  sex = "your column"')
+    set_settings(site, columns__groups={"sex": "Geschlecht"})
+    assert findings(site, study)["Case table"].status == "ok"
+
+
+def test_a_sites_own_words_get_a_cure_that_a_site_can_follow(tmp_path):
+    site = make_site(tmp_path, ["A", "papillär"] * 15)
+    text = findings(site, study_file(tmp_path))["Case table"].text
+    assert '[words] in site.toml (in the form "papillär" = "A")' in text
+    assert "--set" not in text
+
+
 def test_many_classes_that_a_site_lacks_are_named_briefly(site, tmp_path):
     found = findings(site, study_file(tmp_path, classes=[*(f"C{n}" for n in range(44)), "A", "B"]))
     assert found["Case table"].text.endswith(

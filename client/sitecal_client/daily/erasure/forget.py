@@ -32,6 +32,7 @@ class ShapedModel(Record):
 
 
 class Erasure(Record):
+    again: bool  # they had been forgotten before
     slides: tuple[str, ...]
     shaped: tuple[ShapedModel, ...]  # these cannot be untrained
     replaced: dict[str, str]  # each withdrawn release, and its replacement
@@ -45,8 +46,8 @@ def forget(store: Store, patient: str) -> Erasure:
     folder = store.folder
     with folder.lock():
         forgotten = Forgotten(folder)
-        known = _slides_of(store, patient)
-        if known is None and not forgotten.has_patient(patient):
+        known, again = _slides_of(store, patient), forgotten.has_patient(patient)
+        if known is None and not again:
             raise SitecalError(
                 f"This site knows no patient {patient!r}. Give the id exactly as the case table "
                 "has it, with its letter case and leading zeros."
@@ -69,6 +70,7 @@ def forget(store: Store, patient: str) -> Erasure:
         erase_copies(folder, patient, own)
         _erase_from_database(store, patient, forgotten)
     return Erasure(
+        again=again,
         slides=tuple(own),
         shaped=shaped,
         replaced=replaced,

@@ -115,7 +115,8 @@ def forget(
         from sitecal_client.daily.erasure import forget as erasing
 
         erasure = erasing.forget(store, patient)
-    say("Erased. sitecal will not read this patient in again.")
+    done = "Forgotten before, and any remains are erased" if erasure.again else "Erased"
+    say(f"{done}. sitecal will not read this patient in again.")
     for old, new in erasure.replaced.items():
         say(f"Release {old} rested on this patient. It is deleted, and {new} replaces it.")
         for change in erasure.changes[new]:
@@ -142,7 +143,7 @@ def forget(
         warn(
             f"Study {study} is unfinished and cannot go on here. Ask for it to be submitted again."
         )
-    say("Not touched, and yours to erase:")
+    say("Not touched, and yours to erase the patient from, if they are there:")
     for path in erasure.untouched:
         say(f"  {path}")
     if erasure.slides:
