@@ -17,7 +17,7 @@ MOST_PENDING = 100
 WITH_CONSENT = (
     "this site may join sums that differ from earlier ones by a site, or by only a few patients. "
     "Anyone with both studies' exports can then subtract them, and so read that site's part, or "
-    "those patients' diagnoses and embeddings. Consent never covers a forgotten patient."
+    "those patients' diagnoses. Consent never covers a forgotten patient."
 )
 
 

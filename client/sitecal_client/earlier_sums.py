@@ -61,7 +61,7 @@ class Objection:
         risk = (
             f"This site has joined a sum over its {kind} patients before, and only {self.changed} "
             "of them came, went or changed since. Anyone with both studies' exports could subtract "
-            "them, and so read those patients' diagnoses and embeddings."
+            "them, and so read those patients' diagnoses."
         )
         add = f"add {self.needed} more {kind} patient(s) to the case table"
         again = "Then have the study submitted again."

@@ -88,7 +88,7 @@ def test_consent_is_explained_kept_in_the_printed_command_and_shown(folders, uns
     approve(unseen.id, *digits)
     assert "already approved" in approve(unseen.id) and "consent" not in approve()
     shown = approve(unseen.id, flag)
-    assert "diagnoses and embeddings" in shown and "To add your consent" in shown
+    assert "those patients' diagnoses" in shown and "To add your consent" in shown
     assert shown.endswith(f'"DIGITS" {flag}')
     assert "with consent to changed sums" in approve(unseen.id, flag, *digits)
     assert approve().count("with consent to changed sums") == 1

@@ -157,8 +157,8 @@ def _warn_of_subtraction() -> None:
 
     warn(
         "This patient is in sums that have left the site. If a new study lacked only them, anyone "
-        "with both studies' exports could subtract them, and so read their diagnosis and "
-        f"embedding. So until {MIN_PATIENTS - 1} other patients of their split have come or gone, "
+        "with both studies' exports could subtract them, and so read their diagnosis. "
+        f"So until {MIN_PATIENTS - 1} other patients of their split have come or gone, "
         "a new study sets enough aside, at random, or is refused if there are too few. No consent "
         "overrides that. To see what it costs, run: sitecal site check"
     )
