@@ -66,15 +66,16 @@ def tally(
     least_confidence: Floats | None,
 ) -> Tally:
     """`thresholds` is splits × levels × classes. The first two flags are splits × patients."""
-    sizes, (covered, favoured) = _sizes_and_members(scores, by_label, thresholds)
+    sizes, admits, members = _sizes_and_members(scores, by_label, thresholds)
     by_patient, by_split = (np.zeros((len(fields(Counts)), n), np.int64) for n in sizes.shape[::-1])
     passed = np.broadcast_to(passed, sizes.shape)
     for rows in _blocks(len(scores)):
         own, tested = scores.take(rows), ~calibrates[:, rows]
-        size, hit, counted = sizes[:, rows], covered[:, rows], passed[:, rows] & tested
+        size, counted = sizes[:, rows], passed[:, rows] & tested
+        hit, favoured = (admits[member[rows]].T for member in members)
         verdicts = judge(
             own,
-            likeliest_alone=(size == 1) & favoured[:, rows],
+            likeliest_alone=(size == 1) & favoured,
             guaranteed=counted & holds[:, None],
             deferred=deferred[rows],
             least_confidence=least_confidence,
@@ -109,8 +110,9 @@ def _blocks(length: int) -> list[slice]:
 
 def _sizes_and_members(
     scores: Scores, by_label: Floats, thresholds: Floats
-) -> tuple[NDArray[np.integer], list[Flags]]:
-    """splits × patients: each set's size, and whether it holds the true and the likeliest label.
+) -> tuple[NDArray[np.integer], Flags, list[Ints]]:
+    """Sizes, as splits × patients. Then rows of flags over the splits, and for each patient the
+    rows that say whether their set holds the true label, and the likeliest.
 
     Most labels are in every split's set or in none, and cost nothing.
     """
@@ -132,8 +134,8 @@ def _sizes_and_members(
         own = (always[np.arange(patients), wanted.clip(min=0)] & (wanted >= 0)) * 1
         varies = label == wanted[patient]
         own[patient[varies]] = row[varies]
-        members.append(admits[own].T)
-    return sizes.T, members
+        members.append(own)
+    return sizes.T, admits, members
 
 
 def _admitting_splits(values: Floats, column: Ints, limits: Floats) -> tuple[Flags, Ints]:
