@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from sitecal_client.earlier_sums import EarlierSums
+from sitecal_client.earlier_sums import EarlierSums, refusal_in_words
 from sitecal_client.external.discloses import disclosed_by
 from sitecal_client.ledger import ALONE, MASKED, SIMULATED, Disclosure, Ledger
 from sitecal_client.stages.session import Session
@@ -121,9 +121,8 @@ def _admit_patients(session: Session, *, consent: bool) -> None:
     earlier = EarlierSums(session.folder)
     sites = {kind: session.cohort(kind) for kind in Holding if session.name in session.cohort(kind)}
     coming = earlier.describe(sites, session.patients.cohort, session.held)
-    for objection in earlier.objections(coming):
-        if objection.forgotten or not consent:
-            raise Refusal(Fault.REPEATED_SUM, objection.in_words(session.proposal.id))
+    if standing := [one for one in earlier.objections(coming) if one.forgotten or not consent]:
+        raise Refusal(Fault.REPEATED_SUM, refusal_in_words(standing, session.proposal.id))
     earlier.record(*coming)
 
 

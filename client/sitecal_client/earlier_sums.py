@@ -6,7 +6,7 @@ Patients are kept as keyed hashes, which stay here.
 import hashlib
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -49,14 +49,18 @@ class Objection:
     def needed(self) -> int:
         return MIN_PATIENTS - self.changed
 
-    def in_words(self, study_id: str) -> str:
-        kind = _SPLITS.get(self.holding, self.holding)
+    @property
+    def kind(self) -> Holding:
+        return _SPLITS.get(self.holding, self.holding)
+
+    def in_words(self, study_id: str, more: str) -> str:
+        kind = self.kind
         consent = f"To accept that risk: sitecal site approve {study_id} --allow-changed-cohort"
         if not self.changed:
             return (
                 f"This site has joined a sum over the same {kind} patients, with sites that differ "
                 f"by {listing(self.sites)}. Anyone with both studies' exports could subtract them, "
-                f"and so read the part of those sites. {consent}"
+                f"and so read the part of those sites.{more} {consent}"
             )
         risk = (
             f"This site has joined a sum over its {kind} patients before, and only {self.changed} "
@@ -69,12 +73,25 @@ class Objection:
             return (
                 f"{risk} One has been forgotten, so no consent covers this. Have the study "
                 "submitted again, and this site sets patients aside by itself. If it has too few "
-                f"for that, first {add}."
+                f"for that, first {add}.{more}"
             )
         return (
             f"{risk} To be safe, {add}, or take out {self.needed} of the unchanged ones, chosen at "
-            f"random (splits.csv gives each one's split). {again} {consent}"
+            f"random (splits.csv gives each one's split).{more} {again} {consent}"
         )
+
+
+def refusal_in_words(objections: Sequence[Objection], study_id: str) -> str:
+    """The first in full, and any other split that falls short, so that one cure serves."""
+    first, others = objections[0], {one.kind: one.needed for one in objections if one.changed}
+    if Holding.CALIBRATION in others:  # they are the held-out patients too
+        others.pop(Holding.HELD_OUT, None)
+    others.pop(first.kind, None)
+    more = "".join(
+        f" Its {kind} patients fall short too: {needed} more must differ."
+        for kind, needed in others.items()
+    )
+    return first.in_words(study_id, more)
 
 
 class EarlierSums:

@@ -20,10 +20,11 @@ S = TypeVar("S", bound=Record)
 
 class SitesFailed(SitecalError):
     def __init__(self, step: str, faults: Mapping[str, Fault]) -> None:
-        causes = [
-            f"  {listing(site for site in faults if faults[site] is fault)} {EXPLANATIONS[fault]}."
-            for fault in dict.fromkeys(faults.values())
-        ]
+        causes = []
+        for fault in dict.fromkeys(faults.values()):
+            sites = [site for site in faults if faults[site] is fault]
+            each = "Each of " if len(sites) > 1 else ""
+            causes.append(f"  {each}{listing(sites)} {EXPLANATIONS[fault]}.")
         super().__init__("\n".join([f"The study stopped at step '{step}':", *causes]))
         self.faults = dict(faults)
 

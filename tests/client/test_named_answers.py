@@ -83,6 +83,18 @@ def test_drift_is_one_word_and_only_a_change_is_recorded(folders, tmp_path):
     assert said(north, "drift") == words
 
 
+def test_an_alarm_changes_nothing_that_a_site_says_in_a_study(folders):
+    north = folders["North"]
+    run_study(direct_link(folders), propose(folders))
+    with Store(north).writing() as connection:
+        alarm = {"time": datetime.now(UTC), "release": current_name(north), "arrival": 40}
+        connection.execute(insert(alarms), alarm)
+    run_study(direct_link(folders), again := propose(folders))
+    before, after = said(north, "calibrate")
+    assert after == before and after["guaranteed"]
+    assert drift(folders, again.id) == "alarm"
+
+
 def test_drift_is_told_only_of_a_study_that_stands_approved(folders):
     north, proposal = folders["North"], propose(folders)
     unseen = proposal.model_copy(update={"id": "ab" * 6})

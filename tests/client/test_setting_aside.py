@@ -142,6 +142,17 @@ def test_a_refusal_is_foreseen_and_then_shown_until_the_study_goes_on(folders):
     assert why_stopped(north, offered) is None
 
 
+def test_one_refusal_names_every_split_that_differs_too_little(folders):
+    north, first = folders["North"], propose(folders)
+    counted(folders, first)
+    gone = [*of_split(north, first, "train")[:1], *of_split(north, first, "calibrate")[:3]]
+    edit_table(north, lambda table: table[~table["patient"].isin(gone)])
+    said = check_sums(Inputs(north, propose(folders, seed=1).id)).text
+    assert "add 10 more training patient(s)" in said
+    assert said.count("fall short too") == 1
+    assert "calibration patients fall short too: 8 more" in said
+
+
 def test_a_change_of_sites_is_foreseen(folders):
     counted(folders, propose(folders))
     fewer = {name: folder for name, folder in folders.items() if name != "East"}

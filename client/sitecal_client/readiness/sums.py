@@ -1,5 +1,6 @@
 """Whether the site would refuse the study's sums, as too like earlier ones."""
 
+from sitecal_client.earlier_sums import refusal_in_words
 from sitecal_client.readiness.finding import Finding, counted, failed, ok, warning
 from sitecal_client.readiness.inputs import Inputs
 from sitecal_client.stops import why_stopped
@@ -17,12 +18,11 @@ def check_sums(inputs: Inputs) -> Finding:
     )
     if offered and to_begin:
         consent |= offered.allow_changed_cohort
-    for objection in coming.objections(assignment):
-        if objection.forgotten or not consent:
-            text = objection.in_words(offered.proposal.id if offered and to_begin else "STUDY")
-            if to_begin and objection.changed:
-                return failed(f"This site would refuse the study. {text}")
-            return warning(f"This site may refuse {'the' if to_begin else 'a new'} study. {text}")
+    if standing := [one for one in coming.objections(assignment) if one.forgotten or not consent]:
+        text = refusal_in_words(standing, offered.proposal.id if offered and to_begin else "STUDY")
+        if to_begin and standing[0].changed:
+            return failed(f"This site would refuse the study. {text}")
+        return warning(f"This site may refuse {'the' if to_begin else 'a new'} study. {text}")
     if aside := coming.cohort.count(assignment.rows(Split.ASIDE)):
         return warning(
             f"A new study leaves out {counted(aside, 'patient')}, chosen at random, so that "

@@ -126,7 +126,8 @@ def load_manifest(folder: SiteFolder, name: str | None = None) -> Manifest:
     if name not in names:
         raise SitecalError(
             f"{folder.root} has no {f'release {name!r}' if name else 'current release'}. It has "
-            f"{listing(names)}. To choose one, run: sitecal site releases --use NAME"
+            f"{listing(names)}. To see each one's study, run `sitecal site releases`, and to "
+            "choose one, run: sitecal site releases --use NAME"
         )
     return unseal(folder.releases, name, Manifest)
 

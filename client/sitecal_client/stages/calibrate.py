@@ -67,7 +67,8 @@ def calibrate(session: Session, step: steps.Calibrate) -> Calibrated:
     cell = session.policy.smallest_cell
     return Calibrated(
         adaptation=frozen.adaptation.verdict,
-        guaranteed=calibration.guarantee.holds and not is_suspended(session.folder, manifest),
+        # Of the calibration alone: an alarm leaves only as the drift status, which policy governs.
+        guaranteed=calibration.guarantee.holds,
         figures=public_figures(held_out, named=named, smallest_cell=cell),
         fairness=group_verdicts(held_out, study, smallest_cell=cell) if "fairness" in named else (),
         withheld_by_policy=tuple(figure for figure in get_args(Figure) if figure not in named),

@@ -34,7 +34,10 @@ EXPLANATIONS = {
     Fault.KEYS: "could not verify the other sites' keys; compare the rosters",
     Fault.MODEL: "was sent another model than it approved; run one version of sitecal everywhere",
     Fault.COHORT: "does not join a sum over so few sites; add sites, or ask about its policy",
-    Fault.REPEATED_SUM: "has joined a nearly identical sum before; its operator has the cure",
+    Fault.REPEATED_SUM: (
+        "has joined a nearly identical sum before; its operator can change more patients, or "
+        "consent with --allow-changed-cohort"
+    ),
     Fault.NOT_FINITE: "computed a value that is not finite; lower training.learning_rate",
     Fault.INTERNAL: "failed unexpectedly; its operator has the details",
 }

@@ -90,7 +90,10 @@ class StyleStep(SumStep):
 
 class ClassSums(StyleStep):
     name, needs = "class-sums", Holding.TRAINING
-    discloses = "Training patients' embeddings, summed by class, for classes of 11 or more in all."
+    discloses = (
+        "Training patients' embeddings, summed by class, for classes of 11 or more in all. If any "
+        "site's differ from a past study's, with secret weights, and for classes of 22 or more."
+    )
 
     def layout(self, dimensions: Dimensions) -> Layout:
         return {"sums": Part((dimensions.classes, dimensions.width))}

@@ -9,7 +9,6 @@ from sitecal_client.daily.drift import drift_chart
 from sitecal_client.daily.recalibration.recalibrate import recalibrate
 from sitecal_client.daily.releases import list_releases, use_release
 from sitecal_client.daily.status import standing
-from sitecal_client.ledger import Ledger
 from sitecal_client.release.basis import load_basis
 from sitecal_client.release.manifest import current_name, load_manifest, release_names
 from sitecal_client.release.predict import predict
@@ -159,8 +158,6 @@ def test_a_new_study_clears_no_alarm_and_rescores_the_audited(ward):
     assert another_study(ward) == current_name(ward.folder)
     assert not standing(ward.store).release.holds
     assert "suspended" in standing(ward.store).release.issue.origin
-    told = [e.disclosure for e in Ledger(ward.folder.ledger).entries]
-    assert [d.content["guaranteed"] for d in told if d.step == "calibrate"] == [True, False]
 
     (ward.features / f"slide-of-{after.pop()}.h5").unlink()
     basis = load_basis(ward.folder, recalibrate(ward.store).name)
