@@ -83,6 +83,8 @@ def test_a_stopped_study_backs_off_blocks_nothing_and_resumes_when_told(three, u
     assert three.asked["North"].count("check") == 1
 
     three.sites["North"].settings_file.write_text(settings)
+    for name in ("East", "South"):  # or theirs would make this a later study, which is reweighted
+        shutil.rmtree(three.sites[name].sums)
     actions.resume(three.coordinator, first.id, actor="bob")
     three.reaches(first, "finished")
     assert results_of(three.coordinator, first.id) == undisturbed.results
