@@ -1,8 +1,11 @@
 """The guard's evidence where a site has no labels."""
 
+from statistics import median
+
 import numpy as np
 from scipy.special import ndtr, softmax
 
+from sitecal_client.adaptation.mixture import Mixture
 from sitecal_client.adaptation.sample import Sample
 from sitecal_shared.arrays import Floats, Ints
 
@@ -16,8 +19,15 @@ def chance_of_gain(sample: Sample, adapted: Floats) -> float:
     Each class mix that the site may have implies other labels. A change that pays under only some
     of them, as where one class could pass for two, gets a low chance.
     """
-    mixture, classes = sample.mixture, sample.space.classes
     before, after = sample.unadapted.argmax(axis=1), adapted.argmax(axis=1)
+    # One class can pass for several faint ones, and they for one, so the less sure view counts.
+    views = sample.mixture, sample.fitted(fading=False)
+    chance = median([_UNKNOWN, *(_chance(sample, view, before, after) for view in views)])
+    return min(chance, _UNKNOWN) if _stakes_too_much(sample, before, after) else chance
+
+
+def _chance(sample: Sample, mixture: Mixture, before: Ints, after: Ints) -> float:
+    classes = sample.space.classes
     changed = (before != after) & np.isin(before, classes) & np.isin(after, classes)
     if not changed.any():
         return _UNKNOWN
@@ -28,8 +38,7 @@ def chance_of_gain(sample: Sample, adapted: Floats) -> float:
     each = np.arange(changed.sum())
     lost, won = (labels[:, each, classes.searchsorted(said[changed])] for said in (before, after))
     variance = (won + lost - (won - lost) ** 2).sum(axis=1)
-    chance = float(ndtr((won - lost).sum(axis=1) / np.sqrt(variance + 1e-9)).mean())
-    return min(chance, _UNKNOWN) if _stakes_too_much(sample, before, after) else chance
+    return float(ndtr((won - lost).sum(axis=1) / np.sqrt(variance + 1e-9)).mean())
 
 
 def _stakes_too_much(sample: Sample, before: Ints, after: Ints) -> bool:

@@ -25,6 +25,8 @@ MOST_EFFECTIVE_PATIENTS = 200
 MOST_EFFECTIVE_AXES = 6
 # Style also shrinks or swells a cloud. Without this, a narrow cloud would pass for one class.
 ZOOM_SPREAD = 0.25
+# Classes lie closer at a new site, while each stays as wide. That too would pass for one class.
+USUAL_CONTRAST, CONTRAST_SPREAD = 0.85, 0.2
 
 _DRAWS, _BLOCK = 1024, 32
 _CLIMBERS, _CLIMBS, _CLIMBS_KEPT = 8, 25, (1, 4, 25)
@@ -36,9 +38,10 @@ class Draws(NamedTuple):
 
     mixes: Floats  # draws × classes
     zooms: Floats  # what the site's cloud must be enlarged by to match the federation's
+    contrasts: Floats  # how far apart its classes then lie, as a share of the federation's distance
 
     def take(self, chosen: Ints) -> "Draws":
-        return Draws(self.mixes[chosen], self.zooms[chosen])
+        return Draws(*(each[chosen] for each in self))
 
 
 @dataclass(frozen=True)
@@ -63,13 +66,15 @@ class Cloud:
         memberships = softmax(self.log_joint(draws), axis=2)
         spread = (self.patients**2).sum() + 1e-9
         agreement = (memberships * (self.patients @ self.classes.T)).sum(axis=(1, 2))
+        agreement *= draws.contrasts
         zooms = (agreement + np.sqrt(agreement**2 + 4 * spread * self.patients.size)) / (2 * spread)
         zooms = zooms.clip(np.exp(-2 * ZOOM_SPREAD), np.exp(2 * ZOOM_SPREAD))
-        return Draws(_floored(memberships.mean(axis=1)), zooms)
+        return Draws(_floored(memberships.mean(axis=1)), zooms, draws.contrasts)
 
     def log_joint(self, draws: Draws) -> Floats:
         """draws × patients × classes, up to a constant for each draw and patient."""
         centres = self.classes - (draws.mixes @ self.classes)[:, None]
+        centres *= draws.contrasts[:, None, None]
         own = np.log(draws.mixes) - (centres**2).sum(axis=2) / 2
         reach = draws.zooms[:, None, None] * centres.swapaxes(1, 2)
         return np.asarray(self.patients @ reach + own[:, None] + self.allowed)
@@ -87,12 +92,22 @@ class Mixture:
 
 
 def fit_mixture(
-    means: Floats, labels: Ints, guesses: Floats, space: StyleSpace, rng: np.random.Generator
+    means: Floats,
+    labels: Ints,
+    guesses: Floats,
+    space: StyleSpace,
+    rng: np.random.Generator,
+    *,
+    fading: bool = True,
 ) -> Mixture:
-    """`labels` are positions in `space.classes`, or negative. `guesses` are mixes to try."""
+    """`labels` are positions in `space.classes`, or negative. `guesses` are mixes to try.
+
+    Without `fading`, the site's classes are taken to be as distinct as the federation's.
+    """
     patients, classes = len(means), len(space.classes)
     cloud = _cloud(means, labels, space)
-    trust = min(1, MOST_EFFECTIVE_PATIENTS / patients) * min(1, MOST_EFFECTIVE_AXES / (classes - 1))
+    axis_weight = min(1, MOST_EFFECTIVE_AXES / (classes - 1))
+    trust = min(1, MOST_EFFECTIVE_PATIENTS / patients) * axis_weight
     dimensions = min(means.shape[1] / 2, MOST_OFFSET_DIMENSIONS)
     from_classes = means.mean(axis=0) - space.class_means
     products = from_classes @ from_classes.T * patients / max(space.spread.item(), 1e-9)
@@ -106,12 +121,17 @@ def fit_mixture(
         # Student's form, since the scale of offsets is itself unknown.
         return np.asarray(shape - dimensions / 2 * np.log1p(sizes(draws.mixes)))
 
+    # Less among many classes, where the variety within one would pass for several faint ones.
+    fade = fading * axis_weight
     drawn = Draws(
         _floored(rng.dirichlet(np.full(classes, MIX_CONCENTRATION), _DRAWS)),
         rng.lognormal(0, ZOOM_SPREAD, _DRAWS),
+        rng.lognormal(np.log(USUAL_CONTRAST), CONTRAST_SPREAD, _DRAWS) ** fade,
     )
+    ones = np.ones(len(guesses))
+    guessed = Draws(_floored(guesses), ones, ones * USUAL_CONTRAST**fade)
     scores = log_likelihoods(drawn)
-    peaks = _peaks(cloud, guesses, drawn.take(np.argsort(-scores)[:_CLIMBERS]))
+    peaks = _peaks(cloud, guessed, drawn.take(np.argsort(-scores)[:_CLIMBERS]))
     # They were not drawn from the prior, so together they count for only a few draws.
     prior = np.log(_CLIMBERS / len(peaks.zooms)) - (np.log(peaks.zooms) / ZOOM_SPREAD) ** 2 / 2
     draws, weights = _joined([drawn, peaks]), softmax(np.r_[scores, log_likelihoods(peaks) + prior])
@@ -124,7 +144,7 @@ def counted_mixture(means: Floats, labels: Ints, space: StyleSpace) -> Mixture:
     """Where every patient has a label. A negative one is of a class that the space lacks."""
     known = labels >= 0
     counts = np.bincount(labels[known], minlength=len(space.classes))
-    draws = Draws(_floored(counts[None] / known.sum()), np.ones(1))
+    draws = Draws(_floored(counts[None] / known.sum()), np.ones(1), np.ones(1))
     offset = _offset(means[known], draws.mixes[0], space)
     return Mixture(_cloud(means, labels, space), draws, np.ones(1), draws.mixes[0], offset)
 
@@ -136,13 +156,12 @@ def _offset(means: Floats, mix: Floats, space: StyleSpace) -> Floats:
     return np.asarray(offset * size / (size + 1))
 
 
-def _peaks(cloud: Cloud, guesses: Floats, best: Draws) -> Draws:
+def _peaks(cloud: Cloud, guesses: Draws, best: Draws) -> Draws:
     """With many classes no draw comes near a peak, so the guesses and the best draws climb.
 
     A climb heeds only the cloud's shape, so the places on its way are kept too.
     """
-    kept = [Draws(_floored(guesses), np.ones(len(guesses)))]
-    climbers = _joined([kept[0], best])
+    kept, climbers = [guesses], _joined([guesses, best])
     for climb in range(1, _CLIMBS + 1):
         climbers = cloud.climbed(climbers)
         if climb in _CLIMBS_KEPT:

@@ -64,12 +64,15 @@ class Sample:
 
     @cached_property
     def mixture(self) -> Mixture:
-        classes, positions = self.space.classes, self._positions
-        if self.trained_here and (positions >= 0).any():
-            return counted_mixture(self.means, positions, self.space)
-        mixes = self.styleless_mixes[:, classes]
-        alone = np.eye(len(classes))[np.argsort(-mixes[0])[:3]]
-        return fit_mixture(self.means, positions, np.r_[mixes, alone], self.space, self.rng())
+        if self.trained_here and (self._positions >= 0).any():
+            return counted_mixture(self.means, self._positions, self.space)
+        return self.fitted(fading=True)
+
+    def fitted(self, *, fading: bool) -> Mixture:
+        space = self.space
+        mixes = self.styleless_mixes[:, space.classes]
+        guesses = np.r_[mixes, np.eye(len(space.classes))[np.argsort(-mixes[0])[:3]]]
+        return fit_mixture(self.means, self._positions, guesses, space, self.rng(), fading=fading)
 
     @cached_property
     def recentred(self) -> Floats:

@@ -9,14 +9,15 @@ from sitecal_shared.style import StyleSpace, class_axes
 WIDTH = 40
 
 
-def site(counts, offset, rng, *, separation=4.0, zoom=1.0):
+def site(counts, offset, rng, *, separation=4.0, zoom=1.0, contrast=1.0):
     classes = len(counts)
     means = separation / np.sqrt(2) * np.eye(classes, WIDTH)
     axes = class_axes(means, np.eye(WIDTH), np.eye(WIDTH), WIDTH)
     no_styles = np.zeros((WIDTH, 0)), np.zeros(0)
     space = StyleSpace(np.arange(classes), means, axes, np.array([WIDTH]), *no_styles)
     labels = rng.permutation(np.repeat(np.arange(classes), counts))
-    patients = zoom * (means[labels] + rng.standard_normal((len(labels), WIDTH))) + offset
+    own = means - (1 - contrast) * (means - space.centre)
+    patients = zoom * (own[labels] + rng.standard_normal((len(labels), WIDTH))) + offset
     return patients, labels, space
 
 
@@ -53,6 +54,11 @@ def test_one_class_alone_is_no_offset():
 
 def test_a_shrunken_cloud_is_not_taken_for_one_class():
     assert fitted((100, 100), 1, zoom=0.6).mix == pytest.approx([0.5, 0.5], abs=0.1)
+
+
+def test_classes_that_lie_closer_at_a_site_are_not_taken_for_one():
+    mixture = fitted((150, 50), 0.5, separation=4.5, contrast=0.5, zoom=1.2)
+    assert mixture.mix == pytest.approx([0.75, 0.25], abs=0.1)
 
 
 def test_where_nothing_tells_the_posterior_stays_wide():

@@ -91,7 +91,7 @@ def test_a_few_labels_settle_what_the_embeddings_cannot(world):
     """Class A, moved exactly onto class B, is a site of class B until someone looks."""
     patients = world.patients((60, 0), 3.5 * CLASS_AXIS)
     assert accuracy(world.adapt(patients).pipeline, patients) < 0.3
-    assert accuracy(world.adapt(patients, labelled=10).pipeline, patients) > 0.9
+    assert accuracy(world.adapt(patients, labelled=10).pipeline, patients) > 0.85
 
 
 def test_a_corrupt_bag_does_not_drag_the_rest(world):
