@@ -246,6 +246,13 @@ def test_input_that_is_probably_not_meant_gets_a_notice(
     assert notice in caplog.text
 
 
+def test_a_mistyped_label_becomes_no_class(simulate, cases):
+    first = cases["patient"] == cases["patient"][0]
+    cases["label"] = "Type " + cases["label"] + first.map({True: "x", False: ""})
+    with pytest.raises(SitecalError, match="may be a slip"):
+        simulate(cases)
+
+
 def test_a_numeric_group_needs_bins(simulate, cases):
     cases["years"] = 30 + cases["patient"].str[-4:].astype(int) % 50
     columns = {"groups": {"age": "years"}}

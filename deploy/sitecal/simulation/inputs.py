@@ -14,7 +14,7 @@ from sitecal_client.cases.cohort import build_cohort
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.export import write_csv
 from sitecal_client.cases.folds import UNUSED
-from sitecal_client.cases.inference import infer_classes, infer_groups
+from sitecal_client.cases.inference import infer_classes, infer_groups, refuse_slips
 from sitecal_client.cases.reading import GivenTable
 from sitecal_client.cases.table import read_cases
 from sitecal_shared.errors import SitecalError, listing
@@ -143,4 +143,5 @@ def _classes(frame: pd.DataFrame, out_of_domain: object) -> list[str]:
             f"A study needs two classes or more, and the table's labels give "
             f"{listing(classes) or 'none'}. Name the right column with --label-column."
         )
+    refuse_slips(frame, classes)
     return classes

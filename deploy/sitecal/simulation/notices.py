@@ -35,7 +35,8 @@ def about_input(study: Study, frame: pd.DataFrame, cohort: Cohort) -> Iterator[s
     if rare := [name for name, n in zip(study.classes, counts, strict=True) if n < fewest]:
         yield (
             f"Fewer than {fewest} patients in all are labelled {listing(rare)}, too few to learn "
-            "or guarantee a class. If that means no diagnosis, leave the label blank."
+            "or guarantee a class, though each stays one. If that means no diagnosis, leave the "
+            "label blank."
         )
     named = {split for split, y in zip(cohort.named_splits, cohort.labels, strict=True) if y >= 0}
     if named and not named & {None, Split.CALIBRATE}:

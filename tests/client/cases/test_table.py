@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 
 from sitecal_client.cases.columns import Columns
 from sitecal_client.cases.export import write_csv
-from sitecal_client.cases.inference import infer_classes, infer_groups
+from sitecal_client.cases.inference import infer_classes, infer_groups, refuse_slips
 from sitecal_client.cases.table import read_cases
 from sitecal_shared.errors import SitecalError
 
@@ -161,3 +163,21 @@ def test_a_group_in_both_tables_comes_from_the_patient_table():
     slides = pd.DataFrame({"patient": ["a"], "slide": "S1", "race": "W", "sex": "F"})
     (row,) = read_cases(patients, slides=slides).to_dict("records")
     assert (row["group:race"], row["group:sex"]) == ("WHITE", "F")
+
+
+@pytest.mark.parametrize(
+    ("common", "rare", "patients", "is_slip"),
+    [
+        ("LUAD", "LAUD", 1, True),
+        ("CCRCC", "ccrc", 2, True),
+        ("KIRC", "KIRP", 3, False),
+        ("LUAD", "LUSC", 1, False),
+        ("Grade 1", "Grade 4", 1, False),
+    ],
+)
+def test_a_rare_label_like_a_common_one_is_taken_for_a_slip(common, rare, patients, is_slip):
+    labels = [common] * 40 + [rare] * patients
+    frame = read_cases(pd.DataFrame({"slide": range(len(labels)), "label": labels}))
+    refusal = pytest.raises(SitecalError, match=f"slip for '{common}', which has 40")
+    with refusal if is_slip else nullcontext():
+        refuse_slips(frame, infer_classes(frame))
