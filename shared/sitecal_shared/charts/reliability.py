@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from sitecal_shared.charts.svg import BLUE, FAINT, to_svg
-from sitecal_shared.metrics.reliability import CONFIDENCE_BINS, ReliabilityBin
+from sitecal_shared.metrics.reliability import ReliabilityBin
 
 
 def reliability_chart(bins: Sequence[ReliabilityBin], *, key: str) -> Markup:
@@ -20,12 +19,10 @@ def reliability_chart(bins: Sequence[ReliabilityBin], *, key: str) -> Markup:
         diagram.vlines(confidence, lows, highs, color=BLUE, linewidth=0.9)
         diagram.plot(confidence, [rate.value for rate in accuracy], "o", color=BLUE, markersize=4)
         diagram.set(ylabel="Right", xlim=(-0.02, 1.02), ylim=(-0.03, 1.03))
-        widths = np.array([part.up_to - part.above for part in bins])
         histogram.bar(
             [part.above for part in bins],
-            # Merged bins spread their patients, so that area stays true.
-            [part.share for part in bins] / (widths * CONFIDENCE_BINS),
-            width=widths,
+            [part.share for part in bins],
+            width=[part.up_to - part.above for part in bins],
             align="edge",
             color=BLUE,
             edgecolor="white",

@@ -3,11 +3,15 @@ from xml.etree import ElementTree
 
 import matplotlib
 import pytest
+from matplotlib.figure import Figure
 
+from sitecal_shared.charts import reliability
 from sitecal_shared.charts.learning import learning_chart
 from sitecal_shared.charts.roc import roc_chart
 from sitecal_shared.charts.svg import to_svg
 from sitecal_shared.metrics.discrimination import Roc
+from sitecal_shared.metrics.rates import Rate
+from sitecal_shared.metrics.reliability import ReliabilityBin
 from sitecal_shared.results import RoundLoss
 
 
@@ -62,3 +66,14 @@ def test_styles_are_attributes_and_text_that_looks_like_one_is_kept():
         "#123456",
         "10.8px",
     )
+
+
+def test_a_merged_bin_s_bar_is_as_high_as_its_share(monkeypatch):
+    figure, right = Figure(), Rate(value=0.5, low=0.1, high=0.9)
+    monkeypatch.setattr(reliability, "to_svg", lambda draw, **_: draw(figure))
+    bins = [
+        ReliabilityBin(above=0, up_to=14 / 15, share=0.1, confidence=0.85, accuracy=right),
+        ReliabilityBin(above=14 / 15, up_to=1, share=0.9, confidence=1, accuracy=right),
+    ]
+    reliability.reliability_chart(bins, key="bins")
+    assert [bar.get_height() for bar in figure.axes[1].patches] == [0.1, 0.9]
