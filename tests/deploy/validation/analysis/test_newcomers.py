@@ -5,6 +5,8 @@ import pytest
 from sitecal.validation.analysis.analyse import analyse
 from sitecal.validation.analysis.findings import OWN, Key, Scope
 from sitecal.validation.plan import Arm
+from sitecal.validation.report.blocks import Table
+from sitecal.validation.report.sections.newcomers import newcomers
 from sitecal.validation.runs import Condition, load_runs, scores_of
 from tests.deploy.validation.stored import write_study
 
@@ -54,3 +56,10 @@ def test_the_guards_verdicts_are_counted_and_a_merged_site_is_no_hospital(findin
     key = LEFT_OUT.but(metric="adaptation_applied", condition=Condition.ADAPTED)
     assert findings.get(key, scope=Scope.MEAN).value == pytest.approx(2 / 3)
     assert not any(key.hospital == "Merged" for key in findings.figures)
+
+
+def test_a_members_total_that_counts_a_merged_site_is_not_set_beside_the_hospitals(findings):
+    tables = [block for block in newcomers(findings).blocks if isinstance(block, Table)]
+    total, *hospitals = next(table for table in tables if "As a member" in table.columns).rows
+    assert total[2].text == "–"
+    assert all(row[2].text.endswith("%") for row in hospitals)

@@ -130,9 +130,12 @@ def _changes(findings: Findings, plains: list[Key]) -> Table:
 
 def _hospitals(findings: Findings, plain: Key) -> Table:
     changes, among = _changes_of(findings, plain), len(findings.plan.hospitals)
+    # The members' total counts every site, so it compares only if each was left out.
+    comparable = all(findings.get(plain, hospital=site) for site in findings.plan.sites)
 
     def cells(site: str) -> Iterator[Cell]:
-        yield cell(findings, Key(plain.variant, plain.metric, hospital=site))
+        member = Key(plain.variant, plain.metric, hospital=site)
+        yield cell(findings, member) if site or comparable else Cell("–")
         yield cell(findings, plain, hospital=site)
         for key in changes.values():
             yield change_cell(findings, key.but(hospital=site), among if site else 1)
