@@ -20,6 +20,7 @@ from sitecal_client.folder import SiteFolder, SiteSettings
 from sitecal_client.sources import Bags, Images, Regions, Source, Supplied
 from sitecal_shared.arrays import Flags, Floats, Ints
 from sitecal_shared.errors import SitecalError
+from sitecal_shared.roles import Role
 from sitecal_shared.settings.model import ModelSettings
 from sitecal_shared.study import Study
 
@@ -95,6 +96,7 @@ def site_cases(folder: SiteFolder, settings: SiteSettings, study: Study) -> pd.D
         slides=folder.root / settings.slides if settings.slides else None,
         columns=columns_of(folder.root / settings.cases, settings.columns),
         groups=list(study.groups),
+        need_labels=settings.role != Role.PREDICT and settings.columns.label != "",
         items=study.of_items,
         masks=study.model.segments,
     )

@@ -14,7 +14,8 @@ def note_stop(folder: SiteFolder, proposal: Proposal, fault: Fault, detail: str)
     offered = Approvals(folder).path(proposal).exists()
     if offered and fault not in (Fault.RESTARTED, Fault.UNAPPROVED):
         if fault is not Fault.REPEATED_SUM:
-            detail = f"This site {EXPLANATIONS[fault]}. See {folder.last_error.name}."
+            cause = EXPLANATIONS[fault].partition(";")[0]  # the rest is advice to a coordinator
+            detail = f"This site {cause}. See {folder.last_error.name}."
         write_bytes(_note(folder, proposal), detail.encode())
 
 

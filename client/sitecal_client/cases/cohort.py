@@ -165,7 +165,7 @@ def _positions(
         if own is None:
             example = f", as in --set 'out_of_domain={_quoted(unknown[:10])}'"
         else:
-            line = f"{_quoted(unknown[0])} = {_quoted(names[0])}"
+            line = f'{_quoted(unknown[0])} = "WHAT IT MEANS"'
             mapping = f" map them under [words] in site.toml (in the form {line}),"
         strangers = (
             " A diagnosis that the model is not meant to give goes under the study's "

@@ -100,6 +100,7 @@ def _require_columns(
     }
     of_patients = lacking["slide"] and len(tables) == 1 and "patient" in located[0]
     hint = ["A table of patients needs a slide table too."] * of_patients
+    hint += ["If nobody has a diagnosis yet, add an empty column 'label'."] * lacking["label"]
     require_columns(tables, wanted, located, [f for f, lacks in lacking.items() if lacks], *hint)
 
 

@@ -55,6 +55,12 @@ def record_diagnoses(
         arrived = {patient: case for patient, case in found.items() if case and case.arrival}
         _refuse_lookalikes(connection, given.keys() - arrived.keys())
         taken = {patient: case for patient, case in arrived.items() if consecutive or case.audit}
+        if not arrived:
+            raise SitecalError(
+                f"The watched list has not brought {listing(given, 3)}, and only patients who were "
+                "predicted from it take a diagnosis. Name their list and features under [watch] "
+                "in site.toml, and let `sitecal site run` predict them."
+            )
         if not taken:
             raise SitecalError(
                 f"No audit asks for {listing(given, 3)}. Chosen patients would bias it, so their "

@@ -186,6 +186,8 @@ class _Words:
                 f"Not guaranteed here. Its threshold covers at least {self.coverage} of all sites' "
                 "calibration patients with that diagnosis, but may cover far fewer at this site."
             )
+        elif self.evidence.shortfall == "patients":
+            text = "Not guaranteed here. There is no threshold to borrow, so it is in every set."
         elif self.settings.guarantee == "overall":
             text = "Not guaranteed by itself; the study asks only for an overall guarantee."
         else:

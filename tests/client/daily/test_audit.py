@@ -97,3 +97,8 @@ def test_an_audited_id_that_a_spreadsheet_has_changed_is_named(ward):
     assert ward.awaiting() == [first, second]
     with pytest.raises(SitecalError, match="rounded the patient id"):
         read_diagnoses(pd.DataFrame({"patient": ["1.2E+11"], "label": ["A"]}), Columns())
+
+
+def test_diagnoses_of_patients_who_never_arrived_point_to_the_watched_list(ward):
+    with pytest.raises(SitecalError, match=r"not brought 'stranger'.*under \[watch\]"):
+        record_diagnoses(ward.store, {"stranger": "other"}, actor="ada", consecutive=True)

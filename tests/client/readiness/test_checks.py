@@ -4,6 +4,7 @@ import sys
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -57,7 +58,7 @@ def test_a_group_that_no_column_gives_is_named_with_its_cure(tmp_path):
 def test_a_sites_own_words_get_a_cure_that_a_site_can_follow(tmp_path):
     site = make_site(tmp_path, ["A", "papillär"] * 15)
     text = findings(site, study_file(tmp_path))["Case table"].text
-    assert '[words] in site.toml (in the form "papillär" = "A")' in text
+    assert '[words] in site.toml (in the form "papillär" = "WHAT IT MEANS")' in text
     assert "--set" not in text
 
 
@@ -172,3 +173,13 @@ def test_the_command_exits_2_only_on_a_failure_and_keeps_text_as_text(site, tmp_
     assert (stopped.returncode, stopped.stderr) == (2, "")
     assert "failed   Study: Cannot read" in stopped.stdout
     assert "Features: Read 30 slides" in stopped.stdout
+
+
+@pytest.mark.parametrize("meant", [{"role": "predict"}, {"columns__label": ""}])
+def test_a_table_may_lack_labels_only_where_the_site_says_so(site, tmp_path, meant):
+    cases, study = tmp_path / "cases.csv", study_file(tmp_path)
+    pd.read_csv(cases).drop(columns="label").to_csv(cases, index=False)
+    refused = findings(site, study)["Case table"]
+    assert refused.status == "failed" and "add an empty column 'label'" in refused.text
+    set_settings(site, **meant)
+    assert not with_status(findings(site, study), "failed")

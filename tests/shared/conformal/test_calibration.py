@@ -164,3 +164,12 @@ def test_a_lone_label_that_the_model_doubts_is_referred_and_still_covers():
     decisions = conformalize(site, study, no_floors(study)).predict(new)
     assert decisions.sets.tolist() == [[False, True]] * 2
     assert decisions.reasons.tolist() == ["not-likeliest", "single"]
+
+
+def test_a_site_without_labels_is_told_which_class_is_in_every_set():
+    study = make_study()
+    peer = scoring(steps(43), labels=[0] * 40 + [1] * 3)
+    calibration = conformalize(scoring([]), study, floors_from(study, peer))
+    in_every_set = calibration.predict(make_scores(np.eye(2), [0, 1])).sets.all(axis=0)
+    told = ["in every set" in each.sentence for each in calibration.guarantee.classes]
+    assert told == in_every_set.tolist() == [False, True]
