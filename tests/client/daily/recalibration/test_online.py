@@ -307,7 +307,7 @@ def test_the_site_sees_its_own_figures(styled, tmp_path, monkeypatch):
     styled.arrive(40)
     assert "Mean entropy" not in styled.site("adaptation")  # half are hidden
     styled.diagnose(styled.awaiting())
-    styled.arrive(64)
+    styled.arrive(200)  # about half await an audit, and the guard needs the rest
     styled.site("recalibrate", "--adapt")
     shown = styled.site("adaptation")
     assert "Mean entropy" in shown
