@@ -7,7 +7,7 @@ from scipy.special import ndtr, softmax
 
 from sitecal_client.adaptation.mixture import Mixture
 from sitecal_client.adaptation.sample import Sample
-from sitecal_shared.arrays import Floats, Ints
+from sitecal_shared.arrays import Flags, Floats, Ints
 
 _DRAWS = 128
 _UNKNOWN = 0.5
@@ -20,23 +20,25 @@ def chance_of_gain(sample: Sample, adapted: Floats) -> float:
     of them, as where one class could pass for two, gets a low chance.
     """
     before, after = sample.unadapted.argmax(axis=1), adapted.argmax(axis=1)
-    # One class can pass for several faint ones, and they for one, so the less sure view counts.
-    views = sample.mixture, sample.fitted(fading=False)
-    chance = median([_UNKNOWN, *(_chance(sample, view, before, after) for view in views)])
-    return min(chance, _UNKNOWN) if _stakes_too_much(sample, before, after) else chance
-
-
-def _chance(sample: Sample, mixture: Mixture, before: Ints, after: Ints) -> float:
     classes = sample.space.classes
     changed = (before != after) & np.isin(before, classes) & np.isin(after, classes)
     if not changed.any():
         return _UNKNOWN
+    old, new = (classes.searchsorted(said[changed]) for said in (before, after))
+    # One class can pass for several faint ones, and they for one, so the less sure view counts.
+    views = sample.mixture, sample.fitted(fading=False)
+    chance = median([_UNKNOWN, *(_chance(sample, view, changed, old, new) for view in views)])
+    return min(chance, _UNKNOWN) if _stakes_too_much(sample, before, after) else chance
+
+
+def _chance(sample: Sample, mixture: Mixture, changed: Flags, old: Ints, new: Ints) -> float:
+    """`old` and `new` are the changed patients' predictions, among the space's classes."""
     draws = mixture.draws.take(sample.rng().choice(len(mixture.weights), _DRAWS, p=mixture.weights))
     # The cloud and the head each have half a say. Alone, the cloud favours whatever resembles it.
     by_head = sample.recentred[changed] + np.log(draws.mixes)[:, None]
     labels = softmax((mixture.cloud.take(changed).log_joint(draws) + by_head) / 2, axis=2)
     each = np.arange(changed.sum())
-    lost, won = (labels[:, each, classes.searchsorted(said[changed])] for said in (before, after))
+    lost, won = labels[:, each, old], labels[:, each, new]
     variance = (won + lost - (won - lost) ** 2).sum(axis=1)
     return float(ndtr((won - lost).sum(axis=1) / np.sqrt(variance + 1e-9)).mean())
 
