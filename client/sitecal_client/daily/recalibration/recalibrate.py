@@ -190,9 +190,9 @@ def _require_enough(pool: Pool, draft: Manifest, *, lost: int, helping: int = 0)
         raise SitecalError(
             f"A guarantee at alpha {draft.study.calibration.alpha} needs {needed:,} more "
             f"diagnosed patient(s){who}, besides the {len(pool.basis):,} that there are.{spent}"
-            f"{left_out(pool, lost=lost)} They come from the list under [watch] in site.toml. "
-            "Record diagnoses with: sitecal site audit. For patients whom it did not draw, add: "
-            "--table FILE --consecutive"
+            f"{left_out(pool, lost=lost)} New patients come from the list under [watch] in "
+            "site.toml. Record diagnoses with: sitecal site audit. For patients whom it did not "
+            "draw, add: --table FILE --consecutive"
         )
 
 
