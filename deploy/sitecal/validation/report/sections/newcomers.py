@@ -143,6 +143,8 @@ def _hospitals(findings: Findings, plain: Key) -> Table:
     title = f"{wording.METRICS[plain.metric].name} at each hospital, and its change in points"
     columns = ["As a member", "Left out, unadapted", *changes]
     note = "Patients are those measured when left out. A member is measured on those it holds out."
+    if not comparable:
+        note += " Members have no total here, since it would count sites that were not left out."
     return wording.hospital_table(findings, plain, title, columns, cells, note=note)
 
 
