@@ -3,7 +3,7 @@
 import pytest
 
 from sitecal_shared.report.html import render_report
-from tests.browser import chromium
+from tests.browser import chromium, layout_faults
 from tests.shared.metrics.cohorts import make_study
 from tests.shared.report.studies import make_results
 
@@ -67,3 +67,10 @@ def test_printing_shows_the_folded_sections_and_cuts_off_no_table(browser, repor
     cut = "[...document.querySelectorAll('.wide')].filter(box => box.scrollWidth > box.clientWidth)"
     assert page.evaluate(f"{cut}.map(box => box.firstChild.className)") == []
     page.close()
+
+
+def test_long_levels_of_a_group_have_room_beside_short_diagnoses(browser):
+    study = make_study(groups={"race": ("ASIAN", "BLACK OR AFRICAN AMERICAN", "WHITE")})
+    with browser.new_page() as page:
+        page.set_content(render_report(make_results(study, {"North": 150})))
+        assert layout_faults(page) == []
