@@ -10,7 +10,7 @@ from sitecal_shared.identity.fingerprint import same_fingerprint
 from sitecal_shared.identity.roster import public_identity
 from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.protocol.proposal import Approval, Proposal
-from sitecal_shared.storage.documents import Document, load_document, save_document
+from sitecal_shared.storage.documents import Document, load_if_present, save_document
 
 CODE_LENGTH = 16
 MOST_PENDING = 100
@@ -43,7 +43,7 @@ class Offered(Document):
 
 
 class Approvals:
-    """A file for each proposal. The daemon only adds them, and only the operator changes one."""
+    """A file for each proposal. The daemon adds them, and removes only undecided ones."""
 
     def __init__(self, folder: SiteFolder) -> None:
         self._folder = folder
@@ -58,8 +58,7 @@ class Approvals:
                 f"{settings.name!r}. Ask the coordinator which key it has.",
             )
         path = self.path(proposal)
-        if path.exists():
-            offered = load_document(path, Offered)
+        if offered := load_if_present(path, Offered):
             if offered.proposal.digest != proposal.digest:
                 raise Refusal(Fault.UNAPPROVED, f"{path} holds another study than the one sent.")
         else:
@@ -76,8 +75,9 @@ class Approvals:
         return offered
 
     def all(self) -> list[Offered]:
-        """Oldest first."""
-        found = (load_document(path, Offered) for path in self._folder.proposals.glob("*.json"))
+        """Oldest first. The daemon may withdraw one while they are read."""
+        paths = self._folder.proposals.glob("*.json")
+        found = (offered for path in paths if (offered := load_if_present(path, Offered)))
         return sorted(found, key=lambda one: (one.received, one.decided or one.received))
 
     def pending(self) -> list[Offered]:

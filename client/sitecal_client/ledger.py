@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
 from sitecal_shared.storage.atomic import sync
-from sitecal_shared.storage.documents import Document, load_document, save_document
+from sitecal_shared.storage.documents import Document, load_if_present, save_document
 
 FIRST_LINK = "0" * 64
 
@@ -62,7 +62,7 @@ class Ledger:
         self._length = 0
         self.entries: list[Entry] = []
         # The head is written second, so it is read first.
-        head = load_document(self._head_file, Head) if self._head_file.exists() else None
+        head = load_if_present(self._head_file, Head)
         self._read_on()
         if head and head.entries > len(self.entries):
             raise self._damaged(f"has {len(self.entries)} entries, and had {head.entries}")

@@ -20,6 +20,7 @@ from sitecal_shared.identity.roster import Roster
 from sitecal_shared.protocol.faults import Fault
 from sitecal_shared.protocol.statistics import Moments
 from sitecal_shared.protocol.steps import Offer
+from tests.races import just_before_reading
 from tests.small_study import direct_link, propose, quick_study, set_settings, site_folders
 
 
@@ -147,6 +148,26 @@ def test_offers_flood_neither_the_folder_nor_the_ledger(folders, unseen):
     for number in range(MOST_PENDING + 5):
         approvals.receive(unseen.model_copy(update={"id": f"{number:012}"}), settings)
     assert len(approvals.pending()) == MOST_PENDING
+
+
+def test_an_offer_withdrawn_while_the_offers_are_read_is_left_out(folders, unseen, monkeypatch):
+    north, other = folders["North"], unseen.model_copy(update={"id": "cd" * 6})
+    for proposal in (unseen, other):
+        standing(folders, proposal)
+
+    def withdraw():
+        Job(direct_link(folders)).tell(Offer(proposal=unseen, withdrawn=True), ["North"])
+
+    just_before_reading(monkeypatch, Approvals(north).path(unseen), withdraw)
+    listed = site_command(north, "approve")
+    assert other.id in listed and unseen.id not in listed
+
+
+def test_a_damaged_offer_is_not_taken_for_a_withdrawn_one(folders, unseen):
+    standing(folders, unseen)
+    Approvals(folders["North"]).path(unseen).write_text("{")
+    with pytest.raises(SitecalError, match="Restore it from a backup"):
+        site_command(folders["North"], "approve")
 
 
 def test_the_preview_holds_all_that_the_ledger_later_does(folders):

@@ -9,6 +9,7 @@ from sitecal_client.release.manifest import (
     load_manifest,
     make_current,
     release_names,
+    unless_removed,
 )
 from sitecal_shared.conformal.guarantee import Guarantee
 from sitecal_shared.metrics.rates import Rate
@@ -54,7 +55,10 @@ def release_summary(store: Store, name: str | None = None) -> ReleaseSummary:
 
 def list_releases(store: Store) -> list[ReleaseSummary]:
     """Oldest first."""
-    summaries = (release_summary(store, name) for name in release_names(store.folder))
+    summaries = []
+    for name in release_names(store.folder):
+        with unless_removed(store.folder, name):
+            summaries.append(release_summary(store, name))
     return sorted(summaries, key=lambda summary: summary.issue.time)
 
 

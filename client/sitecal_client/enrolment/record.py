@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 from sitecal_client.folder import SiteFolder
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.identity.enrolment import Leave
-from sitecal_shared.storage.documents import Document, load_document, save_document
+from sitecal_shared.storage.documents import Document, load_if_present, save_document
 
 _FILE = "enrolment.json"
 _LOCK_S = 60
@@ -24,8 +24,7 @@ class Enrolment(Document):
 
 
 def load_enrolment(folder: SiteFolder) -> Enrolment:
-    path = folder.root / _FILE
-    return load_document(path, Enrolment) if path.exists() else Enrolment()
+    return load_if_present(folder.root / _FILE, Enrolment) or Enrolment()
 
 
 def save_enrolment(folder: SiteFolder, enrolment: Enrolment) -> None:

@@ -1,5 +1,7 @@
 """What describes a release, and which one is current. Reading these loads no model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Self
 
@@ -104,6 +106,16 @@ class Issue(Document):
 
 def release_names(folder: SiteFolder) -> list[str]:
     return sorted(path.name for path in folder.releases.glob("[0-9a-f]*") if path.is_dir())
+
+
+@contextmanager
+def unless_removed(folder: SiteFolder, name: str) -> Iterator[None]:
+    """For a reader without the site's lock: an update or an erasure may remove the release."""
+    try:
+        yield
+    except SitecalError:
+        if (folder.releases / name).exists():
+            raise
 
 
 def current_name(folder: SiteFolder) -> str | None:

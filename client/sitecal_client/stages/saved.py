@@ -10,7 +10,7 @@ from sitecal_shared.extraction import ExtractionRecord
 from sitecal_shared.protocol import wire
 from sitecal_shared.protocol.faults import Fault, Refusal
 from sitecal_shared.storage.atomic import write_bytes
-from sitecal_shared.storage.documents import Document, load_document
+from sitecal_shared.storage.documents import Document, load_if_present
 
 
 class Opened(Document):
@@ -25,7 +25,7 @@ class Opened(Document):
 
 
 def load_opened(study: StudyFolder) -> Opened | None:
-    return load_document(study.opened, Opened) if study.opened.exists() else None
+    return load_if_present(study.opened, Opened)
 
 
 def largest_request(folder: SiteFolder) -> int:

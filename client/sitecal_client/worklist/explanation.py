@@ -6,7 +6,7 @@ import numpy as np
 
 from sitecal_client.daily.cases import Prediction
 from sitecal_client.folder import SiteFolder
-from sitecal_client.release.manifest import load_issue, load_manifest, release_names
+from sitecal_client.release.manifest import load_issue, load_manifest, unless_removed
 from sitecal_shared.conformal.guarantee import ErrorGuarantee
 from sitecal_shared.conformal.nonconformity import label_scores
 from sitecal_shared.conformal.patients import Reason, Scores
@@ -48,9 +48,9 @@ class Explanation(Record):
 def explain(folder: SiteFolder, made: Prediction) -> Explanation:
     classes = list(made.probabilities)
     calibration = measured = None
-    if made.release in release_names(folder):
-        calibration = load_manifest(folder, made.release).of_sets
-        measured = load_issue(folder, made.release).held_out
+    with unless_removed(folder, made.release):
+        manifest, issue = load_manifest(folder, made.release), load_issue(folder, made.release)
+        calibration, measured = manifest.of_sets, issue.held_out
     rows = measured.reported_error_by_label if measured else ()
     wrong = {row.labels: row.rate for row in rows}
     settings = calibration.settings if calibration else CalibrationSettings()

@@ -12,7 +12,7 @@ from sitecal_client.daily.tables import diagnoses, predictions, progress
 from sitecal_client.release.manifest import CERTIFICATE, load_manifest, release_names
 from sitecal_shared.record import Record
 from sitecal_shared.results import SiteResults
-from sitecal_shared.storage.documents import load_document
+from sitecal_shared.storage.documents import load_if_present
 from sitecal_shared.study import Study
 from sitecal_shared.web.access.roles import AccountRole
 from sitecal_shared.web.downloads import attachment
@@ -68,7 +68,7 @@ def add_guarantee(web: WebApp, store: Store) -> None:
             release=manifest.name,
             series=manifest.series,
             study=manifest.study,
-            at_the_study=load_document(results, SiteResults) if results.exists() else None,
+            at_the_study=load_if_present(results, SiteResults),
             audits=audits(_state(store)),
         )
 

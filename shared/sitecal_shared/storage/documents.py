@@ -38,3 +38,13 @@ def load_document(path: Path, kind: type[D], content: bytes | None = None) -> D:
         ) from error
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise SitecalError(f"Cannot read {path} ({error}). Restore it from a backup.") from error
+
+
+def load_if_present(path: Path, kind: type[D]) -> D | None:
+    """Asking first whether it exists would not do: another process may then remove it."""
+    try:
+        return load_document(path, kind)
+    except SitecalError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            return None
+        raise
