@@ -45,6 +45,6 @@ def load_if_present(path: Path, kind: type[D]) -> D | None:
     try:
         return load_document(path, kind)
     except SitecalError as error:
-        if isinstance(error.__cause__, FileNotFoundError):
+        if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
             return None
         raise
