@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from sitecal_client.bags.names import file_key, is_marked, marks
 from sitecal_client.folder import SiteFolder
-from sitecal_shared.storage.documents import Document, load_document, save_document
+from sitecal_shared.storage.documents import Document, load_if_present, save_document
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +60,8 @@ class Forgotten:
                 save_document(self._path, _Hashes(hashes=tuple(sorted(self.hashes))))
 
     def _read(self) -> frozenset[str]:
-        return frozenset(load_document(self._path, _Hashes).hashes if self._path.exists() else ())
+        saved = load_if_present(self._path, _Hashes)
+        return frozenset(saved.hashes if saved else ())
 
     def keyed_hash(self, kind: str, name: str) -> str:
         # UTF-8 never contains 0xfe, so this is no patient's split and no other purpose's key.

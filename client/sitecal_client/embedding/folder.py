@@ -15,7 +15,7 @@ from sitecal_client.embedding.bag_file import Counts
 from sitecal_client.embedding.recipe import TOOL, Recipe
 from sitecal_shared.errors import SitecalError
 from sitecal_shared.record import Record
-from sitecal_shared.storage.documents import Document, load_document, save_document
+from sitecal_shared.storage.documents import Document, load_if_present, save_document
 
 # From least to most informative, for when two processes speak of one slide.
 Status = Literal[
@@ -63,9 +63,8 @@ class BagFolder:
 
     def recipe(self) -> Recipe | None:
         """That of its bags, if it has any."""
-        if not (path := self.root / OWN_RECIPE).exists():
+        if not (saved := load_if_present(self.root / OWN_RECIPE, _SavedRecipe)):
             return None
-        saved = load_document(path, _SavedRecipe)
         if saved.tool != TOOL:
             raise SitecalError(f"{self.root} was filled by another version. Use a new folder.")
         return saved.recipe
@@ -114,7 +113,8 @@ class BagFolder:
         """Adds to what earlier runs and other machines reported."""
         path = self._private / "summary.json"
         with self._lock("folder"):
-            known = load_document(path, _Summary).outcomes if path.exists() else {}
+            saved = load_if_present(path, _Summary)
+            known = saved.outcomes if saved else {}
             for outcome in outcomes:
                 if outcome.status == "done earlier":
                     outcome = outcome.model_copy(update={"status": "embedded"})
