@@ -39,7 +39,7 @@ def report_section(results: Results, name: str) -> Markup:
 def site_section(site: SiteResults, study: Study) -> Markup:
     """One site's card, unfolded."""
     card = _environment().get_template("mask_site.html" if site.held_out.masks else "site.html")
-    alpha = study.calibration.alpha
+    alpha = site.guarantee.alpha  # a later release of the study may have another
     return Markup(card.render(site=site, sites=[site], number=1, study=study, alpha=alpha))
 
 

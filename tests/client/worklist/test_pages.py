@@ -96,6 +96,12 @@ def test_a_case_is_explained_by_the_release_that_decided_it(site, ward):
     assert "was withdrawn" in site.person().get(f"/cases/{ward.case(names[0]).id}").text
 
 
+def test_the_studys_figures_keep_their_own_target_after_a_recalibration(site, ward):
+    recalibrate(ward.store, alpha=0.3)
+    page = site.person().get("/figures").text
+    assert "dashed line: 90%" in page and "dashed line: 70%" not in page
+
+
 def test_views_exports_and_diagnoses_are_logged_until_the_patient_is_forgotten(site, ward):
     ward.set(watch__audit_share=1)
     [patient], person = ward.arrive(1), site.person("pathologist")
